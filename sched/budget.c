@@ -1,0 +1,60 @@
+/* The memory budget. Work starts only if its expected result fits, except for the work that the
+ * next batch needs: so the budget can be passed by one batch in the making and by one surprise for
+ * each worker, and can never stall an epoch. */
+#include "sched/state.h"
+
+void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes) {
+    sched->held = sched->held - *account + bytes;
+    *account = bytes;
+    if (sched->held > sched->peak)
+        sched->peak = sched->held;
+}
+
+/* Rises at once and sinks slowly, since a guess that is too low is the costly one. */
+void hr_sched_expect(uint64_t *estimate, uint64_t bytes) {
+    *estimate = bytes >= *estimate ? bytes : *estimate - (*estimate - bytes + 15) / 16;
+}
+
+/* Samples are smaller than their batch or as large, so they wait as samples until they are
+ * nearly due. More workers finish more batches while one is assembled. */
+size_t hr_sched_assemble_ahead(const hr_sched *sched) {
+    return 2 + sched->settings.workers / 8;
+}
+
+static uint64_t room_below(const hr_sched *sched, uint64_t limit) {
+    uint64_t used = sched->held + sched->reserved;
+    return used < limit ? limit - used : 0;
+}
+
+uint64_t hr_sched_sample_room(const hr_sched *sched) {
+    /* Samples leave room for the batches that will be made of them. Otherwise a full budget
+     * would put off each assembly until the trainer is already waiting for it. */
+    uint64_t budget = sched->settings.memory_budget;
+    uint64_t batch = sched->assembled_bytes + sched->collated_bytes;
+    uint64_t ahead = hr_sched_assemble_ahead(sched);
+    uint64_t spared = batch && batch < budget / 2 / ahead ? batch * ahead : budget / 2;
+    return room_below(sched, budget - spared);
+}
+
+bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t bytes) {
+    uint64_t room = hr_sched_sample_room(sched);
+    if (room && bytes <= room)
+        return true;
+    const hr_group *front = hr_sched_front(sched);
+    if (ticket->origin <= front->number)
+        return true;
+    /* A stand-in for a slow member of the next batch is needed as much as a member. */
+    size_t slow = sched->slow_busy[HR_ROLE_THREAD] + sched->slow_busy[HR_ROLE_PROCESS];
+    return sched->settings.order == HR_ORDER_SAMPLES && front->stage == HR_STAGE_OPEN &&
+           !sched->settings.whole_batches &&
+           sched->open_finished + sched->running < front->count + slow;
+}
+
+bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t bytes) {
+    if (group == hr_sched_front(sched))
+        return true;
+    /* No batch has been measured yet: one at a time, if there is plenty of room. */
+    if (!bytes)
+        return !sched->assembled && sched->held <= sched->settings.memory_budget / 8;
+    return bytes <= room_below(sched, sched->settings.memory_budget);
+}

@@ -1,0 +1,248 @@
+/* Which worker does what next.
+ *
+ * Samples start in the order in which they were drawn. The exception is a sample that is known to
+ * be slow: a worker of the slow pool starts it so much earlier that it ends in its turn. The pools
+ * are head counts, not fixed sets of workers, so an idle worker always takes what work there is. */
+#include <math.h>
+
+#include "sched/state.h"
+
+#define GRAIN 2e-3         /* seconds of work in a job that make its hand-over negligible */
+#define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */
+#define OVERRUN_FACTOR 2.0 /* times the job's expected cost */
+#define OVERRUN_GRACE 2e-3
+#define UNKNOWN_OVERRUN 0.05 /* before any cost is measured */
+
+size_t hr_sched_slow_pool(const hr_sched *sched) {
+    size_t workers = sched->settings.workers;
+    size_t share = (size_t)ceil(sched->costs->slow_share * (double)workers);
+    return share < workers ? share : workers - 1;
+}
+
+bool hr_sched_processes_held(const hr_sched *sched) {
+    size_t processes = sched->enlisted[HR_ROLE_PROCESS];
+    return processes && sched->slow_busy[HR_ROLE_PROCESS] == processes;
+}
+
+static hr_ticket *first_ticket(const hr_link *list) {
+    return HR_LIST_FIRST(list, hr_ticket, link);
+}
+
+static hr_worker *idle_worker(const hr_sched *sched, hr_role role) {
+    return HR_LIST_FIRST(&sched->idle[role], hr_worker, idle);
+}
+
+static bool has_slack(const hr_sched *sched) {
+    size_t closed = sched->groups - sched->open_groups;
+    return closed * sched->batch_size + sched->open_finished >= SLACK_BATCHES * sched->batch_size;
+}
+
+/* A slow sample that should start although only the samples up to `turn` have been reached. */
+static hr_ticket *early_ticket(const hr_sched *sched, uint64_t turn) {
+    hr_heap_node *urgent = hr_heap_top(&sched->by_start);
+    size_t busy = sched->slow_busy[hr_sched_maker(sched)];
+    if (!urgent || busy + 1 >= sched->settings.workers)
+        return NULL;
+    /* Without slack, only a sample that would hold up the trainer whatever else is ready. */
+    double grace = 0;
+    if (sched->settings.order != HR_ORDER_STRICT && !has_slack(sched))
+        grace = (double)sched->settings.max_delay * (double)sched->batch_size;
+    if (busy < hr_sched_slow_pool(sched) && urgent->key + grace <= (double)turn)
+        return HR_OWNER(urgent, hr_ticket, by_start);
+    /* At the end of the epoch, nothing is left to stand in. */
+    hr_heap_node *longest = hr_heap_top(&sched->by_length);
+    if (sched->keys_ended && (double)sched->positions + longest->key <= (double)turn)
+        return HR_OWNER(longest, hr_ticket, by_length);
+    return NULL;
+}
+
+static uint64_t expected_bytes(const hr_sched *sched) {
+    return sched->settings.whole_batches ? sched->collated_bytes : sched->sample_bytes;
+}
+
+static hr_ticket *next_ticket(const hr_sched *sched) {
+    hr_ticket *fast = first_ticket(&sched->fast);
+    hr_ticket *slow = first_ticket(&sched->slow);
+    hr_ticket *turn = !slow || (fast && fast->position < slow->position) ? fast : slow;
+    if (!turn)
+        return NULL;
+    hr_ticket *choice = early_ticket(sched, turn->position);
+    /* The trainer can only wait for an epoch's first batch, so fast samples make it. */
+    if (!choice && fast && sched->settings.order == HR_ORDER_SAMPLES && !sched->delivered &&
+        sched->settings.max_delay > 1 && !sched->settings.whole_batches &&
+        sched->positions - sched->waiting < sched->batch_size &&
+        fast->position < 2 * sched->batch_size)
+        choice = fast;
+    if (choice && hr_sched_may_start(sched, choice, expected_bytes(sched)))
+        return choice;
+    return hr_sched_may_start(sched, turn, expected_bytes(sched)) ? turn : NULL;
+}
+
+static void join_slow_pool(hr_sched *sched, hr_worker *worker) {
+    worker->slow = true;
+    sched->slow_busy[worker->role]++;
+    sched->chunks -= worker->job == HR_JOB_SAMPLES && worker->count > 1;
+}
+
+static hr_worker *start(hr_sched *sched, hr_worker *worker, hr_job job, double now,
+                        double expected, uint64_t bytes) {
+    hr_list_remove(&worker->idle);
+    worker->job = job;
+    worker->started = now;
+    worker->reserved = bytes;
+    sched->reserved += bytes;
+    if (job == HR_JOB_ASSEMBLE)
+        return worker;
+    sched->chunks += job == HR_JOB_SAMPLES && worker->count > 1;
+    double usual = sched->costs->observed ? sched->costs->slow_above : UNKNOWN_OVERRUN;
+    hr_heap_insert(&sched->overruns, &worker->overrun,
+                   now + fmax(OVERRUN_FACTOR * expected, usual) + OVERRUN_GRACE);
+    return worker;
+}
+
+static double expected_cost(const hr_sched *sched, const hr_ticket *ticket) {
+    return ticket->expected > 0 ? ticket->expected : sched->costs->median;
+}
+
+static void take(hr_sched *sched, hr_worker *worker, hr_ticket *ticket) {
+    hr_sched_dequeue(sched, ticket);
+    ticket->state = HR_TICKET_RUNNING;
+    ticket->group->running++;
+    sched->running++;
+    worker->tickets[worker->count++] = ticket;
+}
+
+/* Adds the fast samples that follow, up to the grain and to this worker's share of them. */
+static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) {
+    size_t share = sched->waiting / sched->settings.workers + 1;
+    size_t limit = share < HR_MAX_CHUNK ? share : HR_MAX_CHUNK;
+    while (worker->count < limit) {
+        hr_ticket *ticket = first_ticket(&sched->fast);
+        if (!ticket || expected + expected_cost(sched, ticket) > GRAIN ||
+            !hr_sched_may_start(sched, ticket, (worker->count + 1) * sched->sample_bytes))
+            break;
+        expected += expected_cost(sched, ticket);
+        take(sched, worker, ticket);
+    }
+    return expected;
+}
+
+static hr_worker *start_samples(hr_sched *sched, hr_worker *worker, hr_ticket *ticket, double now) {
+    double expected = expected_cost(sched, ticket);
+    take(sched, worker, ticket);
+    /* A thread's hand-over is free, and a size must be known before many samples are risked. */
+    if (worker->role == HR_ROLE_PROCESS && !ticket->slow && !ticket->needs_process &&
+        sched->costs->observed && sched->sample_bytes)
+        expected = extend_chunk(sched, worker, expected);
+    start(sched, worker, HR_JOB_SAMPLES, now, expected, worker->count * sched->sample_bytes);
+    if (ticket->slow) {
+        hr_heap_remove(&sched->overruns, &worker->overrun);
+        join_slow_pool(sched, worker);
+    }
+    return worker;
+}
+
+static hr_worker *start_collation(hr_sched *sched, hr_worker *worker, hr_group *group, double now) {
+    hr_sched_set_stage(sched, group, HR_STAGE_COLLATING);
+    worker->group = group;
+    return start(sched, worker, HR_JOB_COLLATE, now, sched->collate_time, sched->collated_bytes);
+}
+
+/* Leaves the group's waiting members to the worker that collates it. */
+static void defer(hr_sched *sched, hr_group *group) {
+    for (size_t index = 0; index < group->count; index++) {
+        hr_ticket *ticket = group->members[index];
+        if (ticket->state != HR_TICKET_WAITING)
+            continue;
+        hr_sched_dequeue(sched, ticket);
+        ticket->state = HR_TICKET_DEFERRED;
+        sched->open_finished++;
+    }
+    if (!group->running)
+        hr_sched_seal_now(sched, group);
+    hr_sched_seal(sched, NULL);
+}
+
+static hr_worker *assign_samples(hr_sched *sched, double now) {
+    hr_worker *worker = idle_worker(sched, HR_ROLE_PROCESS);
+    hr_ticket *ticket = first_ticket(&sched->declined);
+    if (worker && ticket && hr_sched_may_start(sched, ticket, sched->sample_bytes))
+        return start_samples(sched, worker, ticket, now);
+    worker = idle_worker(sched, hr_sched_maker(sched));
+    while (worker && (ticket = next_ticket(sched))) {
+        hr_group *group = ticket->group;
+        if (!sched->settings.whole_batches)
+            return start_samples(sched, worker, ticket, now);
+        defer(sched, group);
+        if (group->stage == HR_STAGE_TO_COLLATE)
+            return start_collation(sched, worker, group, now);
+    }
+    return NULL;
+}
+
+static hr_worker *assign_collation(hr_sched *sched, double now) {
+    hr_group *group = hr_sched_first(&sched->to_collate);
+    hr_worker *worker = idle_worker(sched, HR_ROLE_PROCESS);
+    if (!worker && hr_sched_processes_held(sched))
+        worker = idle_worker(sched, HR_ROLE_SPARE);
+    if (!group || !worker || !hr_sched_may_finish(sched, group, sched->collated_bytes))
+        return NULL;
+    return start_collation(sched, worker, group, now);
+}
+
+static hr_worker *assign_assembly(hr_sched *sched, double now) {
+    hr_group *group = hr_sched_first(&sched->to_assemble);
+    if (!group)
+        return NULL;
+    const hr_group *front = hr_sched_front(sched);
+    size_t ahead = hr_sched_assemble_ahead(sched);
+    if ((sched->assembled >= ahead && group->number >= front->number + ahead) ||
+        !hr_sched_may_finish(sched, group, sched->assembled_bytes))
+        return NULL;
+    /* A waiting trainer saves waking a thread. A thread that has just made a sample is awake. */
+    hr_worker *worker = idle_worker(sched, HR_ROLE_THREAD);
+    hr_worker *trainer = idle_worker(sched, HR_ROLE_TRAINER);
+    if (trainer && (group == front || !sched->assembled) && !(worker && sched->settings.native))
+        worker = trainer;
+    if (!worker)
+        return NULL;
+    hr_sched_set_stage(sched, group, HR_STAGE_ASSEMBLING);
+    worker->group = group;
+    return start(sched, worker, HR_JOB_ASSEMBLE, now, 0, sched->assembled_bytes);
+}
+
+hr_worker *hr_sched_assign(hr_sched *sched, double now) {
+    hr_sched_trade(sched, now);
+    hr_worker *worker = assign_assembly(sched, now);
+    if (!worker)
+        worker = assign_collation(sched, now);
+    if (!worker)
+        worker = assign_samples(sched, now);
+    /* Deferring samples can complete a group without giving the worker a job. */
+    if (!worker && sched->settings.whole_batches)
+        worker = assign_assembly(sched, now);
+    if (!worker && sched->settings.whole_batches)
+        worker = assign_collation(sched, now);
+    return worker;
+}
+
+hr_worker *hr_sched_overrun(hr_sched *sched, double now) {
+    hr_heap_node *node = hr_heap_top(&sched->overruns);
+    if (!node || node->key > now)
+        return NULL;
+    hr_worker *worker = HR_OWNER(node, hr_worker, overrun);
+    hr_heap_remove(&sched->overruns, node);
+    join_slow_pool(sched, worker);
+    return worker;
+}
+
+double hr_sched_alarm(const hr_sched *sched) {
+    double alarm = sched->trade_blocked ? INFINITY : hr_sched_trade_time(sched);
+    /* An overrun is noticed at the next event anyway. It is worth an alarm only if it holds back
+     * other samples, a collation, or a stand-in that the budget would otherwise not admit. */
+    const hr_heap_node *node = hr_heap_top(&sched->overruns);
+    bool starved = sched->waiting && idle_worker(sched, hr_sched_maker(sched));
+    if (node && (sched->chunks || starved || !hr_list_empty(&sched->to_collate)))
+        alarm = fmin(alarm, node->key);
+    return alarm;
+}

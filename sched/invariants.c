@@ -1,0 +1,92 @@
+/* What must hold between any two calls, as code. Debug builds of the loader check it at every
+ * delivery, and the property tests after every event. */
+#include "sched/state.h"
+
+typedef struct totals {
+    size_t groups, open_groups, assembled, open_finished, tickets, waiting, running;
+    uint64_t held;
+} totals;
+
+static const char *check_group(const hr_group *group, totals *sum) {
+    size_t waiting = 0;
+    size_t running = 0;
+    for (size_t index = 0; index < group->count; index++) {
+        const hr_ticket *ticket = group->members[index];
+        if (ticket->group != group)
+            return "a member points at another group";
+        if (ticket->origin < group->oldest)
+            return "a member is older than its group's oldest";
+        waiting += ticket->state == HR_TICKET_WAITING && !group->dropped;
+        running += ticket->state == HR_TICKET_RUNNING;
+        sum->held += ticket->bytes;
+    }
+    if (waiting != group->waiting || running != group->running)
+        return "a group miscounts its members";
+    if (group->stage != HR_STAGE_OPEN && waiting + running)
+        return "a closed group has unfinished members";
+    sum->held += group->bytes;
+    sum->waiting += waiting;
+    sum->running += running;
+    if (!group->dropped) {
+        sum->groups++;
+        sum->tickets += group->count;
+        sum->assembled += group->stage >= HR_STAGE_ASSEMBLING;
+        sum->open_groups += group->stage == HR_STAGE_OPEN;
+        sum->open_finished += group->stage == HR_STAGE_OPEN ? hr_group_finished(group) : 0;
+    }
+    return NULL;
+}
+
+/* The length of a queue of waiting tickets, or SIZE_MAX if it is out of order. */
+static size_t queue_length(const hr_link *queue) {
+    size_t length = 0;
+    uint64_t last = 0;
+    HR_LIST_EACH (link, queue) {
+        const hr_ticket *ticket = HR_OWNER(link, hr_ticket, link);
+        if (ticket->state != HR_TICKET_WAITING || (length++ && ticket->position <= last))
+            return SIZE_MAX;
+        last = ticket->position;
+    }
+    return length;
+}
+
+static const char *check_queues(const hr_sched *sched) {
+    size_t fast = queue_length(&sched->fast);
+    size_t slow = queue_length(&sched->slow);
+    size_t declined = queue_length(&sched->declined);
+    if (fast == SIZE_MAX || slow == SIZE_MAX || declined == SIZE_MAX)
+        return "a queue is out of order";
+    if (fast + slow + declined != sched->waiting)
+        return "a waiting ticket is in no queue";
+    if (slow != sched->by_start.count || slow != sched->by_length.count)
+        return "the heaps and the slow queue differ";
+    size_t chunks = 0;
+    for (size_t index = 0; index < sched->overruns.count; index++)
+        chunks += HR_OWNER(sched->overruns.nodes[index], hr_worker, overrun)->count > 1;
+    return chunks == sched->chunks ? NULL : "running chunks are miscounted";
+}
+
+const char *hr_sched_check(const hr_sched *sched) {
+    totals sum = {0};
+    const hr_link *lists[] = {&sched->window, &sched->dropped};
+    for (size_t list = 0; list < 2; list++) {
+        HR_LIST_EACH (link, lists[list]) {
+            const hr_group *group = HR_OWNER(link, hr_group, in_window);
+            if (!group->dropped &&
+                !hr_sched_in_time(sched, group->oldest, sched->delivered + sum.groups))
+                return "a sample can no longer arrive within max_delay";
+            const char *fault = check_group(group, &sum);
+            if (fault)
+                return fault;
+        }
+    }
+    if (sum.groups != sched->groups || sum.open_groups != sched->open_groups ||
+        sum.assembled != sched->assembled || sum.groups + sched->delivered != sched->submitted)
+        return "groups are miscounted";
+    if (sum.tickets != sched->tickets || sum.waiting != sched->waiting ||
+        sum.running != sched->running || sum.open_finished != sched->open_finished)
+        return "tickets are miscounted";
+    if (sum.held != sched->held)
+        return "bytes are miscounted";
+    return check_queues(sched);
+}

@@ -1,0 +1,172 @@
+/* The scheduler: every decision of the loader, with no threads, clock or I/O.
+ *
+ * The owner reports events, with the time in seconds where it matters, and asks for decisions.
+ * It allocates the tickets, groups and workers, zeroed and usually inside larger structs of its
+ * own, and may read their fields; only the scheduler writes them. Calls must not overlap.
+ *
+ * A ticket is one drawn key and a group is one batch. A group passes through these stages:
+ *
+ *     OPEN -> [TO_COLLATE -> COLLATING ->] TO_ASSEMBLE -> ASSEMBLING -> READY -> delivered
+ *
+ * Collation is the user's function, in a worker process. Assembly is C code that writes the batch
+ * into the memory that the trainer receives. Every submitted group returns to the owner exactly
+ * once, from hr_sched_deliver or hr_sched_collect, and its members return with it. */
+#ifndef HR_SCHED_SCHEDULER_H
+#define HR_SCHED_SCHEDULER_H
+
+#include <stdint.h>
+
+#include "headrace/order.h"
+#include "sched/cost.h"
+#include "sched/heap.h"
+#include "sched/list.h"
+
+#define HR_MAX_CHUNK 256  /* samples in one job */
+#define HR_MAX_WINDOW 128 /* batches, unless the caller's own minimum is larger */
+
+typedef enum hr_ticket_state {
+    HR_TICKET_WAITING,
+    HR_TICKET_RUNNING,
+    HR_TICKET_STORED,  /* the sample is made */
+    HR_TICKET_FAILED,  /* its error is stored instead */
+    HR_TICKET_DEFERRED /* the worker that collates its group will make it */
+} hr_ticket_state;
+
+typedef struct hr_ticket {
+    int64_t key; /* set by the owner */
+    hr_ticket_state state;
+    bool slow;          /* by prediction */
+    bool needs_process; /* a thread has declined it */
+    uint64_t position;  /* among the epoch's keys */
+    uint64_t origin;    /* the number of the group that it was drawn into */
+    uint64_t bytes;
+    double expected;
+    struct hr_group *group;
+    hr_link link;
+    hr_heap_node by_start, by_length;
+} hr_ticket;
+
+typedef enum hr_stage {
+    HR_STAGE_OPEN,
+    HR_STAGE_TO_COLLATE,
+    HR_STAGE_COLLATING,
+    HR_STAGE_TO_ASSEMBLE,
+    HR_STAGE_ASSEMBLING,
+    HR_STAGE_READY
+} hr_stage;
+
+typedef struct hr_group {
+    hr_ticket **members; /* set by the owner, with `count`, which may be zero */
+    size_t count;
+    hr_stage stage;
+    bool collated;   /* a worker process has turned the members into one value */
+    bool failed;     /* a member has failed */
+    bool dropped;    /* its epoch was abandoned */
+    uint64_t number; /* among the epoch's groups, as submitted */
+    uint64_t oldest; /* the least origin of its members */
+    uint64_t bytes;  /* of its collated or assembled form */
+    size_t waiting, running;
+    hr_link in_window, in_stage;
+} hr_group;
+
+typedef enum hr_role {
+    HR_ROLE_THREAD,  /* assembles, and makes samples if they are native */
+    HR_ROLE_PROCESS, /* makes samples and collates */
+    HR_ROLE_SPARE,   /* a process that collates while all the others are held by slow samples */
+    HR_ROLE_TRAINER, /* assembles while it has nothing to do but wait */
+    HR_ROLE_COUNT
+} hr_role;
+
+typedef enum hr_job { HR_JOB_NONE, HR_JOB_SAMPLES, HR_JOB_COLLATE, HR_JOB_ASSEMBLE } hr_job;
+
+typedef struct hr_worker {
+    hr_role role; /* set by the owner */
+    hr_job job;
+    bool slow; /* it is in the slow pool until the job ends */
+    double started;
+    uint64_t reserved; /* the bytes that the job is expected to add */
+    hr_group *group;   /* to collate or assemble */
+    size_t count, reported;
+    hr_ticket *tickets[HR_MAX_CHUNK]; /* to make, in this order */
+    hr_link idle;
+    hr_heap_node overrun;
+} hr_worker;
+
+typedef enum hr_outcome {
+    HR_OUTCOME_DONE,
+    HR_OUTCOME_FAILED,   /* the result is an error for the user */
+    HR_OUTCOME_DECLINED, /* a thread leaves this sample, or this collation, to a process */
+    HR_OUTCOME_IMMOBILE  /* the sample cannot leave its process until it is collated */
+} hr_outcome;
+
+typedef struct hr_sched_settings {
+    hr_order order;
+    size_t workers; /* that make samples at one time */
+    uint64_t max_delay, memory_budget;
+    size_t window;      /* the batches of keys to hold in any case */
+    bool deepen;        /* the sampler may be read further ahead than that */
+    bool native;        /* threads make the samples */
+    bool collate;       /* every group needs a process to collate it */
+    bool whole_batches; /* a group's samples must be made by one worker */
+} hr_sched_settings;
+
+typedef struct hr_sched_status {
+    size_t window, slow_pool;
+    uint64_t held_bytes, peak_bytes;
+    bool whole_batches;
+    bool wants_processes; /* there is work that only a process can do */
+    bool wants_spare;
+} hr_sched_status;
+
+typedef struct hr_sched hr_sched;
+
+/* `costs` must outlive the scheduler. NULL if memory is short. */
+hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs);
+void hr_sched_destroy(hr_sched *sched);
+hr_sched_status hr_sched_describe(const hr_sched *sched);
+/* The first invariant that does not hold, or NULL. Linear in the window. */
+const char *hr_sched_check(const hr_sched *sched);
+
+/* ---- Keys ---- */
+
+/* Abandons what is left of the last epoch, whose running jobs must still be reported. */
+void hr_sched_begin_epoch(hr_sched *sched);
+/* How many more groups to submit now. */
+size_t hr_sched_wanted(const hr_sched *sched);
+/* False, with nothing changed, if memory is short. */
+bool hr_sched_submit(hr_sched *sched, hr_group *group);
+void hr_sched_end_of_keys(hr_sched *sched);
+/* An abandoned group that no worker uses any more, or NULL. */
+hr_group *hr_sched_collect(hr_sched *sched);
+
+/* ---- Workers ---- */
+
+/* Adds an idle worker: at most settings.workers threads and as many processes, and one spare.
+ * The trainer is added whenever it starts to wait, and withdrawn while idle. */
+void hr_sched_enlist(hr_sched *sched, hr_worker *worker);
+void hr_sched_withdraw(hr_sched *sched, hr_worker *worker);
+/* A worker that has just been given a job, or NULL. Call it after each event until NULL. */
+hr_worker *hr_sched_assign(hr_sched *sched, double now);
+/* A worker that has just overrun and joined the slow pool, or NULL. It keeps the sample that it
+ * is making; the owner reports those that it has finished and recalls those not yet started. */
+hr_worker *hr_sched_overrun(hr_sched *sched, double now);
+/* Takes back all but the first `keep` samples of the worker's job. */
+void hr_sched_recall(hr_sched *sched, hr_worker *worker, size_t keep);
+/* Reports the next sample of the worker's job. */
+void hr_sched_sample_done(hr_sched *sched, hr_worker *worker, hr_outcome outcome, uint64_t bytes);
+/* Ends a job; its unreported samples are recalled. `outcome` and `bytes` are those of a
+ * collation or an assembly. The worker becomes idle, except that the trainer is withdrawn. */
+void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcome outcome,
+                       uint64_t bytes);
+/* When to ask for overruns and assignments even if nothing happens; may be INFINITY. */
+double hr_sched_alarm(const hr_sched *sched);
+
+/* ---- The trainer ---- */
+
+/* The trainer asks for a batch. If there is none, it counts as waiting until it gets one. */
+hr_group *hr_sched_deliver(hr_sched *sched, double now);
+bool hr_sched_deliverable(const hr_sched *sched);
+bool hr_sched_empty(const hr_sched *sched);
+bool hr_sched_epoch_over(const hr_sched *sched);
+
+#endif

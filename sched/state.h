@@ -1,0 +1,98 @@
+/* The scheduler's state, shared by the files of sched/ and by nothing else. */
+#ifndef HR_SCHED_STATE_H
+#define HR_SCHED_STATE_H
+
+#include "sched/scheduler.h"
+
+struct hr_sched {
+    hr_sched_settings settings;
+    hr_costs *costs;
+
+    /* Groups, each list by number. If the window were delivered front to back, no sample would
+     * be later than max_delay: every trade and every overtaking keeps that true. */
+    hr_link window, dropped;
+    hr_link open, to_collate, to_assemble, ready;
+    size_t groups, open_groups;
+    size_t assembled;     /* groups that are ASSEMBLING or READY */
+    size_t open_finished; /* members of open groups that neither wait nor run */
+    size_t batch_size;    /* of the epoch's largest group */
+    uint64_t submitted, delivered, positions;
+    bool keys_ended;
+    bool trade_blocked; /* by max_delay, which only an event can change */
+    hr_ticket **late; /* scratch for one group's members */
+    size_t late_capacity;
+
+    /* Waiting tickets, each list by position. The slow ones are in the heaps too. */
+    hr_link fast, slow, declined;
+    hr_heap by_start;  /* the position at which it must start to finish in its turn */
+    hr_heap by_length; /* longest first */
+    size_t tickets, waiting, running;
+
+    hr_link idle[HR_ROLE_COUNT];
+    hr_heap overruns;
+    size_t enlisted[HR_ROLE_COUNT];
+    size_t slow_busy[HR_ROLE_COUNT];
+    size_t chunks;       /* running jobs that have samples to recall or to collect */
+    bool needs_collation; /* the last group went through a process */
+
+    uint64_t held, reserved, peak;
+    uint64_t sample_bytes, collated_bytes, assembled_bytes; /* recent maxima */
+
+    bool trainer_waits;
+    double asked_at, served_at;
+    double step;                       /* the trainer's time between batches; negative if unknown */
+    double collate_time, assemble_time; /* recent maxima */
+};
+
+/* window.c */
+void hr_sched_enqueue(hr_sched *sched, hr_ticket *ticket);
+void hr_sched_dequeue(hr_sched *sched, hr_ticket *ticket);
+
+/* assembly.c */
+void hr_sched_set_stage(hr_sched *sched, hr_group *group, hr_stage stage);
+/* Closes every group whose members are final. */
+void hr_sched_seal(hr_sched *sched, hr_group *changed);
+void hr_sched_seal_now(hr_sched *sched, hr_group *group);
+/* When the first open group should stop waiting for its late members; may be INFINITY. */
+double hr_sched_trade_time(const hr_sched *sched);
+void hr_sched_trade(hr_sched *sched, double now);
+
+/* budget.c */
+void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes);
+void hr_sched_expect(uint64_t *estimate, uint64_t bytes);
+size_t hr_sched_assemble_ahead(const hr_sched *sched);
+/* The bytes that new samples may still take. */
+uint64_t hr_sched_sample_room(const hr_sched *sched);
+bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t bytes);
+bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t bytes);
+
+/* dispatch.c */
+size_t hr_sched_slow_pool(const hr_sched *sched);
+bool hr_sched_processes_held(const hr_sched *sched);
+
+static inline hr_group *hr_sched_front(const hr_sched *sched) {
+    return HR_LIST_FIRST(&sched->window, hr_group, in_window);
+}
+
+static inline hr_group *hr_sched_first(const hr_link *stage) {
+    return HR_LIST_FIRST(stage, hr_group, in_stage);
+}
+
+static inline hr_role hr_sched_maker(const hr_sched *sched) {
+    return sched->settings.native ? HR_ROLE_THREAD : HR_ROLE_PROCESS;
+}
+
+static inline bool hr_ticket_finished(const hr_ticket *ticket) {
+    return ticket->state != HR_TICKET_WAITING && ticket->state != HR_TICKET_RUNNING;
+}
+
+static inline size_t hr_group_finished(const hr_group *group) {
+    return group->count - group->waiting - group->running;
+}
+
+/* Whether what was drawn into batch `origin` may be delivered as batch `index`. */
+static inline bool hr_sched_in_time(const hr_sched *sched, uint64_t origin, uint64_t index) {
+    return index <= origin || index - origin <= sched->settings.max_delay;
+}
+
+#endif
