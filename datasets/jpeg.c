@@ -1,0 +1,140 @@
+/* JPEG through libjpeg-turbo's classic interface, the one that can crop in every version. */
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+#include "datasets/codec.h"
+
+#define MAX_SCANS 256 /* each scan of a progressive file costs a pass over the whole image */
+#define ROWS_AT_ONCE 16
+
+typedef struct decoder {
+    struct jpeg_decompress_struct jpeg; /* first, so that callbacks can find the rest */
+    struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
+    jmp_buf escape;
+    hr_error *error;
+} decoder;
+
+static void on_error(j_common_ptr jpeg) {
+    decoder *self = (decoder *)jpeg;
+    char message[JMSG_LENGTH_MAX];
+    jpeg->err->format_message(jpeg, message);
+    hr_error_set(self->error, HR_ERROR_DATA, "cannot be decoded as JPEG: %s", message);
+    longjmp(self->escape, 1);
+}
+
+/* After a warning, libjpeg makes up pixels, and not the same ones in every version. */
+static void on_message(j_common_ptr jpeg, int level) {
+    if (level < 0)
+        on_error(jpeg);
+}
+
+static void on_progress(j_common_ptr jpeg) {
+    decoder *self = (decoder *)jpeg;
+    if (self->jpeg.input_scan_number <= MAX_SCANS)
+        return;
+    hr_error_set(self->error, HR_ERROR_DATA, "has more than %d scans", MAX_SCANS);
+    longjmp(self->escape, 1);
+}
+
+/* Whether a scan's data runs to the end-of-image marker. Decoding stops below the crop, so
+ * without this a truncated file would fail or pass by the luck of the crop. */
+static bool scan_is_whole(const uint8_t *data, size_t size) {
+    const uint8_t *end = data + size;
+    while (end - data >= 2 && (data = memchr(data, 0xff, (size_t)(end - data) - 1))) {
+        uint8_t marker = *++data;
+        bool restart = marker >= JPEG_RST0 && marker <= JPEG_RST0 + 7;
+        if (marker != 0 && marker != 0xff && !restart)
+            return marker == JPEG_EOI;
+    }
+    return false;
+}
+
+/* Narrows the decoder to the region's columns, and returns the first column that it gives. */
+static JDIMENSION crop_columns(j_decompress_ptr jpeg, const hr_region *region) {
+    /* Chroma is interpolated between neighbours, so the columns at a cropped edge differ from
+     * those of a full decode: keep spare ones. A strip only two chroma samples wide would even
+     * get another kind of interpolation. */
+    int spare = jpeg->max_h_samp_factor > 1 ? 2 * jpeg->max_h_samp_factor + 1 : 0;
+    JDIMENSION left = (JDIMENSION)(region->left > spare ? region->left - spare : 0);
+    JDIMENSION right = (JDIMENSION)(region->left + region->width + spare);
+    JDIMENSION width = (right < jpeg->output_width ? right : jpeg->output_width) - left;
+    jpeg_crop_scanline(jpeg, &left, &width);
+    return left;
+}
+
+static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_region *region) {
+    j_decompress_ptr jpeg = &self->jpeg;
+    /* The smoothing of a progressive file that lacks its last scans varies between versions. */
+    if (jpeg->progressive_mode)
+        for (int component = 0; component < jpeg->num_components; component++)
+            for (int coefficient = 0; coefficient < DCTSIZE2; coefficient++)
+                if (jpeg->coef_bits[component][coefficient])
+                    return HR_FAIL(self->error, HR_ERROR_DATA, "lacks progressive scans");
+
+    JDIMENSION left = crop_columns(jpeg, region);
+    size_t stride = (size_t)jpeg->output_width * 3;
+    uint8_t *data = hr_scratch_reserve(decoding->scratch, (size_t)region->height, stride);
+    if (!data)
+        return HR_FAIL(self->error, HR_ERROR_MEMORY, "needs more memory than there is");
+    if (region->top &&
+        jpeg_skip_scanlines(jpeg, (JDIMENSION)region->top) != (JDIMENSION)region->top)
+        return HR_FAIL(self->error, HR_ERROR_DATA, "ends above the crop");
+    for (size_t row = 0; row < (size_t)region->height;) {
+        JSAMPROW rows[ROWS_AT_ONCE];
+        JDIMENSION count = 0;
+        for (; count < ROWS_AT_ONCE && row + count < (size_t)region->height; count++)
+            rows[count] = data + (row + count) * stride;
+        count = jpeg_read_scanlines(jpeg, rows, count);
+        if (!count)
+            return HR_FAIL(self->error, HR_ERROR_DATA, "ends within the crop");
+        row += count;
+    }
+    decoding->pixels = (hr_pixels){.data = data + ((size_t)region->left - left) * 3,
+                                   .stride = stride,
+                                   .width = region->width,
+                                   .height = region->height};
+    return HR_OK;
+}
+
+static hr_status decode(decoder *self, hr_decoding *decoding) {
+    j_decompress_ptr jpeg = &self->jpeg;
+    jpeg_create_decompress(jpeg);
+    jpeg->progress = &self->progress;
+    jpeg_mem_src(jpeg, decoding->file, decoding->size);
+    jpeg_read_header(jpeg, TRUE);
+    if (jpeg->data_precision != 8 || (jpeg->num_components != 1 && jpeg->num_components != 3))
+        return HR_FAIL(self->error, HR_ERROR_DATA, "is not an 8-bit grey or colour JPEG");
+    hr_region region;
+    hr_status status =
+        hr_decode_choose(decoding, jpeg->image_width, jpeg->image_height, &region, self->error);
+    if (status)
+        return status;
+    if (!jpeg_has_multiple_scans(jpeg) &&
+        !scan_is_whole(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer))
+        return HR_FAIL(self->error, HR_ERROR_DATA, "is a truncated or damaged JPEG");
+    jpeg->out_color_space = JCS_EXT_RGB;
+    jpeg_start_decompress(jpeg);
+    return read_region(self, decoding, &region);
+}
+
+static hr_status guarded(decoder *self, hr_decoding *decoding) {
+    if (setjmp(self->escape))
+        return HR_ERROR_DATA;
+    return decode(self, decoding);
+}
+
+/* A decompressor is not reused: it would lend one file's tables to the next that lacks them. */
+hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error) {
+    decoder self = {.error = error, .progress.progress_monitor = on_progress};
+    self.jpeg.err = jpeg_std_error(&self.errors);
+    self.errors.error_exit = on_error;
+    self.errors.emit_message = on_message;
+    hr_status status = guarded(&self, decoding);
+    jpeg_destroy_decompress(&self.jpeg);
+    return status;
+}

@@ -1,0 +1,130 @@
+#include "workers/buffer.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define SMALLEST_POOLED ((size_t)128 << 10)
+#define HUGE_PAGE ((size_t)2 << 20)
+
+struct hr_buffer_pool {
+    pthread_mutex_t lock;
+    pid_t process; /* in a forked child, the lock may be held by a thread that is not there */
+    hr_buffer *kept; /* newest first */
+    size_t limit, lent;
+    bool closed;
+};
+
+hr_buffer_pool *hr_buffer_pool_create(void) {
+    hr_buffer_pool *pool = calloc(1, sizeof *pool);
+    if (!pool || pthread_mutex_init(&pool->lock, NULL)) {
+        free(pool);
+        return NULL;
+    }
+    pool->process = getpid();
+    return pool;
+}
+
+static void unmap(hr_buffer *buffer) {
+    munmap(buffer->data, buffer->capacity);
+    free(buffer);
+}
+
+/* Unlocks the pool, frees the oldest buffers beyond its limit, and frees the pool if it is done. */
+static void unlock_and_tidy(hr_buffer_pool *pool) {
+    hr_buffer **link = &pool->kept;
+    for (size_t room = pool->closed ? 0 : pool->limit; *link && (*link)->capacity <= room;
+         link = &(*link)->next)
+        room -= (*link)->capacity;
+    hr_buffer *surplus = *link;
+    *link = NULL;
+    bool done = pool->closed && !pool->lent;
+    pthread_mutex_unlock(&pool->lock);
+    while (surplus) {
+        hr_buffer *next = surplus->next;
+        unmap(surplus);
+        surplus = next;
+    }
+    if (done) {
+        pthread_mutex_destroy(&pool->lock);
+        free(pool);
+    }
+}
+
+void hr_buffer_pool_limit(hr_buffer_pool *pool, size_t bytes) {
+    pthread_mutex_lock(&pool->lock);
+    pool->limit = bytes;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void hr_buffer_pool_close(hr_buffer_pool *pool) {
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pool->closed = true;
+    unlock_and_tidy(pool);
+}
+
+static hr_buffer *map(hr_buffer_pool *pool, size_t bytes) {
+    /* Sixteen sizes to the octave, so that batches of nearly the same size share buffers. */
+    size_t grain = (size_t)1 << (59 - __builtin_clzl(bytes));
+    size_t capacity = (bytes + grain - 1) / grain * grain;
+    hr_buffer *buffer = malloc(sizeof *buffer);
+    if (!buffer)
+        return NULL;
+    void *data = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) {
+        free(buffer);
+        return NULL;
+    }
+    if (capacity >= HUGE_PAGE)
+        (void)madvise(data, capacity, MADV_HUGEPAGE); /* only a hint */
+    *buffer = (hr_buffer){.data = data, .capacity = capacity, .pool = pool};
+    return buffer;
+}
+
+static hr_buffer *take_pooled(hr_buffer_pool *pool, size_t bytes) {
+    pthread_mutex_lock(&pool->lock);
+    hr_buffer **link = &pool->kept;
+    while (*link && ((*link)->capacity < bytes || (*link)->capacity > bytes + bytes / 4))
+        link = &(*link)->next;
+    hr_buffer *buffer = *link;
+    if (buffer)
+        *link = buffer->next;
+    else
+        buffer = map(pool, bytes);
+    pool->lent += buffer != NULL;
+    pthread_mutex_unlock(&pool->lock);
+    return buffer;
+}
+
+hr_buffer *hr_buffer_take(hr_buffer_pool *pool, size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2)
+        return NULL;
+    if (pool && bytes >= SMALLEST_POOLED)
+        return take_pooled(pool, bytes);
+    hr_buffer *buffer = malloc(sizeof *buffer + 63 + bytes);
+    if (!buffer)
+        return NULL;
+    char *after = (char *)(buffer + 1);
+    *buffer = (hr_buffer){.data = after + (-(uintptr_t)after & 63), .capacity = bytes};
+    return buffer;
+}
+
+void hr_buffer_release(hr_buffer *buffer) {
+    hr_buffer_pool *pool = buffer ? buffer->pool : NULL;
+    if (!pool) {
+        free(buffer);
+    } else if (pool->process != getpid()) {
+        unmap(buffer);
+    } else {
+        pthread_mutex_lock(&pool->lock);
+        buffer->next = pool->kept;
+        pool->kept = buffer;
+        pool->lent--;
+        unlock_and_tidy(pool);
+    }
+}

@@ -1,0 +1,24 @@
+/* Turns records in the arena into a value that the user owns: a record whose arrays are detached,
+ * each in a buffer of its own, so that keeping the labels does not keep the images. */
+#ifndef HR_WORKERS_COLLATE_H
+#define HR_WORKERS_COLLATE_H
+
+#include "workers/buffer.h"
+#include "workers/record.h"
+
+typedef struct hr_value {
+    uint8_t *record;
+    size_t size;
+    hr_buffer **buffers; /* one for each array, in order; one that is taken away becomes NULL */
+    size_t buffer_count;
+    size_t bytes; /* of all of it */
+} hr_value;
+
+/* What torch's default_collate makes of these samples. HR_ERROR_DATA if they are not all alike,
+ * or hold something that only Python can collate. The readers are used up. */
+hr_status hr_collate(hr_reader *samples, size_t count, hr_buffer_pool *pool, hr_value *value);
+/* The record as it is. */
+hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value);
+void hr_value_free(hr_value *value);
+
+#endif

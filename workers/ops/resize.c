@@ -1,0 +1,116 @@
+/* The weights are computed in the same order of operations as Pillow's, with contraction to fused
+ * multiply-adds turned off by the build: a last bit can decide how a weight rounds. */
+#include "workers/ops/resize.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct geometry {
+    double scale, stretch, reach;
+    int from;
+} geometry;
+
+static geometry measure(const hr_axis *axis) {
+    double scale = (double)axis->from / axis->to;
+    double stretch = scale > 1 ? scale : 1;
+    return (geometry){scale, stretch, (axis->filter == HR_FILTER_BICUBIC ? 2 : 1) * stretch,
+                      axis->from};
+}
+
+/* Returns the output's centre, and the inputs from `*first` up to `*end` that it covers. */
+static double cover(const geometry *shape, int output, int *first, int *end) {
+    double centre = (output + 0.5) * shape->scale;
+    *first = (int)(centre - shape->reach + 0.5);
+    *end = (int)(centre + shape->reach + 0.5);
+    *first = *first > 0 ? *first : 0;
+    *end = *end < shape->from ? *end : shape->from;
+    return centre;
+}
+
+static double response(hr_filter filter, double distance) {
+    double x = fabs(distance);
+    if (filter == HR_FILTER_BILINEAR)
+        return x < 1 ? 1 - x : 0;
+    /* Keys' cubic with a = -0.5. */
+    if (x < 1)
+        return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+void hr_axis_inputs(const hr_axis *axis, int *first, int *count) {
+    geometry shape = measure(axis);
+    int end = 0;
+    int unused = 0;
+    cover(&shape, axis->first, first, &unused);
+    cover(&shape, axis->first + axis->count - 1, &unused, &end);
+    *count = end - *first;
+}
+
+bool hr_axis_taps(const hr_axis *axis, hr_scratch *scratch, hr_taps *taps) {
+    geometry shape = measure(axis);
+    size_t stride = ((size_t)ceil(shape.reach) * 2 + 4) & ~(size_t)3;
+    size_t outputs = (size_t)axis->count;
+    /* Sides have at most 16 bits, so none of this overflows. */
+    size_t weights = outputs * stride;
+    double *responses = hr_scratch_reserve(scratch, 2 * stride + 2 * outputs + weights, 4);
+    if (!responses)
+        return false;
+    *taps = (hr_taps){.outputs = axis->count, .stride = stride};
+    taps->starts = (int32_t *)(responses + stride);
+    taps->counts = taps->starts + outputs;
+    taps->high = (int16_t *)(taps->counts + outputs);
+    taps->low = taps->high + weights;
+    memset(taps->high, 0, 2 * weights * sizeof(int16_t));
+
+    double squeeze = 1 / shape.stretch;
+    int origin = 0;
+    for (size_t output = 0; output < outputs; output++) {
+        int first = 0;
+        int end = 0;
+        double centre = cover(&shape, axis->first + (int)output, &first, &end);
+        origin = output ? origin : first;
+        taps->starts[output] = first - origin;
+        taps->counts[output] = end - first;
+        double total = 0;
+        for (int input = first; input < end; input++) {
+            responses[input - first] = response(axis->filter, (input - centre + 0.5) * squeeze);
+            total += responses[input - first];
+        }
+        for (int tap = 0; tap < end - first; tap++) {
+            double share = responses[tap] / total;
+            int weight = (int)(copysign(0.5, share) + share * (1 << HR_WEIGHT_BITS));
+            taps->high[output * stride + (size_t)tap] = (int16_t)(weight / 256);
+            taps->low[output * stride + (size_t)tap] = (int16_t)(weight % 256);
+        }
+    }
+    return true;
+}
+
+static bool reserve(hr_scratch *scratch, int width, int height, size_t spare, hr_pixels *pixels) {
+    *pixels = (hr_pixels){.stride = (size_t)width * 3 + spare, .width = width, .height = height};
+    pixels->data = hr_scratch_reserve(scratch, (size_t)height, pixels->stride);
+    return pixels->data != NULL;
+}
+
+/* Rows first, rounded to bytes in between, as in Pillow. An axis that keeps its length has
+ * weights of exactly one and zero, and so needs no case of its own. */
+bool hr_resize(hr_resizer *resizer, const hr_pixels *from, const hr_axis *across,
+               const hr_axis *down, hr_scratch *result, hr_pixels *to) {
+    const hr_kernels *kernels = hr_kernels_best();
+    hr_pixels between;
+    hr_taps taps;
+    if (!reserve(&resizer->between, across->count, from->height, 4, &between) ||
+        !hr_axis_taps(across, &resizer->taps, &taps))
+        return false;
+    kernels->resize_across(from, &taps, &between);
+    if (!reserve(result, across->count, down->count, 0, to) ||
+        !hr_axis_taps(down, &resizer->taps, &taps))
+        return false;
+    kernels->resize_down(&between, &taps, to);
+    return true;
+}
+
+void hr_resizer_free(hr_resizer *resizer) {
+    hr_scratch_free(&resizer->taps);
+    hr_scratch_free(&resizer->between);
+}

@@ -1,0 +1,157 @@
+#include "workers/port.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "workers/arena.h"
+#include "workers/thread.h"
+
+/* How long a worker whose loader is gone may take to finish its sample and leave by itself. */
+#define GRACE_MILLISECONDS 1000
+
+static void *watch(void *argument) {
+    struct pollfd socket = {.fd = *(int *)argument, .events = POLLRDHUP};
+    free(argument);
+    while (poll(&socket, 1, -1) < 0)
+        if (errno != EINTR && errno != ENOMEM)
+            return NULL;
+    (void)poll(NULL, 0, GRACE_MILLISECONDS);
+    _exit(0);
+}
+
+hr_status hr_port_watch(int socket, hr_error *error) {
+    int *argument = malloc(sizeof *argument);
+    if (!argument)
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory to start a worker");
+    *argument = socket;
+    pthread_t thread;
+    hr_status status = hr_thread_start(&thread, "headrace-watch", watch, argument, error);
+    if (status)
+        free(argument);
+    else
+        pthread_detach(thread);
+    return status;
+}
+
+static hr_status tell(const hr_port *port, hr_message message, hr_error *error) {
+    if (hr_message_send(port->socket, &message, -1))
+        return HR_OK;
+    if (errno == EPIPE || errno == ECONNRESET)
+        return HR_END;
+    return HR_FAIL(error, HR_ERROR_SYSTEM, "a worker cannot write to its loader: %m");
+}
+
+static hr_status hear(const hr_port *port, hr_message *message, int *descriptor, hr_error *error) {
+    int got = hr_message_receive(port->socket, message, descriptor, true);
+    if (got < 0)
+        return HR_FAIL(error, HR_ERROR_SYSTEM, "a worker cannot read from its loader: %m");
+    return got ? HR_OK : HR_END;
+}
+
+static hr_status locate(hr_port *port, hr_span span, void **data, hr_error *error) {
+    *data = hr_mapping_at(&port->mapping, span.offset, span.size);
+    return *data ? HR_OK : HR_FAIL(error, HR_ERROR_MEMORY, "a worker cannot map shared memory: %m");
+}
+
+static hr_status accept_grant(hr_port *port, hr_span grant, hr_error *error) {
+    void *data = NULL;
+    port->space = grant;
+    return locate(port, grant, &data, error);
+}
+
+hr_status hr_port_open(hr_port *port, int socket, hr_error *error) {
+    *port = (hr_port){.socket = socket, .mapping.file = -1};
+    hr_status status = hear(port, &port->job, &port->mapping.file, error);
+    if (status)
+        return status;
+    if (port->mapping.file < 0)
+        return HR_FAIL(error, HR_ERROR_SYSTEM, "a worker has no descriptor left for shared memory");
+    return tell(port, (hr_message){.type = HR_MESSAGE_READY}, error);
+}
+
+void hr_port_close(hr_port *port) {
+    hr_mapping_close(&port->mapping);
+    port->sheet = NULL;
+    port->task = NULL;
+}
+
+hr_status hr_port_next_job(hr_port *port, hr_error *error) {
+    void *sheet = NULL;
+    hr_status status = hear(port, &port->job, NULL, error);
+    if (!status)
+        status = locate(port, port->job.sheet, &sheet, error);
+    if (!status)
+        status = accept_grant(port, port->job.space, error);
+    port->sheet = status ? NULL : sheet;
+    port->task = NULL;
+    port->job_started = hr_now();
+    port->cpu_started = hr_cpu_now();
+    return status;
+}
+
+const hr_task *hr_port_claim(hr_port *port) {
+    /* Races only with the loader setting HR_JOB_STOPPED, in hr_channel_stop. */
+    uint64_t index = atomic_load_explicit(&port->sheet->claimed, memory_order_relaxed);
+    port->task = NULL;
+    if (index >= port->sheet->count ||
+        !atomic_compare_exchange_strong(&port->sheet->claimed, &index, index + 1))
+        return NULL;
+    port->task = &port->sheet->tasks[index];
+    port->task_started = hr_now();
+    return port->task;
+}
+
+hr_status hr_port_read(hr_port *port, hr_span span, hr_reader *reader, hr_error *error) {
+    void *data = NULL;
+    hr_status status = locate(port, span, &data, error);
+    *reader = (hr_reader){.data = data, .size = span.size};
+    return status;
+}
+
+hr_writer *hr_port_writer(hr_port *port) {
+    /* accept_grant has mapped it, so this cannot fail. */
+    port->writer = (hr_writer){.capacity = port->space.size};
+    if (port->space.size)
+        port->writer.data = hr_mapping_at(&port->mapping, port->space.offset, port->space.size);
+    return &port->writer;
+}
+
+hr_status hr_port_grow(hr_port *port, hr_error *error) {
+    hr_message message = {.type = HR_MESSAGE_NEED, .space.size = port->writer.size};
+    hr_status status = tell(port, message, error);
+    if (!status)
+        status = hear(port, &message, NULL, error);
+    return status ? status : accept_grant(port, message.space, error);
+}
+
+static hr_span keep_written(hr_port *port) {
+    hr_span written = {port->space.offset, port->writer.size};
+    port->space.offset += hr_arena_align(written.size);
+    port->space.size -= hr_arena_align(written.size);
+    return written;
+}
+
+void hr_port_finish_task(hr_port *port, hr_result result) {
+    hr_task *task = port->task;
+    if (port->job.type == HR_MESSAGE_SAMPLES && result != HR_RESULT_IMMOBILE)
+        task->record = keep_written(port);
+    task->result = result;
+    task->seconds = hr_now() - port->task_started;
+    port->task = NULL;
+    /* Pairs with the acquire in hr_channel_finished, which then reads the task and its record. */
+    atomic_fetch_add_explicit(&port->sheet->finished, 1, memory_order_release);
+}
+
+hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error) {
+    hr_message message = {.type = HR_MESSAGE_DONE, .result = result};
+    if (port->job.type == HR_MESSAGE_COLLATE)
+        message.space = keep_written(port);
+    double cpu = hr_cpu_now() - port->cpu_started;
+    double wall = hr_now() - port->job_started;
+    message.cpu_share = cpu < wall ? cpu / wall : 1;
+    port->sheet = NULL;
+    port->task = NULL;
+    return tell(port, message, error);
+}

@@ -1,0 +1,42 @@
+/* A worker process's end of the protocol, for one thread. A function that talks to the loader
+ * returns HR_END once the loader is gone. */
+#ifndef HR_WORKERS_PORT_H
+#define HR_WORKERS_PORT_H
+
+#include "workers/mapping.h"
+#include "workers/protocol.h"
+#include "workers/record.h"
+
+typedef struct hr_port {
+    int socket;
+    hr_mapping mapping;
+    hr_message job;
+    hr_job_sheet *sheet;
+    hr_task *task; /* the one last claimed */
+    hr_span space; /* what is left of the grant */
+    hr_writer writer;
+    double job_started, cpu_started, task_started;
+} hr_port;
+
+/* Ends this process soon after the loader's end of the socket closes, whatever it is doing. */
+hr_status hr_port_watch(int socket, hr_error *error);
+
+/* Borrows the socket, and tells the loader that this worker is ready. hr_port_close is needed
+ * even if this fails. */
+hr_status hr_port_open(hr_port *port, int socket, hr_error *error);
+void hr_port_close(hr_port *port);
+hr_status hr_port_next_job(hr_port *port, hr_error *error);
+/* The job's next task, or NULL if there is none or the loader has taken the rest back. */
+const hr_task *hr_port_claim(hr_port *port);
+hr_status hr_port_read(hr_port *port, hr_span span, hr_reader *reader, hr_error *error);
+
+/* To write a result, fill this writer. If the result does not fit, call hr_port_grow and fill it
+ * again. */
+hr_writer *hr_port_writer(hr_port *port);
+hr_status hr_port_grow(hr_port *port, hr_error *error);
+/* Publishes the claimed task. In a SAMPLES job, the writer holds its value or its error. */
+void hr_port_finish_task(hr_port *port, hr_result result);
+/* In a COLLATE job, the writer holds the batch or its error. */
+hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error);
+
+#endif

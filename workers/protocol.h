@@ -1,0 +1,71 @@
+/* What a loader and one of its worker processes say to each other, over a SOCK_SEQPACKET socket.
+ * Both are the same build, so there is no version.
+ *
+ *     loader: ARENA (with its descriptor)         worker: READY
+ *     loader: SAMPLES or COLLATE, with a grant    worker: NEED, if a result does not fit
+ *     loader: GRANT                               worker: DONE
+ *
+ * A job's tasks lie in the arena. The worker claims each before it starts it and publishes each
+ * when it ends, so the loader can at any moment, and without a lock that a dead worker might hold,
+ * collect what is finished, take back what is not started, and name what is running. */
+#ifndef HR_WORKERS_PROTOCOL_H
+#define HR_WORKERS_PROTOCOL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Set in `claimed` by the loader: no further task may be claimed. */
+#define HR_JOB_STOPPED ((uint64_t)1 << 63)
+
+typedef enum hr_result {
+    HR_RESULT_VALUE,
+    HR_RESULT_ERROR,
+    HR_RESULT_IMMOBILE /* the sample was made, but cannot be written */
+} hr_result;
+
+typedef struct hr_span {
+    uint64_t offset, size; /* in the arena; a size of 0 means none */
+} hr_span;
+
+typedef struct hr_task {
+    int64_t key;
+    uint64_t seed;
+    hr_span name;   /* the key, pickled, unless it is a plain integer */
+    hr_span record; /* the sample: the result of SAMPLES, or an input of COLLATE */
+    double seconds;
+    hr_result result;
+} hr_task;
+
+typedef struct hr_job_sheet {
+    _Atomic uint64_t claimed, finished;
+    uint64_t count;
+    hr_task tasks[];
+} hr_job_sheet;
+
+typedef enum hr_message_type {
+    HR_MESSAGE_ARENA,
+    HR_MESSAGE_SAMPLES,
+    HR_MESSAGE_COLLATE,
+    HR_MESSAGE_GRANT,
+    HR_MESSAGE_READY,
+    HR_MESSAGE_NEED,
+    HR_MESSAGE_DONE
+} hr_message_type;
+
+typedef struct hr_message {
+    hr_message_type type;
+    hr_result result; /* of a collation */
+    hr_span sheet;
+    hr_span space; /* a grant, the size that is needed, or a collation's record */
+    uint64_t seed; /* for a collation */
+    double cpu_share; /* of the job's wall time */
+} hr_message;
+
+/* `descriptor` is passed along unless it is -1. False, with errno set, on failure. */
+bool hr_message_send(int socket, const hr_message *message, int descriptor);
+/* 1 for a message, 0 if the peer is gone, -1 with errno set otherwise. A descriptor is accepted
+ * only if `descriptor` is not NULL. */
+int hr_message_receive(int socket, hr_message *message, int *descriptor, bool wait);
+
+#endif

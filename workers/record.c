@@ -1,0 +1,125 @@
+#include "workers/record.h"
+
+#include <string.h>
+
+/* A node is this head, then what its kind has of: shape, strides, finish, data. Each part is
+ * padded to eight bytes. */
+typedef struct head {
+    uint8_t kind, dimensions, strided, detached;
+    hr_dtype dtype;
+    uint16_t unused;
+    uint64_t bits;
+} head;
+
+static size_t padded(size_t size) {
+    return (size + 7) & ~(size_t)7;
+}
+
+static inline void put(hr_writer *writer, const void *data, size_t size) {
+    size_t start = writer->size;
+    if (size > PTRDIFF_MAX || __builtin_add_overflow(start, padded(size), &writer->size))
+        writer->size = SIZE_MAX;
+    if (size && hr_writer_fits(writer))
+        memcpy(writer->data + start, data, size);
+}
+
+void hr_write_plain(hr_writer *writer, hr_kind kind, uint64_t bits) {
+    put(writer, &(head){.kind = (uint8_t)kind, .bits = bits}, sizeof(head));
+}
+
+void hr_write_string(hr_writer *writer, hr_kind kind, const void *data, size_t size) {
+    hr_write_plain(writer, kind, size);
+    put(writer, data, size);
+}
+
+void hr_write(hr_writer *writer, const hr_node *node) {
+    if (node->kind < HR_KIND_TEXT) {
+        hr_write_plain(writer, node->kind, node->count);
+        return;
+    }
+    if (!hr_kind_is_array(node->kind)) {
+        hr_write_string(writer, node->kind, node->array.data, node->count);
+        return;
+    }
+    head top = {.kind = (uint8_t)node->kind,
+                .dimensions = (uint8_t)node->array.dimensions,
+                .strided = node->strided,
+                .detached = node->detached,
+                .dtype = node->array.dtype,
+                .bits = node->count};
+    put(writer, &top, sizeof top);
+    put(writer, node->array.shape, top.dimensions * sizeof(int64_t));
+    if (node->strided)
+        put(writer, node->strides, top.dimensions * sizeof(int64_t));
+    if (node->kind == HR_KIND_IMAGE)
+        put(writer, &node->finish, sizeof node->finish);
+    if (!node->detached)
+        put(writer, node->array.data, node->count);
+}
+
+static const uint8_t *skip(hr_reader *reader, size_t size) {
+    size_t left = reader->size - reader->offset;
+    if (size > left || padded(size) > left)
+        return NULL;
+    reader->offset += padded(size);
+    return reader->data + reader->offset - padded(size);
+}
+
+static inline bool get(hr_reader *reader, void *to, size_t size) {
+    const uint8_t *from = skip(reader, size);
+    if (from)
+        memcpy(to, from, size);
+    return from != NULL;
+}
+
+static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
+    node->strided = top->strided;
+    node->array.dtype = top->dtype;
+    node->array.dimensions = top->dimensions;
+    size_t axes = top->dimensions * sizeof(int64_t);
+    size_t bytes = 0;
+    if (top->dimensions > HR_MAX_DIMENSIONS || !get(reader, node->array.shape, axes) ||
+        (node->strided && !get(reader, node->strides, axes)) ||
+        !hr_array_bytes(&node->array, &bytes) || bytes != node->count)
+        return false;
+    return node->kind != HR_KIND_IMAGE ||
+           (top->dimensions == 3 && node->array.shape[2] == 3 && top->dtype.bits == 8 &&
+            get(reader, &node->finish, sizeof node->finish));
+}
+
+bool hr_read(hr_reader *reader, hr_node *node) {
+    head top;
+    if (!get(reader, &top, sizeof top) || top.kind > HR_KIND_IMAGE)
+        return false;
+    node->kind = top.kind;
+    node->count = top.bits;
+    if (node->kind < HR_KIND_TEXT)
+        return !hr_kind_has_children(node->kind) ||
+               node->count <= (reader->size - reader->offset) / sizeof top;
+    node->detached = top.detached && hr_kind_is_array(node->kind);
+    if (hr_kind_is_array(node->kind) && !read_layout(reader, &top, node))
+        return false;
+    node->array.data = node->detached ? NULL : (void *)skip(reader, node->count);
+    return node->detached || node->array.data;
+}
+
+hr_array hr_node_shown(const hr_node *node) {
+    const hr_array *stored = &node->array;
+    hr_array shown = {.dtype = stored->dtype, .dimensions = stored->dimensions};
+    if (node->kind == HR_KIND_IMAGE)
+        return (hr_array){NULL, {HR_FLOAT, 32}, 3, {3, stored->shape[0], stored->shape[1]}};
+    memcpy(shown.shape, stored->shape, (size_t)stored->dimensions * sizeof(int64_t));
+    return shown;
+}
+
+void hr_node_copy_out(const hr_node *node, void *to) {
+    if (node->kind != HR_KIND_IMAGE) {
+        memcpy(to, node->array.data, node->count);
+        return;
+    }
+    hr_pixels pixels = {.data = node->array.data,
+                        .stride = (size_t)node->array.shape[1] * 3,
+                        .width = (int)node->array.shape[1],
+                        .height = (int)node->array.shape[0]};
+    hr_kernels_best()->finish(&pixels, &node->finish, to);
+}

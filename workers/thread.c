@@ -1,0 +1,69 @@
+#include "workers/thread.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+#define FAR_FUTURE 1e15
+
+static double read_clock(clockid_t clock) {
+    struct timespec time;
+    return clock_gettime(clock, &time) ? 0 : (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+double hr_now(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+double hr_cpu_now(void) {
+    return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
+hr_status hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                          hr_error *error) {
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    /* A fault must still reach the program's crash reporter. */
+    const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+    for (size_t index = 0; index < sizeof faults / sizeof faults[0]; index++)
+        sigdelset(&blocked, faults[index]);
+    int code = pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    if (!code) {
+        code = pthread_create(thread, NULL, run, argument);
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+    }
+    if (code) {
+        errno = code;
+        return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot start the thread %s: %m", name);
+    }
+    (void)pthread_setname_np(*thread, name); /* only for debuggers */
+    return HR_OK;
+}
+
+void hr_thread_be_patient(void) {
+    /* A policy that the user chose stays, and a sandbox may refuse the change. */
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
+bool hr_condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    if (pthread_condattr_init(&attributes))
+        return false;
+    bool made = !pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC) &&
+                !pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+    return made;
+}
+
+void hr_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
+    if (deadline > FAR_FUTURE) {
+        pthread_cond_wait(condition, lock);
+        return;
+    }
+    struct timespec until = {.tv_sec = (time_t)deadline};
+    until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
+    pthread_cond_timedwait(condition, lock, &until);
+}
