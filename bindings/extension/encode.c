@@ -1,0 +1,205 @@
+/* Python objects to records. Only exact built-in and array types become nodes. An object with
+ * anything else in it is pickled as a whole, which keeps its shared references and its cycles. */
+#include "bindings/extension/extension.h"
+
+#include "bindings/extension/array_abi.h"
+
+typedef enum verdict { WRITTEN, UNSUITED, RAISED } verdict;
+
+typedef struct encoder {
+    hr_writer *writer;
+    bool keep_layout;
+} encoder;
+
+/* Whether the axes, in their own order or with `any_order` in some order, leave no gaps. */
+static bool is_dense(const hr_node *node, bool any_order) {
+    const hr_array *array = &node->array;
+    bool placed[HR_MAX_DIMENSIONS] = {false};
+    int64_t expected = 1;
+    for (int left = array->dimensions; left > 0 && node->count; left--) {
+        int axis = any_order ? array->dimensions - 1 : left - 1;
+        while (any_order && axis > 0 &&
+               (placed[axis] || (array->shape[axis] != 1 && node->strides[axis] != expected)))
+            axis--;
+        if (placed[axis] || (array->shape[axis] != 1 && node->strides[axis] != expected))
+            return false;
+        placed[axis] = true;
+        expected *= array->shape[axis];
+    }
+    return true;
+}
+
+/* False if the array must be made contiguous first. */
+static bool write_array(const encoder *self, hr_node *node) {
+    if (node->strided && is_dense(node, false))
+        node->strided = false;
+    if (node->strided && !(self->keep_layout && is_dense(node, true)))
+        return false;
+    hr_write(self->writer, node);
+    return true;
+}
+
+static bool describe_tensor(const dlpack_tensor *tensor, hr_node *node) {
+    if (tensor->device_type != DLPACK_CPU || tensor->lanes != 1 ||
+        tensor->dimensions > HR_MAX_DIMENSIONS)
+        return false;
+    node->array.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+    node->array.dtype = (hr_dtype){tensor->number, tensor->bits};
+    node->array.dimensions = tensor->dimensions;
+    node->strided = tensor->strides != NULL;
+    for (int axis = 0; axis < tensor->dimensions; axis++) {
+        node->array.shape[axis] = tensor->shape[axis];
+        node->strides[axis] = tensor->strides ? tensor->strides[axis] : 0;
+    }
+    return hr_array_bytes(&node->array, &node->count) && (node->array.data || !node->count);
+}
+
+static bool describe_ndarray(const numpy_array *array, hr_node *node) {
+    static const char kinds[] = "iufcb";
+    static const hr_number numbers[] = {HR_SIGNED, HR_UNSIGNED, HR_FLOAT, HR_COMPLEX, HR_BOOL};
+    const char *kind = array->kind ? strchr(kinds, array->kind) : NULL;
+    if (!kind || !(array->flags & NUMPY_NATIVE_BYTE_ORDER) ||
+        array->dimensions > HR_MAX_DIMENSIONS || array->item_size > (*kind == 'c' ? 16 : 8))
+        return false;
+    node->array.data = array->data;
+    node->array.dtype = (hr_dtype){(uint8_t)numbers[kind - kinds], (uint8_t)(array->item_size * 8)};
+    node->array.dimensions = array->dimensions;
+    node->strided = array->strides != NULL;
+    for (int axis = 0; axis < array->dimensions; axis++) {
+        node->array.shape[axis] = array->shape[axis];
+        bool whole = array->strides && array->strides[axis] % array->item_size == 0;
+        node->strides[axis] = whole ? array->strides[axis] / array->item_size : 0;
+    }
+    return hr_array_bytes(&node->array, &node->count);
+}
+
+static verdict encode_array(const encoder *self, PyObject *object, hr_kind kind, bool compacted) {
+    bool tensor = kind == HR_KIND_TENSOR;
+    PyObject *capsule = tensor ? PyObject_CallFunctionObjArgs(hooks.export_tensor, object, NULL)
+                               : PyObject_GetAttrString(object, "__array_struct__");
+    if (!capsule)
+        return RAISED;
+    const char *name = tensor ? DLPACK_CAPSULE : NULL;
+    const void *layout = PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+    hr_node node = {.kind = kind};
+    bool suited = layout && (tensor ? describe_tensor(layout, &node) : describe_ndarray(layout, &node));
+    bool written = suited && write_array(self, &node);
+    Py_DECREF(capsule);
+    if (written || !suited || compacted)
+        return written ? WRITTEN : UNSUITED;
+    PyObject *compact = PyObject_CallMethod(object, tensor ? "contiguous" : "copy", NULL);
+    verdict result = compact ? encode_array(self, compact, kind, true) : RAISED;
+    Py_XDECREF(compact);
+    return result;
+}
+
+static verdict encode(const encoder *self, PyObject *object, int depth);
+
+/* An export runs Python code, which might drop the container's reference. */
+static verdict encode_child(const encoder *self, PyObject *child, int depth) {
+    if (!child)
+        return RAISED;
+    Py_INCREF(child);
+    verdict result = encode(self, child, depth + 1);
+    Py_DECREF(child);
+    return result;
+}
+
+static verdict encode_sequence(const encoder *self, PyObject *object, hr_kind kind, int depth) {
+    bool list = kind == HR_KIND_LIST;
+    Py_ssize_t count = list ? PyList_Size(object) : PyTuple_Size(object);
+    hr_write_plain(self->writer, kind, (uint64_t)count);
+    verdict result = WRITTEN;
+    for (Py_ssize_t index = 0; result == WRITTEN && index < count; index++)
+        result = encode_child(
+            self, list ? PyList_GetItem(object, index) : PyTuple_GetItem(object, index), depth);
+    return result;
+}
+
+static verdict encode_dict(const encoder *self, PyObject *object, int depth) {
+    Py_ssize_t left = PyDict_Size(object);
+    hr_write_plain(self->writer, HR_KIND_DICT, 2 * (uint64_t)left);
+    verdict result = WRITTEN;
+    PyObject *key = NULL;
+    PyObject *value = NULL;
+    for (Py_ssize_t place = 0; result == WRITTEN && PyDict_Next(object, &place, &key, &value);
+         left--) {
+        Py_INCREF(value);
+        result = encode_child(self, key, depth);
+        if (result == WRITTEN)
+            result = encode(self, value, depth + 1);
+        Py_DECREF(value);
+    }
+    return result == WRITTEN && left ? UNSUITED : result;
+}
+
+static verdict encode_string(const encoder *self, PyObject *object, hr_kind kind) {
+    Py_ssize_t size = kind == HR_KIND_BYTES ? PyBytes_Size(object) : 0;
+    const char *data =
+        kind == HR_KIND_BYTES ? PyBytes_AsString(object) : PyUnicode_AsUTF8AndSize(object, &size);
+    if (!data) { /* a lone surrogate, as in an odd file name */
+        PyErr_Clear();
+        return UNSUITED;
+    }
+    hr_write_string(self->writer, kind, data, (size_t)size);
+    return WRITTEN;
+}
+
+static verdict encode_number(const encoder *self, PyObject *object, hr_kind kind) {
+    int overflow = 0;
+    union {
+        uint64_t bits;
+        int64_t integer;
+        double real;
+    } number;
+    if (kind == HR_KIND_REAL)
+        number.real = PyFloat_AsDouble(object);
+    else
+        number.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    hr_write_plain(self->writer, kind, number.bits);
+    return overflow ? UNSUITED : WRITTEN;
+}
+
+static verdict encode(const encoder *self, PyObject *object, int depth) {
+    PyTypeObject *type = Py_TYPE(object);
+    if (depth > HR_MAX_NESTING)
+        return UNSUITED;
+    if (type == &PyLong_Type || type == &PyBool_Type)
+        return encode_number(self, object, type == &PyLong_Type ? HR_KIND_INTEGER : HR_KIND_BOOL);
+    if (type == &PyFloat_Type)
+        return encode_number(self, object, HR_KIND_REAL);
+    if ((PyObject *)type == hooks.tensor_type)
+        return encode_array(self, object, HR_KIND_TENSOR, false);
+    if ((PyObject *)type == hooks.ndarray_type)
+        return encode_array(self, object, HR_KIND_NDARRAY, false);
+    if (type == &PyTuple_Type || type == &PyList_Type)
+        return encode_sequence(self, object, type == &PyList_Type ? HR_KIND_LIST : HR_KIND_TUPLE,
+                               depth);
+    if (type == &PyDict_Type)
+        return encode_dict(self, object, depth);
+    if (type == &PyUnicode_Type || type == &PyBytes_Type)
+        return encode_string(self, object, type == &PyBytes_Type ? HR_KIND_BYTES : HR_KIND_TEXT);
+    if (object == Py_None) {
+        hr_write_plain(self->writer, HR_KIND_NONE, 0);
+        return WRITTEN;
+    }
+    int scalar = PySet_Contains(hooks.scalar_types, (PyObject *)type);
+    if (scalar <= 0)
+        return scalar ? RAISED : UNSUITED;
+    return encode_array(self, object, HR_KIND_NUMPY_SCALAR, true);
+}
+
+bool encode_object(hr_writer *writer, PyObject *object, bool keep_layout) {
+    verdict result = encode(&(encoder){writer, keep_layout}, object, 0);
+    if (result != UNSUITED)
+        return result == WRITTEN;
+    writer->size = 0;
+    PyObject *parts = PyObject_CallFunctionObjArgs(hooks.dumps, object, NULL);
+    if (!parts)
+        return false;
+    result = encode_sequence(&(encoder){writer, true}, parts, HR_KIND_PICKLE, 0);
+    Py_DECREF(parts);
+    if (result == UNSUITED)
+        PyErr_SetString(PyExc_TypeError, "a tensor in it cannot be shared");
+    return result == WRITTEN;
+}

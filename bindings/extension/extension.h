@@ -1,0 +1,49 @@
+/* What the files of the extension share. It uses only Python's stable ABI. */
+#ifndef HR_BINDINGS_EXTENSION_H
+#define HR_BINDINGS_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "loader/private.h"
+
+/* What only Python can do; headrace._transport supplies it and describes each entry. */
+typedef struct py_hooks {
+    PyObject *tensor_type, *ndarray_type, *scalar_types;
+    PyObject *export_tensor, *import_tensor, *dumps, *loads, *describe_key;
+} py_hooks;
+
+extern py_hooks hooks;
+extern PyObject *worker_lost; /* the exception; its arguments are a message and a slot */
+
+extern PyType_Spec history_spec, source_spec, runtime_spec, port_spec;
+extern PyObject *history_type, *source_type;
+
+typedef struct history_object {
+    PyObject_HEAD
+    hr_history *history;
+} history_object;
+
+typedef struct source_object {
+    PyObject_HEAD
+    hr_source *source;
+} source_object;
+
+/* module.c */
+/* Raises the matching exception and returns NULL. */
+PyObject *raise_error(const hr_error *error);
+/* A zeroed instance, and its release at the end of a tp_dealloc. */
+void *new_instance(PyTypeObject *type);
+void free_instance(PyObject *self);
+
+/* source.c */
+PyObject *check_recipe(PyObject *module, PyObject *description);
+
+/* encode.c. With `keep_layout`, a dense array keeps the order of its axes in memory. False with an
+ * exception set on failure. */
+bool encode_object(hr_writer *writer, PyObject *object, bool keep_layout);
+
+/* decode.c. Detached arrays take over the buffers of `value`; other arrays are copied. */
+PyObject *decode_record(hr_reader reader, hr_value *value);
+
+#endif

@@ -1,0 +1,67 @@
+/* _core.History: the costs and statistics of one DataLoader. */
+#include "bindings/extension/extension.h"
+
+static PyObject *history_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    unsigned long long key_count = 0;
+    history_object *self = PyArg_ParseTuple(arguments, "K", &key_count) ? new_instance(type) : NULL;
+    if (!self)
+        return NULL;
+    self->history = hr_history_create(key_count);
+    if (self->history)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+}
+
+static void history_dealloc(PyObject *self) {
+    hr_history_release(((history_object *)self)->history);
+    free_instance(self);
+}
+
+static PyObject *list_slowest(const hr_stats *stats, void *const *names, const size_t *sizes) {
+    PyObject *list = PyList_New((Py_ssize_t)stats->slowest_count);
+    for (size_t index = 0; list && index < stats->slowest_count; index++) {
+        PyObject *entry = Py_BuildValue("Ly#d", (long long)stats->slowest[index].key, names[index],
+                                        (Py_ssize_t)sizes[index], stats->slowest[index].seconds);
+        if (!entry || PyList_SetItem(list, (Py_ssize_t)index, entry))
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+#define COUNT(name, field) name, (unsigned long long)stats.field
+
+static PyObject *history_read(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_stats stats;
+    void *names[HR_SLOWEST];
+    size_t sizes[HR_SLOWEST];
+    PyObject *slowest = hr_history_read(((history_object *)self)->history, &stats, names, sizes)
+                            ? PyErr_NoMemory()
+                            : list_slowest(&stats, names, sizes);
+    for (size_t index = 0; index < HR_SLOWEST; index++)
+        free(names[index]);
+    if (!slowest)
+        return NULL;
+    return Py_BuildValue(
+        "{sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sN}", COUNT("epochs", epochs),
+        COUNT("batches", batches), COUNT("samples", samples),
+        COUNT("native_samples", native_samples), COUNT("moved_samples", moved_samples),
+        COUNT("longest_delay", longest_delay), COUNT("peak_bytes", peak_bytes), "elapsed_seconds",
+        stats.elapsed, "wait_seconds", stats.waited, "first_batch_wait_seconds",
+        stats.waited_for_first, "sample_seconds", stats.sample_seconds, "sample_cpu_seconds",
+        stats.sample_cpu_seconds, "collate_seconds", stats.collate_seconds, "mean_cost", stats.mean,
+        "median_cost", stats.median, "p90_cost", stats.p90, "p99_cost", stats.p99, "slowest",
+        slowest);
+}
+
+static PyMethodDef methods[] = {{"read", history_read, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {{Py_tp_new, history_new},
+                              {Py_tp_dealloc, history_dealloc},
+                              {Py_tp_methods, methods},
+                              {0, NULL}};
+
+PyType_Spec history_spec = {"headrace._core.History", sizeof(history_object), 0, Py_TPFLAGS_DEFAULT,
+                            slots};

@@ -1,0 +1,103 @@
+/* headrace._core: the module's functions, and what its types share. */
+#include "bindings/extension/extension.h"
+
+py_hooks hooks;
+PyObject *worker_lost;
+PyObject *history_type;
+PyObject *source_type;
+
+PyObject *raise_error(const hr_error *error) {
+    PyObject *type = error->status == HR_ERROR_ARGUMENT ? PyExc_ValueError
+                     : error->status == HR_ERROR_MEMORY ? PyExc_MemoryError
+                     : error->status == HR_ERROR_SYSTEM ? PyExc_OSError
+                                                        : PyExc_RuntimeError;
+    return PyErr_Format(type, "%s", error->message);
+}
+
+void *new_instance(PyTypeObject *type) {
+    return PyType_GenericAlloc(type, 0);
+}
+
+void free_instance(PyObject *self) {
+    PyObject *type = (PyObject *)Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *set_hooks(PyObject *module, PyObject *arguments) {
+    (void)module;
+    py_hooks given;
+    if (!PyArg_ParseTuple(arguments, "OOO!OOOOO", &given.tensor_type, &given.ndarray_type,
+                          &PyFrozenSet_Type, &given.scalar_types, &given.export_tensor,
+                          &given.import_tensor, &given.dumps, &given.loads, &given.describe_key))
+        return NULL;
+    Py_INCREF(arguments); /* keeps them all for the life of the process */
+    hooks = given;
+    Py_RETURN_NONE;
+}
+
+static PyObject *choose_order(PyObject *module, PyObject *arguments, PyObject *keywords) {
+    (void)module;
+    static char *names[] = {"shuffled",      "in_order",        "out_of_order", "own_generator",
+                            "deterministic", "ranks_may_share", NULL};
+    int sign[6] = {0};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "pppppp", names, &sign[0], &sign[1],
+                                     &sign[2], &sign[3], &sign[4], &sign[5]))
+        return NULL;
+    const char *reason = NULL;
+    hr_order order = hr_order_choose(
+        &(hr_order_signs){sign[0], sign[1], sign[2], sign[3], sign[4], sign[5]}, &reason);
+    return Py_BuildValue("is", (int)order, reason);
+}
+
+static PyObject *default_budget(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(hr_default_budget());
+}
+
+static PyObject *become_worker(PyObject *module, PyObject *argument) {
+    (void)module;
+    int socket = -1;
+    if (!PyArg_Parse(argument, "i", &socket))
+        return NULL;
+    hr_error error;
+    if (hr_port_watch(socket, &error))
+        return raise_error(&error);
+    hr_thread_be_patient();
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"set_hooks", set_hooks, METH_VARARGS, NULL},
+    {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"check_recipe", check_recipe, METH_O, NULL},
+    {"default_budget", default_budget, METH_NOARGS, NULL},
+    {"become_worker", become_worker, METH_O, NULL},
+    {NULL, NULL, 0, NULL}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "headrace._core", .m_size = -1,
+                                 .m_methods = functions};
+
+/* Returns a reference that the module keeps alive, or NULL. */
+static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    bool added = type && !PyModule_AddType(module, (PyTypeObject *)type);
+    Py_XDECREF(type);
+    return added ? type : NULL;
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (!module)
+        return NULL;
+    worker_lost = PyErr_NewException("headrace._core.WorkerLostError", PyExc_RuntimeError, NULL);
+    history_type = worker_lost ? add_type(module, &history_spec) : NULL;
+    source_type = history_type ? add_type(module, &source_spec) : NULL;
+    if (!source_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
+        PyModule_AddObjectRef(module, "WorkerLostError", worker_lost))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,152 @@
+/* _core.Port: a worker process's end of the protocol. headrace/_core.pyi describes the methods.
+ * Once the loader is gone, they raise SystemExit, so that the worker leaves from wherever it is. */
+#include "bindings/extension/extension.h"
+
+typedef struct port_object {
+    PyObject_HEAD
+    hr_port port;
+    bool stacked; /* samples go to the C collation, which wants them contiguous */
+} port_object;
+
+static PyObject *leave(hr_status status, const hr_error *error) {
+    if (status == HR_END)
+        PyErr_SetNone(PyExc_SystemExit);
+    else
+        PyErr_SetString(PyExc_SystemExit, error->message);
+    return NULL;
+}
+
+static hr_status without_gil(hr_status (*wait)(hr_port *, hr_error *), hr_port *port,
+                             hr_error *error) {
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = wait(port, error);
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+static PyObject *port_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    int socket = -1;
+    int stacked = 0;
+    port_object *self =
+        PyArg_ParseTuple(arguments, "ip", &socket, &stacked) ? new_instance(type) : NULL;
+    if (!self)
+        return NULL;
+    self->stacked = stacked;
+    hr_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_port_open(&self->port, socket, &error);
+    PyEval_RestoreThread(thread);
+    if (!status)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return leave(status, &error);
+}
+
+static void port_dealloc(PyObject *self) {
+    hr_port_close(&((port_object *)self)->port);
+    free_instance(self);
+}
+
+/* The port, if it has a job, and with `task` a claimed task. */
+static hr_port *port_of(PyObject *self, bool task) {
+    hr_port *port = &((port_object *)self)->port;
+    if (port->sheet && (port->task || !task))
+        return port;
+    PyErr_SetString(PyExc_SystemError, "the worker has no job or no task");
+    return NULL;
+}
+
+static PyObject *port_next_job(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = &((port_object *)self)->port;
+    hr_error error;
+    hr_status status = without_gil(hr_port_next_job, port, &error);
+    if (status)
+        return leave(status, &error);
+    if (port->job.type == HR_MESSAGE_COLLATE)
+        return PyLong_FromUnsignedLongLong(port->job.seed);
+    Py_RETURN_NONE;
+}
+
+static PyObject *port_claim(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = port_of(self, false);
+    const hr_task *task = port ? hr_port_claim(port) : NULL;
+    if (!task)
+        return port ? Py_NewRef(Py_None) : NULL;
+    hr_reader name = {0};
+    hr_error error;
+    hr_status status = task->name.size ? hr_port_read(port, task->name, &name, &error) : HR_OK;
+    if (status)
+        return leave(status, &error);
+    return Py_BuildValue("Ly#KO", (long long)task->key, name.data, (Py_ssize_t)name.size,
+                         (unsigned long long)task->seed, task->record.size ? Py_True : Py_False);
+}
+
+static PyObject *port_load(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = port_of(self, true);
+    if (!port)
+        return NULL;
+    hr_reader reader;
+    hr_error error;
+    hr_status status = hr_port_read(port, port->task->record, &reader, &error);
+    return status ? leave(status, &error) : decode_record(reader, NULL);
+}
+
+/* A pickle may differ in size from one attempt to the next, hence the loop. */
+static bool write_result(hr_port *port, PyObject *object, bool keep_layout) {
+    for (;;) {
+        hr_writer *writer = hr_port_writer(port);
+        if (!encode_object(writer, object, keep_layout))
+            return false;
+        if (hr_writer_fits(writer))
+            return true;
+        hr_error error;
+        hr_status status = without_gil(hr_port_grow, port, &error);
+        if (status)
+            return leave(status, &error) != NULL;
+    }
+}
+
+static PyObject *port_put(PyObject *self, PyObject *arguments) {
+    PyObject *object = NULL;
+    int failed = 0;
+    hr_port *port = PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, true) : NULL;
+    if (!port || !write_result(port, object, !((port_object *)self)->stacked))
+        return NULL;
+    hr_port_finish_task(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE);
+    Py_RETURN_NONE;
+}
+
+static PyObject *port_keep(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = port_of(self, true);
+    if (!port)
+        return NULL;
+    hr_port_finish_task(port, HR_RESULT_IMMOBILE);
+    Py_RETURN_NONE;
+}
+
+static PyObject *port_finish(PyObject *self, PyObject *arguments) {
+    PyObject *object = NULL;
+    int failed = 0;
+    hr_port *port = PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
+    if (!port || (port->job.type == HR_MESSAGE_COLLATE && !write_result(port, object, true)))
+        return NULL;
+    hr_error error;
+    hr_status status = hr_port_finish_job(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE, &error);
+    return status ? leave(status, &error) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef methods[] = {
+    {"next_job", port_next_job, METH_NOARGS, NULL}, {"claim", port_claim, METH_NOARGS, NULL},
+    {"load", port_load, METH_NOARGS, NULL},         {"put", port_put, METH_VARARGS, NULL},
+    {"keep", port_keep, METH_NOARGS, NULL},         {"finish", port_finish, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, port_new}, {Py_tp_dealloc, port_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
+
+PyType_Spec port_spec = {"headrace._core.Port", sizeof(port_object), 0, Py_TPFLAGS_DEFAULT, slots};

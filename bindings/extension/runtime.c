@@ -1,0 +1,314 @@
+/* _core.Runtime: one hr_loader. headrace/_core.pyi describes the methods.
+ *
+ * Only `take` and `close` give up the GIL. The runtime never wants the GIL, so waiting for its
+ * lock with the GIL held cannot deadlock. The caller lets one thread at a time use a Runtime, but
+ * `close` may come from any thread at any time, as at the interpreter's exit. */
+#include "bindings/extension/extension.h"
+
+typedef struct runtime_object {
+    PyObject_HEAD
+    hr_loader *loader;
+    bool closed, taking;
+    PyObject *odd_keys; /* position to key, for the undelivered keys that are not plain ints */
+    uint64_t positions;
+} runtime_object;
+
+static hr_loader *loader_of(PyObject *object) {
+    runtime_object *self = (runtime_object *)object;
+    if (!self->closed && !self->taking)
+        return self->loader;
+    PyErr_SetString(PyExc_RuntimeError, self->closed ? "the loader's workers have been shut down"
+                                                     : "the loader is in use by another thread");
+    return NULL;
+}
+
+static PyObject *runtime_close(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    hr_loader *loader = self->loader;
+    self->closed = true;
+    if (loader && !self->taking) {
+        self->loader = NULL;
+        PyThreadState *thread = PyEval_SaveThread();
+        hr_loader_destroy(loader);
+        PyEval_RestoreThread(thread);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *runtime_disown(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    if (self->loader)
+        hr_loader_disown(self->loader);
+    self->loader = NULL;
+    self->closed = true;
+    Py_RETURN_NONE;
+}
+
+static void runtime_dealloc(PyObject *object) {
+    runtime_object *self = (runtime_object *)object;
+    hr_loader_destroy(self->loader);
+    Py_XDECREF(self->odd_keys);
+    free_instance(object);
+}
+
+static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"history", "source", "order", "workers", "max_delay", "memory_budget",
+                            "window",  "deepen", "seed",  "rank",    "collate",   "whole_batches",
+                            NULL};
+    history_object *history = NULL;
+    PyObject *source = NULL;
+    int order = 0;
+    int deepen = 0;
+    int collate = 0;
+    int whole = 0;
+    unsigned long long workers = 0;
+    unsigned long long delay = 0;
+    unsigned long long budget = 0;
+    unsigned long long window = 0;
+    unsigned long long seed = 0;
+    unsigned long long rank = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKKpp", names, history_type,
+                                     &history, &source, &order, &workers, &delay, &budget, &window,
+                                     &deepen, &seed, &rank, &collate, &whole))
+        return NULL;
+    if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
+        return PyErr_Format(PyExc_TypeError, "source must be an ImageSource or None");
+    runtime_object *self = new_instance(type);
+    if (!self || !(self->odd_keys = PyDict_New())) {
+        Py_XDECREF((PyObject *)self);
+        return NULL;
+    }
+    hr_settings settings = {(hr_order)order, workers, delay, budget, window, deepen, seed, rank};
+    hr_error error;
+    if (!hr_loader_create_with(&self->loader,
+                               source == Py_None ? NULL : ((source_object *)source)->source,
+                               &settings, &(hr_process_settings){collate, whole}, history->history,
+                               &error))
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return raise_error(&error);
+}
+
+static PyObject *runtime_attach(PyObject *self, PyObject *argument) {
+    int socket = -1;
+    hr_loader *loader = loader_of(self);
+    if (!loader || !PyArg_Parse(argument, "i", &socket))
+        return NULL;
+    hr_error error;
+    return hr_loader_attach(loader, socket, &error) ? raise_error(&error) : Py_NewRef(Py_None);
+}
+
+static PyObject *runtime_declare_dead(PyObject *self, PyObject *argument) {
+    Py_ssize_t slot = 0;
+    hr_loader *loader = loader_of(self);
+    if (!loader || !PyArg_Parse(argument, "n", &slot))
+        return NULL;
+    hr_loader_declare_dead(loader, (size_t)slot);
+    Py_RETURN_NONE;
+}
+
+static PyObject *runtime_begin_epoch(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    if (!loader_of(object))
+        return NULL;
+    hr_loader_begin_epoch(self->loader);
+    self->positions = 0;
+    PyDict_Clear(self->odd_keys);
+    Py_RETURN_NONE;
+}
+
+static PyObject *runtime_end_of_keys(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_loader *loader = loader_of(self);
+    if (!loader)
+        return NULL;
+    hr_loader_end_of_keys(loader);
+    Py_RETURN_NONE;
+}
+
+/* `names` keeps the bytes that `key` points into. */
+static bool convert_key(runtime_object *self, PyObject *object, uint64_t position, PyObject *names,
+                        hr_key *key) {
+    int overflow = !PyLong_CheckExact(object);
+    if (!overflow)
+        key->number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (!overflow)
+        return true;
+    PyObject *described = PyObject_CallFunctionObjArgs(hooks.describe_key, object, NULL);
+    PyObject *place = described ? PyLong_FromUnsignedLongLong(position) : NULL;
+    long long number = 0;
+    const char *name = NULL;
+    Py_ssize_t size = 0;
+    bool converted = place && PyArg_ParseTuple(described, "Ly#", &number, &name, &size) &&
+                     !PyList_Append(names, described) &&
+                     !PyDict_SetItem(self->odd_keys, place, object);
+    *key = (hr_key){number, name, (size_t)size};
+    Py_XDECREF(described);
+    Py_XDECREF(place);
+    return converted;
+}
+
+static bool submit(runtime_object *self, PyObject *batch, PyObject *names, hr_key *keys) {
+    size_t count = (size_t)PyTuple_Size(batch);
+    for (size_t index = 0; index < count; index++)
+        if (!convert_key(self, PyTuple_GetItem(batch, (Py_ssize_t)index), self->positions + index,
+                         names, &keys[index]))
+            return false;
+    /* Only now, because describing a key runs Python code. */
+    hr_loader *loader = loader_of((PyObject *)self);
+    hr_error error;
+    if (!loader || (hr_loader_submit_keys(loader, keys, count, &error) && !raise_error(&error)))
+        return false;
+    self->positions += count;
+    return true;
+}
+
+static PyObject *runtime_submit(PyObject *self, PyObject *argument) {
+    PyObject *batch = PySequence_Tuple(argument);
+    PyObject *names = batch ? PyList_New(0) : NULL;
+    hr_key *keys = names ? calloc((size_t)PyTuple_Size(batch) + 1, sizeof *keys) : NULL;
+    if (names && !keys)
+        PyErr_NoMemory();
+    bool submitted = keys && submit((runtime_object *)self, batch, names, keys);
+    free(keys);
+    Py_XDECREF(names);
+    Py_XDECREF(batch);
+    return submitted ? Py_NewRef(Py_None) : NULL;
+}
+
+/* The key as the sampler gave it. */
+static PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget) {
+    if (!PyDict_Size(self->odd_keys))
+        return PyLong_FromLongLong(number);
+    PyObject *place = PyLong_FromUnsignedLongLong(position);
+    PyObject *key = place ? Py_XNewRef(PyDict_GetItemWithError(self->odd_keys, place)) : NULL;
+    if (key && forget && PyDict_DelItem(self->odd_keys, place))
+        Py_CLEAR(key);
+    Py_XDECREF(place);
+    return key || PyErr_Occurred() ? key : PyLong_FromLongLong(number);
+}
+
+static PyObject *unpack(runtime_object *self, hr_batch *batch) {
+    size_t count = hr_batch_size(batch);
+    PyObject *keys = PyList_New((Py_ssize_t)count);
+    for (size_t index = 0; keys && index < count; index++) {
+        PyObject *key =
+            original_key(self, hr_batch_key(batch, index), hr_batch_position(batch, index), true);
+        if (!key || PyList_SetItem(keys, (Py_ssize_t)index, key))
+            Py_CLEAR(keys);
+    }
+    bool failed = false;
+    hr_value *value = hr_batch_value(batch, &failed);
+    PyObject *data =
+        keys ? decode_record((hr_reader){.data = value->record, .size = value->size}, value) : NULL;
+    PyObject *result = data ? PyTuple_Pack(3, data, failed ? Py_True : Py_False, keys) : NULL;
+    Py_XDECREF(data);
+    Py_XDECREF(keys);
+    return result;
+}
+
+static PyObject *raise_failure(hr_loader *loader, const hr_error *error) {
+    if (error->status != HR_ERROR_WORKER)
+        return raise_error(error);
+    PyObject *arguments =
+        Py_BuildValue("sn", error->message, (Py_ssize_t)hr_loader_describe(loader).lost_slot);
+    if (arguments)
+        PyErr_SetObject(worker_lost, arguments);
+    Py_XDECREF(arguments);
+    return NULL;
+}
+
+static PyObject *runtime_take(PyObject *object, PyObject *argument) {
+    runtime_object *self = (runtime_object *)object;
+    double timeout = 0;
+    hr_loader *loader = PyArg_Parse(argument, "d", &timeout) ? loader_of(object) : NULL;
+    if (!loader)
+        return NULL;
+    hr_batch *batch = NULL;
+    hr_error error;
+    self->taking = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_loader_take(loader, timeout, &batch, &error);
+    PyEval_RestoreThread(thread);
+    self->taking = false;
+    if (self->closed) {
+        hr_batch_release(batch);
+        return runtime_close(object, NULL);
+    }
+    if (status == HR_AGAIN || status == HR_END)
+        return Py_NewRef(status == HR_END ? Py_False : Py_None);
+    PyObject *result = status ? raise_failure(loader, &error) : unpack(self, batch);
+    hr_batch_release(batch);
+    return result;
+}
+
+static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_loader *loader = loader_of(self);
+    if (!loader)
+        return NULL;
+    hr_loader_state state = hr_loader_describe(loader);
+    return Py_BuildValue("nnO", (Py_ssize_t)hr_loader_wanted(loader),
+                         (Py_ssize_t)state.processes_wanted,
+                         state.moved_samples ? Py_True : Py_False);
+}
+
+static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    if (self->closed)
+        Py_RETURN_NONE;
+    hr_loader_state state = hr_loader_describe(self->loader);
+    return Py_BuildValue("nnKO", (Py_ssize_t)state.window, (Py_ssize_t)state.slow_pool,
+                         (unsigned long long)state.memory_budget,
+                         state.whole_batches ? Py_True : Py_False);
+}
+
+static PyObject *describe_activity(runtime_object *self, size_t index, const hr_activity *activity) {
+    if (!activity->has_sample)
+        return Py_BuildValue("nd()", (Py_ssize_t)index, activity->seconds);
+    uint64_t position = activity->abandoned ? UINT64_MAX : activity->position;
+    return Py_BuildValue("nd(N)", (Py_ssize_t)index, activity->seconds,
+                         original_key(self, activity->key, position, false));
+}
+
+static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    PyObject *list = PyList_New(0);
+    hr_activity activity;
+    for (size_t index = 0;
+         list && !self->closed && hr_loader_activity(self->loader, index, &activity); index++) {
+        if (!activity.busy)
+            continue;
+        PyObject *entry = describe_activity(self, index, &activity);
+        if (!entry || PyList_Append(list, entry))
+            Py_CLEAR(list);
+        Py_XDECREF(entry);
+    }
+    return list;
+}
+
+static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
+                                {"disown", runtime_disown, METH_NOARGS, NULL},
+                                {"attach", runtime_attach, METH_O, NULL},
+                                {"declare_dead", runtime_declare_dead, METH_O, NULL},
+                                {"begin_epoch", runtime_begin_epoch, METH_NOARGS, NULL},
+                                {"end_of_keys", runtime_end_of_keys, METH_NOARGS, NULL},
+                                {"submit", runtime_submit, METH_O, NULL},
+                                {"take", runtime_take, METH_O, NULL},
+                                {"needs", runtime_needs, METH_NOARGS, NULL},
+                                {"describe", runtime_describe, METH_NOARGS, NULL},
+                                {"activity", runtime_activity, METH_NOARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {{Py_tp_new, runtime_new},
+                              {Py_tp_dealloc, runtime_dealloc},
+                              {Py_tp_methods, methods},
+                              {0, NULL}};
+
+PyType_Spec runtime_spec = {"headrace._core.Runtime", sizeof(runtime_object), 0, Py_TPFLAGS_DEFAULT,
+                            slots};

@@ -1,0 +1,163 @@
+"""headrace.DataLoader."""
+
+import enum
+import operator
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch.utils import data
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from headrace import _core
+from headrace._iterator import Iterator, Observations
+from headrace._plan import RUNTIME_ORDERS, Plan, make_plan
+from headrace._stats import Stats, read_stats, write_report
+
+_Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
+_ORDERS = ("auto", *RUNTIME_ORDERS, "torch")
+
+
+class _InOrder(enum.Enum):
+    """True for whoever copies it into a stock loader, but not the user's own True."""
+
+    DEFAULT = "default"
+
+
+def _whole_number(name: str, value: Any, least: int) -> int:
+    try:
+        number = int(value) if isinstance(value, float) and value.is_integer() else value
+        if not isinstance(number, bool) and operator.index(number) >= least:
+            return operator.index(number)
+    except TypeError:
+        pass
+    raise ValueError(f"{name} should be a whole number of at least {least}, but got {value!r}")
+
+
+class DataLoader(data.DataLoader[_Sample]):
+    """torch's DataLoader, in which a slow sample does not hold up the batches behind it.
+
+    It takes all of torch's arguments, and these:
+
+    Args:
+        order: "samples" lets a ready sample take the place of a late one. "batches" delivers the
+            sampler's batches as they finish. "strict" keeps the sampler's order. "torch" is
+            torch's own loader. "auto" moves samples only where they are shuffled anyway.
+        native: Whether a recognised dataset and its transforms run in C. With True, one that
+            cannot is an error.
+        max_delay: The most batches by which a sample may arrive later than the sampler placed it.
+        memory_budget: Bytes for prepared data that has not yet been received. By default it suits
+            the machine, and is 2 GiB at most.
+    """
+
+    def __init__(
+        self,
+        dataset: data.Dataset[_Sample],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool | _InOrder = _InOrder.DEFAULT,
+        order: Literal["auto", "samples", "batches", "strict", "torch"] = "auto",
+        native: bool | Literal["auto"] = "auto",
+        max_delay: int = 64,
+        memory_budget: int | None = None,
+    ) -> None:
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,  # type: ignore[arg-type]
+        )
+        self.order = order
+        self.native = native
+        self.max_delay = max_delay
+        self.memory_budget = memory_budget
+        self._check_options()
+        self._observations = Observations()
+        self._history: tuple[int, _core.History] | None = None
+
+    def _in_order_is_default(self) -> bool:
+        return isinstance(self.in_order, _InOrder)
+
+    def _check_options(self) -> None:
+        """They are plain attributes, so this runs again whenever they are read."""
+        if self.order not in _ORDERS:
+            raise ValueError(f"order should be one of {_ORDERS}, but got {self.order!r}")
+        if self.order in ("samples", "batches") and self.in_order is True:
+            raise ValueError(f"order={self.order!r} is mutually exclusive with in_order=True")
+        if not isinstance(self.native, bool) and self.native != "auto":
+            raise ValueError(f"native should be 'auto', True or False, but got {self.native!r}")
+        self.max_delay = _whole_number("max_delay", self.max_delay, 0)
+        if self.memory_budget is not None:
+            self.memory_budget = _whole_number("memory_budget", self.memory_budget, 1)
+
+    def _measurements(self) -> _core.History:
+        # A forked child starts its own, since the parent's may have been locked at the fork.
+        if self._history is None or self._history[0] != os.getpid():
+            try:
+                count = len(self.dataset)  # type: ignore[arg-type]
+            except (TypeError, NotImplementedError):
+                count = 0
+            self._history = os.getpid(), _core.History(count)
+        return self._history[1]
+
+    def _get_iterator(self) -> _BaseDataLoaderIter:
+        self._check_options()
+        plan, job = make_plan(self)
+        if plan.order == "torch":
+            self._observations = Observations()
+            return super()._get_iterator()
+        if self.prefetch_factor is not None and self.prefetch_factor <= 0:
+            raise AssertionError("prefetch_factor must be greater than 0 with worker processes")
+        return Iterator(self, plan, job)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts afresh."""
+        return {**vars(self), "_iterator": None, "_history": None, "_observations": Observations()}
+
+    @property
+    def last_keys(self) -> list[Any] | None:
+        """The sampler's keys for the batch just delivered; None while torch's iterator serves."""
+        return self._observations.last_keys
+
+    def plan(self) -> Plan:
+        """What the loader decided for its latest epoch, or will for its first, and why."""
+        if self._observations.session is not None:
+            return self._observations.session.plan()
+        self._check_options()
+        return make_plan(self)[0]
+
+    def stats(self) -> Stats:
+        """Where the time went, over all epochs so far."""
+        return read_stats(self._measurements()) if self._history else Stats()
+
+    def report(self) -> str:
+        """`stats()` as text."""
+        return write_report(self.stats(), self.plan(), self.dataset)

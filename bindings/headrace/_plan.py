@@ -1,0 +1,145 @@
+"""What a loader will do with its dataset, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils import data
+
+from headrace import _core, _inspect
+from headrace._format import format_bytes, format_rows
+from headrace._recognise import ImageJob, NotNativeError, recognise
+
+if TYPE_CHECKING:
+    from headrace._loader import DataLoader
+
+# By the values of hr_order.
+RUNTIME_ORDERS = ("strict", "batches", "samples")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `DataLoader.plan()` returns. Printing it gives the reasons too."""
+
+    order: str
+    workers: int
+    native_steps: tuple[str, ...] = ()
+    memory_budget: int | None = None
+    max_delay: int = 0
+    _order_reason: str = field(default="", repr=False)
+    _python_reason: str = field(default="", repr=False)
+    _whole_reason: str = field(default="", repr=False)
+    _python_collation: bool = field(default=False, repr=False)
+    _deepen: bool = field(default=False, repr=False)
+    _window: int = field(default=0, repr=False)
+    _slow_pool: int = field(default=0, repr=False)
+
+    def _describe_workers(self) -> str:
+        if self.order == "torch":
+            return f"{self.workers} of torch's" if self.workers else "none"
+        text = f"{self.workers} {'C threads' if self.native_steps else 'processes'}"
+        if self._slow_pool:
+            text += f", of which up to {self._slow_pool} start slow samples early"
+        if self._whole_reason:
+            text += f"; each makes whole batches, because {self._whole_reason}"
+        return text
+
+    def __str__(self) -> str:
+        order = f"{self.order}: {self._order_reason}"
+        if self.order in ("samples", "batches"):
+            order += f"; no sample is more than {self.max_delay} batches late"
+        rows = {
+            "order": order,
+            "native": ", ".join(self.native_steps) or f"none: {self._python_reason}",
+            "workers": self._describe_workers(),
+        }
+        if self.memory_budget is not None:
+            python = self._python_collation or self._whole_reason
+            growth = "more if slow samples call for it" if self._deepen else "as torch would"
+            rows["collation"] = "in a worker process" if python else "in C"
+            rows["window"] = f"{self._window} batches of keys, {growth}"
+            rows["memory"] = f"a budget of {format_bytes(self.memory_budget)} for prepared data"
+        return format_rows("Headrace plan", rows.items())
+
+
+def _torch_reason(loader: DataLoader[Any]) -> str | None:
+    """Why torch's own iterator serves this loader, if it does."""
+    if loader.num_workers == 0:
+        return "num_workers=0 keeps everything in the calling thread"
+    if loader.order == "torch":
+        return "as asked"
+    if isinstance(loader.dataset, data.IterableDataset):
+        return "an IterableDataset has no keys to schedule"
+    if isinstance(loader.dataset, data.MapDataPipe):
+        return "torch shards a DataPipe among its own workers"
+    return None
+
+
+def _choose_order(loader: DataLoader[Any], sampler: Any) -> tuple[str, str]:
+    if loader.order != "auto":
+        return loader.order, "as asked"
+    order, reason = _core.choose_order(
+        shuffled=type(loader.batch_sampler) is data.BatchSampler
+        and _inspect.only_shuffles(sampler),
+        in_order=bool(loader.in_order) and not loader._in_order_is_default(),
+        out_of_order=not loader.in_order,
+        own_generator=loader.generator is not None
+        or getattr(sampler, "generator", None) is not None,
+        deterministic=torch.are_deterministic_algorithms_enabled(),
+        ranks_may_share=_inspect.ranks_may_share(sampler),
+    )
+    return RUNTIME_ORDERS[order], reason
+
+
+def _whole_reason(loader: DataLoader[Any]) -> str:
+    if loader.batch_sampler is None:
+        return "batch_size is None"
+    return "the dataset has a __getitems__" if _inspect.fetches_batches(loader.dataset) else ""
+
+
+def without_native(plan: Plan, loader: DataLoader[Any], reason: str) -> Plan:
+    if loader.native is True:
+        raise ValueError(f"native=True, but this loader cannot run in C: {reason}")
+    return replace(plan, native_steps=(), _python_reason=reason)
+
+
+def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
+    if reason := _torch_reason(loader):
+        plan = Plan("torch", loader.num_workers, _order_reason=reason)
+        return without_native(plan, loader, "torch's own iterator serves it"), None
+    sampler = _inspect.key_sampler(loader)
+    order, reason = _choose_order(loader, sampler)
+    plan = Plan(
+        order,
+        loader.num_workers,
+        memory_budget=loader.memory_budget or _core.default_budget(),
+        max_delay=0 if order == "strict" else loader.max_delay,
+        _order_reason=reason,
+        _whole_reason=_whole_reason(loader),
+        _python_collation=not _inspect.is_default_collation(loader.collate_fn),
+        _deepen=_inspect.draws_single_keys(loader) and _inspect.is_stock(sampler),
+        _window=(loader.prefetch_factor or 2) * loader.num_workers,
+    )
+    if loader.native is False:
+        return without_native(plan, loader, "native=False"), None
+    try:
+        job = recognise(loader.dataset)
+    except NotNativeError as error:
+        return without_native(plan, loader, str(error)), None
+    if plan._whole_reason:
+        return without_native(plan, loader, plan._whole_reason), None
+    return replace(plan, native_steps=job.step_names), job
+
+
+def as_running(plan: Plan, runtime: _core.Runtime) -> Plan:
+    """The plan, with what the runtime has settled since."""
+    state = runtime.describe()
+    if state is None:
+        return plan
+    window, slow_pool, budget, whole = state
+    reason = plan._whole_reason or ("its samples cannot be pickled" if whole else "")
+    return replace(
+        plan, memory_budget=budget, _window=window, _slow_pool=slow_pool, _whole_reason=reason
+    )

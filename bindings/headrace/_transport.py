@@ -1,0 +1,143 @@
+"""The part of moving objects between processes that needs Python: the extension's hooks."""
+
+import copyreg
+import hashlib
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+
+from headrace import _core
+
+# NumPy scalars that torch's collation turns into a tensor of the same type.
+SCALAR_TYPES = frozenset(
+    {np.bool_, np.uint8, np.int8, np.int16, np.int32, np.int64, np.float16, np.float32, np.float64}
+)
+
+_MAX_DIMENSIONS = 8
+# Protocol 5 would hand read-only arrays to the user.
+_PROTOCOL = 4
+
+
+def _export_tensor(tensor: torch.Tensor) -> object:
+    """A DLPack capsule, or None if the tensor is more than its bytes."""
+    if (
+        not tensor.is_cpu
+        or tensor.requires_grad
+        or tensor.is_conj()
+        or tensor.is_neg()
+        or tensor.is_nested
+        or tensor.dim() > _MAX_DIMENSIONS
+    ):
+        return None
+    try:
+        return to_dlpack(tensor)
+    except (BufferError, RuntimeError):  # sparse, quantised
+        return None
+
+
+def _tensor_at(index: int) -> torch.Tensor:
+    """Stands for a tensor in a pickle; _Unpickler puts the real lookup in its place."""
+    raise pickle.UnpicklingError(f"tensor {index} is not part of this pickle")
+
+
+def _storage_of(data: torch.Tensor, dtype: torch.dtype) -> object:
+    return torch.TypedStorage(wrap_storage=data.untyped_storage(), dtype=dtype, _internal=True)
+
+
+class _Pickler(pickle.Pickler):
+    """Leaves the bytes of tensors out of the pickle, so that they are copied only once."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        tensors: list[torch.Tensor] = []
+
+        # Not methods: a cycle through the pickler would keep each batch until a collection.
+        def reduce_tensor(tensor: torch.Tensor) -> Any:
+            if tensor.__dict__ or _export_tensor(tensor) is None:
+                return tensor.__reduce_ex__(_PROTOCOL)
+            tensors.append(tensor)
+            return _tensor_at, (len(tensors) - 1,)
+
+        # What the tensors above, and every subclass of Tensor, are reduced to.
+        def reduce_storage(storage: Any) -> Any:
+            untyped = storage._untyped_storage
+            if untyped.device.type != "cpu":
+                return storage.__reduce__()
+            data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(untyped)
+            return _storage_of, (data, storage.dtype)
+
+        self.tensors = tensors
+        self.dispatch_table = {
+            **copyreg.dispatch_table,
+            torch.Tensor: reduce_tensor,
+            torch.TypedStorage: reduce_storage,
+        }
+        super().__init__(file, _PROTOCOL)
+
+
+class _Unpickler(pickle.Unpickler):
+    tensors: tuple[torch.Tensor, ...]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.tensors.__getitem__ if found is _tensor_at else found
+
+
+def _dumps(value: object) -> tuple[object, ...]:
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    pickler.dump(value)
+    return file.getvalue(), *pickler.tensors
+
+
+def _loads(data: bytes, *tensors: torch.Tensor) -> object:
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.tensors = tensors
+    return unpickler.load()
+
+
+def _canonical(key: object) -> object:
+    """A form of the key whose repr is the same in every run; a pickle's bytes need not be."""
+    if isinstance(key, np.ndarray | np.generic | torch.Tensor):
+        key = key.tolist()
+    if isinstance(key, tuple | list):
+        return [_canonical(part) for part in key]
+    if isinstance(key, set | frozenset):
+        return sorted(repr(_canonical(part)) for part in key)
+    if isinstance(key, dict):
+        return sorted(repr(_canonical(item)) for item in key.items())
+    if key is None or isinstance(key, int | float | str | bytes):
+        return key
+    return pickle.dumps(key, _PROTOCOL)
+
+
+def _describe_key(key: object) -> tuple[int, bytes]:
+    """The number under which a key is seeded and measured, and its pickle."""
+    if isinstance(key, torch.Tensor):
+        key = key.clone()  # or each key would carry the whole tensor that it is a view of
+    name = pickle.dumps(key, _PROTOCOL)
+    canonical = _canonical(key)
+    if isinstance(canonical, int) and -(2**63) <= canonical < 2**63:
+        return int(canonical), name
+    digest = hashlib.blake2b(ascii(canonical).encode(), digest_size=8).digest()
+    # Negative, so that it is no dataset's index.
+    return -1 - (int.from_bytes(digest, "little") >> 1), name
+
+
+def restore_key(number: int, name: bytes | None) -> Any:
+    return pickle.loads(name) if name else number
+
+
+_core.set_hooks(
+    torch.Tensor,
+    np.ndarray,
+    SCALAR_TYPES,
+    _export_tensor,
+    from_dlpack,
+    _dumps,
+    _loads,
+    _describe_key,
+)

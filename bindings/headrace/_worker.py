@@ -1,0 +1,196 @@
+"""What runs in a worker process."""
+
+import contextlib
+import pickle
+import random
+import signal
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data._utils import worker as torch_worker
+
+from headrace import _core
+from headrace._inspect import name_sample
+from headrace._recognise import ImageJob, NotNativeError, recognise
+from headrace._transport import restore_key
+
+# A report is one datagram, so that processes can share the socket without a lock.
+LARGEST_REPORT = 65536
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Everything that a worker needs."""
+
+    dataset: Any
+    collate_fn: Callable[[Any], Any]
+    worker_init_fn: Callable[[int], None] | None
+    workers: int
+    base_seed: int
+    batched: bool  # False with batch_size=None
+    fetch_batches: bool  # through the dataset's own __getitems__
+    stacked: bool  # C collates the samples
+
+
+def report(reports: socket.socket, event: str, slot: int, detail: object) -> None:
+    """Tells the trainer, if it is still there."""
+    with contextlib.suppress(OSError):
+        reports.send(pickle.dumps((event, slot, detail)), socket.MSG_NOSIGNAL)
+
+
+def shed_signal_handlers() -> None:
+    """The trainer's handlers must not run here, and what Ctrl-C means is for the trainer to say."""
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    # Not SIG_IGN, which programs that the dataset starts would inherit.
+    signal.signal(signal.SIGINT, lambda *_: None)
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    # NumPy and torch run the same generator on 32 bits of seed, so each gets its own half.
+    np.random.seed(seed >> 32)
+    torch.default_generator.manual_seed(seed)
+
+
+def _wrap_exception(where: str) -> ExceptionWrapper:
+    """The exception being handled, in a form that is sure to reach the user."""
+    wrapper: Any = ExceptionWrapper(where=where)
+    try:
+        pickle.dumps(wrapper.exc_type)
+    except Exception:
+        wrapper.exc_type = RuntimeError
+    # Raised in the trainer's loop, it would end the epoch without a word.
+    if issubclass(wrapper.exc_type, StopIteration):
+        wrapper.exc_type = RuntimeError
+    return wrapper  # type: ignore[no-any-return]
+
+
+def _keep_batches_out_of_dev_shm() -> None:
+    """In a worker, torch collates into /dev/shm for its own transport, which is not used here."""
+
+    def unshared(kind: Any, size: int, *, device: Any = "cpu") -> Any:
+        return kind(size, device=device)
+
+    torch.UntypedStorage._new_shared = classmethod(unshared)  # type: ignore[assignment]
+
+
+def _recognised(dataset: object) -> ImageJob | None:
+    try:
+        return recognise(dataset)
+    except NotNativeError:
+        return None
+
+
+class _Worker:
+    def __init__(self, assignment: Assignment, slot: int) -> None:
+        self.assignment = assignment
+        self.dataset = assignment.dataset
+        # The spare stands in for worker 0: user code expects an id below num_workers.
+        self.id = slot % assignment.workers
+        self.where = f"in DataLoader worker process {self.id}"
+
+    def initialise(self) -> bool:
+        """Sets the process up as torch would. False if worker_init_fn changed a native recipe."""
+        assignment = self.assignment
+        torch.set_num_threads(1)
+        _keep_batches_out_of_dev_shm()
+        seed = assignment.base_seed + self.id
+        random.seed(seed)
+        torch.manual_seed(seed)
+        np.random.seed(torch_worker._generate_state(assignment.base_seed, self.id))
+        torch_worker._worker_info = torch_worker.WorkerInfo(
+            id=self.id, num_workers=assignment.workers, seed=seed, dataset=self.dataset
+        )
+        if assignment.worker_init_fn is None:
+            return True
+        before = _recognised(self.dataset)
+        assignment.worker_init_fn(self.id)
+        return _recognised(self.dataset) == before
+
+    def serve(self, port: _core.Port) -> None:
+        """Returns only by SystemExit, once the loader is gone."""
+        while True:
+            collate_seed = port.next_job()
+            if collate_seed is None:
+                self._make_samples(port)
+            else:
+                self._make_batch(port, collate_seed)
+
+    def _failure(self, key: object) -> ExceptionWrapper:
+        return _wrap_exception(f"{self.where} while loading {name_sample(self.dataset, key)}")
+
+    def _make_samples(self, port: _core.Port) -> None:
+        while task := port.claim():
+            key, name, seed, _ = task
+            try:
+                if name:
+                    key = restore_key(key, name)
+                _seed(seed)
+                sample = self.dataset[key]
+            except Exception:
+                port.put(self._failure(key), True)
+                continue
+            try:
+                port.put(sample, False)
+            except Exception:
+                # It may still pickle once it is collated. If not, the user hears of it then.
+                port.keep()
+            del sample
+        port.finish(None, False)
+
+    def _make_batch(self, port: _core.Port, collate_seed: int) -> None:
+        assignment = self.assignment
+        keys: list[Any] = []
+        samples = []
+        while task := port.claim():
+            key, name, seed, made = task
+            try:
+                if name:
+                    key = restore_key(key, name)
+                if made:
+                    samples.append(port.load())
+                elif not assignment.fetch_batches:
+                    _seed(seed)
+                    samples.append(self.dataset[key])
+            except Exception:
+                port.finish(self._failure(key), True)
+                return
+            keys.append(key)
+            port.keep()
+        doing = "loading"
+        try:
+            _seed(collate_seed)
+            if assignment.fetch_batches:
+                samples = self.dataset.__getitems__(keys)
+            doing = "collating"
+            batch = assignment.collate_fn(samples if assignment.batched else samples[0])
+            doing = "pickling"
+            port.finish(batch, False)
+        except Exception:
+            port.finish(_wrap_exception(f"{self.where} while {doing} the keys {keys!r}"), True)
+
+
+def run_worker(
+    assignment: Assignment, slot: int, channel: socket.socket, reports: socket.socket
+) -> None:
+    shed_signal_handlers()
+    # From here on the descriptor stays open until the process ends, for the thread that watches it.
+    descriptor = channel.detach()
+    _core.become_worker(descriptor)
+    worker = _Worker(assignment, slot)
+    try:
+        unchanged = worker.initialise()
+    except Exception:
+        failure: Any = _wrap_exception(worker.where)
+        failure.exc_msg = failure.exc_msg[-LARGEST_REPORT // 8 :]
+        report(reports, "failed", slot, failure)
+        return
+    report(reports, "ready", slot, unchanged)
+    worker.serve(_core.Port(descriptor, assignment.stacked))

@@ -1,0 +1,69 @@
+/* A batch, from its keys to its release. */
+#include <string.h>
+
+#include "loader/runtime.h"
+
+hr_batch *hr_batch_create(const hr_key *keys, size_t count) {
+    /* `keys` is in memory and larger than the members, so no size here can overflow. */
+    hr_batch *batch = calloc(1, sizeof *batch + count * sizeof(hr_ticket *));
+    if (!batch)
+        return NULL;
+    batch->group.members = batch->members;
+    for (const hr_key *key = keys; batch->group.count < count; key++) {
+        hr_item *item = malloc(sizeof *item + key->name_size);
+        if (!item) {
+            hr_batch_release(batch);
+            return NULL;
+        }
+        *item = (hr_item){.ticket.key = key->number, .name_size = key->name_size};
+        if (key->name_size)
+            memcpy(item->name, key->name, key->name_size);
+        batch->members[batch->group.count++] = &item->ticket;
+    }
+    return batch;
+}
+
+void hr_batch_release_records(hr_batch *batch, hr_arena *arena) {
+    for (size_t index = 0; index < batch->group.count; index++)
+        hr_stored_release(arena, &hr_item_of(batch->members[index])->stored);
+    hr_stored_release(arena, &batch->collated);
+}
+
+void hr_batch_release(hr_batch *batch) {
+    if (!batch)
+        return;
+    for (size_t index = 0; index < batch->group.count; index++)
+        free(hr_item_of(batch->members[index]));
+    hr_value_free(&batch->value);
+    free(batch);
+}
+
+size_t hr_batch_size(const hr_batch *batch) {
+    return batch->group.count;
+}
+
+int64_t hr_batch_key(const hr_batch *batch, size_t index) {
+    return batch->members[index]->key;
+}
+
+uint64_t hr_batch_position(const hr_batch *batch, size_t index) {
+    return batch->members[index]->position;
+}
+
+hr_value *hr_batch_value(hr_batch *batch, bool *failed) {
+    *failed = batch->failed;
+    return &batch->value;
+}
+
+bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field) {
+    hr_reader reader = {.data = batch->value.record, .size = batch->value.size};
+    hr_node node;
+    for (size_t found = 0; hr_read(&reader, &node);) {
+        if (hr_kind_is_array(node.kind) && found++ == index) {
+            *field = hr_node_shown(&node);
+            field->data = batch->value.buffers[index]->data;
+            return true;
+        }
+    }
+    return false;
+}

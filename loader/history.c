@@ -1,0 +1,92 @@
+#include "loader/history.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+hr_history *hr_history_create(uint64_t key_count) {
+    hr_history *history = calloc(1, sizeof *history);
+    if (!history || pthread_mutex_init(&history->lock, NULL)) {
+        free(history);
+        return NULL;
+    }
+    atomic_init(&history->references, 1);
+    history->key_count = key_count;
+    hr_costs_init(&history->costs, key_count);
+    return history;
+}
+
+hr_history *hr_history_retain(hr_history *history) {
+    atomic_fetch_add(&history->references, 1);
+    return history;
+}
+
+void hr_history_release(hr_history *history) {
+    if (!history || atomic_fetch_sub(&history->references, 1) > 1)
+        return;
+    for (size_t index = 0; index < history->stats.slowest_count; index++)
+        free((void *)history->slowest[index].name);
+    hr_costs_free(&history->costs);
+    pthread_mutex_destroy(&history->lock);
+    free(history);
+}
+
+/* False if memory is short. */
+static bool copy_name(hr_key key, void **copy) {
+    *copy = key.name_size ? malloc(key.name_size) : NULL;
+    if (*copy)
+        memcpy(*copy, key.name, key.name_size);
+    return *copy || !key.name_size;
+}
+
+/* A key is listed once, with its longest time. */
+static void rank(hr_history *history, hr_key key, double seconds) {
+    hr_slow_sample *list = history->stats.slowest;
+    size_t count = history->stats.slowest_count;
+    if (count == HR_SLOWEST && seconds <= list[count - 1].seconds)
+        return;
+    size_t place = 0;
+    while (place < count && place + 1 < HR_SLOWEST && list[place].key != key.number)
+        place++;
+    void *name = NULL;
+    if ((place < count && seconds <= list[place].seconds) || !copy_name(key, &name))
+        return;
+    if (place == count)
+        history->stats.slowest_count++;
+    else
+        free((void *)history->slowest[place].name);
+    for (; place && list[place - 1].seconds < seconds; place--) {
+        list[place] = list[place - 1];
+        history->slowest[place] = history->slowest[place - 1];
+    }
+    list[place] = (hr_slow_sample){key.number, seconds};
+    history->slowest[place] = (hr_key){key.number, name, key.name_size};
+}
+
+void hr_history_observe(hr_history *history, hr_key key, hr_cost cost) {
+    hr_costs_observe(&history->costs, key.number, cost);
+    history->stats.sample_seconds += cost.wall;
+    history->stats.sample_cpu_seconds += cost.cpu;
+    rank(history, key, cost.wall);
+}
+
+hr_stats hr_history_stats(const hr_history *history) {
+    hr_stats stats = history->stats;
+    stats.mean = history->costs.mean;
+    stats.median = history->costs.median;
+    stats.p90 = history->costs.p90;
+    stats.p99 = history->costs.p99;
+    return stats;
+}
+
+hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_SLOWEST],
+                          size_t name_sizes[HR_SLOWEST]) {
+    bool copied = true;
+    pthread_mutex_lock(&history->lock);
+    *stats = hr_history_stats(history);
+    for (size_t index = 0; index < HR_SLOWEST; index++) {
+        copied &= copy_name(history->slowest[index], &names[index]);
+        name_sizes[index] = history->slowest[index].name_size;
+    }
+    pthread_mutex_unlock(&history->lock);
+    return copied ? HR_OK : HR_ERROR_MEMORY;
+}

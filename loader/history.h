@@ -1,0 +1,21 @@
+#ifndef HR_LOADER_HISTORY_H
+#define HR_LOADER_HISTORY_H
+
+#include "loader/private.h"
+#include "sched/cost.h"
+
+struct hr_history {
+    pthread_mutex_t lock; /* also the lock of every loader that uses this history */
+    atomic_size_t references;
+    uint64_t key_count;
+    hr_costs costs;
+    hr_stats stats;
+    hr_key slowest[HR_SLOWEST]; /* those of `stats`, with names that the history owns */
+};
+
+hr_history *hr_history_retain(hr_history *history);
+/* These need the lock. */
+void hr_history_observe(hr_history *history, hr_key key, hr_cost cost);
+hr_stats hr_history_stats(const hr_history *history);
+
+#endif

@@ -1,0 +1,226 @@
+/* A loader's life: making it, and taking it down in any state. */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "loader/device/memory.h"
+#include "loader/runtime.h"
+#include "loader/source.h"
+
+#define LARGEST_DEFAULT_BUDGET ((uint64_t)2 << 30)
+#define SECONDS_TO_STOP 1.0
+
+/* The default budgets of this process's live loaders, which share one allowance. */
+static _Atomic uint64_t promised_bytes;
+
+uint64_t hr_default_budget(void) {
+    /* Each takes half of what is left, since another, for validation, usually follows. */
+    uint64_t allowance = hr_free_memory("") / 4 / hr_local_ranks();
+    uint64_t promised = atomic_load(&promised_bytes);
+    uint64_t budget = allowance > promised + 1 ? (allowance - promised) / 2 : 1;
+    return budget < LARGEST_DEFAULT_BUDGET ? budget : LARGEST_DEFAULT_BUDGET;
+}
+
+hr_settings hr_settings_default(void) {
+    return (hr_settings){.order = HR_ORDER_STRICT, .workers = 1, .max_delay = 64, .deepen = true};
+}
+
+void hr_loader_fail(hr_loader *loader, const hr_error *error) {
+    if (!loader->failure.status)
+        loader->failure = *error;
+    pthread_cond_signal(&loader->trainer_wake);
+}
+
+static void close_descriptors(hr_loader *loader) {
+    for (size_t slot = 0; slot < loader->process_count; slot++)
+        close(loader->processes[slot].socket);
+    if (loader->poller >= 0)
+        close(loader->poller);
+    if (loader->doorbell >= 0)
+        close(loader->doorbell);
+}
+
+void hr_loader_disown(hr_loader *loader) {
+    close_descriptors(loader);
+    close(loader->arena.mapping.file);
+}
+
+/* Frees every batch that was not delivered. No thread is left, so no lock is needed. */
+static void drain(hr_loader *loader) {
+    hr_sched_begin_epoch(loader->sched);
+    for (size_t slot = 0; slot < loader->process_count; slot++) {
+        hr_worker *worker = &loader->processes[slot].worker;
+        if (worker->job != HR_JOB_NONE)
+            hr_sched_job_done(loader->sched, worker, 0, HR_OUTCOME_DECLINED, 0);
+    }
+    hr_pump(loader);
+}
+
+static void free_loader(hr_loader *loader) {
+    if (loader->sched)
+        drain(loader);
+    for (size_t index = 0; index < loader->thread_count; index++) {
+        hr_pool_thread *thread = &loader->threads[index];
+        if (thread->local && loader->source->free_local)
+            loader->source->free_local(thread->local);
+        pthread_cond_destroy(&thread->wake);
+    }
+    if (loader->trainer_wake_made)
+        pthread_cond_destroy(&loader->trainer_wake);
+    if (loader->counted)
+        atomic_fetch_sub(&promised_bytes, loader->settings.memory_budget);
+    close_descriptors(loader);
+    hr_sched_destroy(loader->sched);
+    hr_arena_free(&loader->arena);
+    hr_buffer_pool_close(loader->buffers);
+    hr_keytable_clear(&loader->repeats);
+    hr_source_release(loader->source);
+    hr_history_release(loader->history);
+    free(loader->threads);
+    free(loader->processes);
+    free(loader);
+}
+
+void hr_loader_leave(hr_loader *loader) {
+    bool last = --loader->live_threads == 0;
+    bool clean_up = last && loader->orphaned;
+    if (last)
+        pthread_cond_signal(&loader->trainer_wake);
+    hr_unlock(loader);
+    if (clean_up)
+        free_loader(loader);
+}
+
+static void let_go(pthread_t thread, bool finished) {
+    if (finished)
+        pthread_join(thread, NULL);
+    else
+        pthread_detach(thread);
+}
+
+void hr_loader_destroy(hr_loader *loader) {
+    if (!loader)
+        return;
+    hr_lock(loader);
+    loader->stopping = true;
+    for (size_t slot = 0; slot < loader->process_count; slot++) {
+        hr_process_cut_short(loader, &loader->processes[slot]);
+        /* Unlike closing, this reaches the worker even if a child of ours holds a copy. It fails
+         * only if the worker is gone. */
+        (void)shutdown(loader->processes[slot].socket, SHUT_RDWR);
+    }
+    for (size_t index = 0; index < loader->thread_count; index++)
+        pthread_cond_signal(&loader->threads[index].wake);
+    hr_dispatcher_ring(loader);
+    for (double deadline = hr_now() + SECONDS_TO_STOP; loader->live_threads && hr_now() < deadline;)
+        hr_condition_wait(&loader->trainer_wake, &loader->history->lock, deadline);
+
+    bool finished = !loader->live_threads;
+    loader->orphaned = !finished;
+    for (size_t index = 0; index < loader->thread_count; index++)
+        let_go(loader->threads[index].id, finished);
+    if (loader->dispatcher_started)
+        let_go(loader->dispatcher, finished);
+    hr_unlock(loader);
+    if (finished)
+        free_loader(loader);
+}
+
+static hr_status build(hr_loader *loader, const hr_process_settings *processes, hr_error *error) {
+    hr_settings *settings = &loader->settings;
+    hr_status status = hr_arena_init(&loader->arena, error);
+    if (status)
+        return status;
+    if (!settings->memory_budget) {
+        settings->memory_budget = hr_default_budget();
+        atomic_fetch_add(&promised_bytes, settings->memory_budget);
+        loader->counted = true;
+    }
+    hr_sched_settings policy = {
+        .order = settings->order,
+        .workers = settings->workers,
+        .max_delay = settings->max_delay,
+        .memory_budget = settings->memory_budget,
+        .window = settings->window ? settings->window : 2 * settings->workers,
+        .deepen = settings->deepen,
+        .native = loader->source != NULL,
+        .collate = processes && processes->collate,
+        .whole_batches = processes && processes->whole_batches,
+    };
+    loader->sched = hr_sched_create(&policy, &loader->history->costs);
+    loader->buffers = hr_buffer_pool_create();
+    loader->trainer_wake_made = hr_condition_init(&loader->trainer_wake);
+    if (processes)
+        loader->processes = calloc(settings->workers + 1, sizeof *loader->processes);
+    if (!loader->sched || !loader->buffers || !loader->trainer_wake_made ||
+        (processes && !loader->processes))
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a loader");
+    hr_lock(loader);
+    status = hr_pool_start(loader, error);
+    if (!status)
+        status = hr_dispatcher_start(loader, error);
+    hr_unlock(loader);
+    return status;
+}
+
+hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_settings *settings,
+                                const hr_process_settings *processes, hr_history *history,
+                                hr_error *error) {
+    *loader = NULL;
+    if (settings->workers < 1 || settings->workers > HR_MAX_WORKERS)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "a loader has 1 to %d workers, not %zu",
+                       HR_MAX_WORKERS, settings->workers);
+    if (settings->order > HR_ORDER_SAMPLES)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "there is no order %d", (int)settings->order);
+    if (source ? processes && processes->whole_batches : !processes)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "nothing could make this loader's samples");
+    hr_loader *self = calloc(1, sizeof *self);
+    if (!self)
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a loader");
+    self->settings = *settings;
+    self->history = hr_history_retain(history);
+    self->source = source;
+    if (source)
+        atomic_fetch_add(&source->references, 1);
+    self->trainer.role = HR_ROLE_TRAINER;
+    self->poller = self->doorbell = -1;
+    hr_list_init(&self->outbox);
+    hr_keytable_init(&self->repeats, history->key_count);
+    hr_status status = build(self, processes, error);
+    if (status)
+        hr_loader_destroy(self);
+    else
+        *loader = self;
+    return status;
+}
+
+hr_status hr_loader_create(hr_loader **loader, hr_source *source, const hr_settings *settings,
+                           hr_error *error) {
+    *loader = NULL;
+    hr_history *history = hr_history_create(source ? source->count : 0);
+    if (!history)
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a loader");
+    hr_status status = hr_loader_create_with(loader, source, settings, NULL, history, error);
+    hr_history_release(history);
+    return status;
+}
+
+hr_loader_state hr_loader_describe(hr_loader *loader) {
+    hr_lock(loader);
+    hr_sched_status status = hr_sched_describe(loader->sched);
+    hr_loader_state state = {.window = status.window,
+                             .slow_pool = status.slow_pool,
+                             .memory_budget = loader->settings.memory_budget,
+                             .moved_samples = loader->moved,
+                             .whole_batches = status.whole_batches,
+                             .processes_wanted = hr_processes_wanted(loader),
+                             .lost_slot = loader->lost_slot};
+    hr_unlock(loader);
+    return state;
+}
+
+hr_stats hr_loader_stats(hr_loader *loader) {
+    hr_lock(loader);
+    hr_stats stats = hr_history_stats(loader->history);
+    hr_unlock(loader);
+    return stats;
+}

@@ -1,0 +1,182 @@
+/* The pool of C threads, which make native samples and assemble batches. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "loader/runtime.h"
+#include "loader/source.h"
+
+#define KEPT_BATCHES 6 /* those assembled ahead, and the two that a training loop holds */
+
+static void write_sample(hr_writer *writer, const hr_leaves *leaves, const char *problem) {
+    if (problem) {
+        hr_write_string(writer, HR_KIND_TEXT, problem, strlen(problem));
+        return;
+    }
+    hr_write_plain(writer, HR_KIND_TUPLE, leaves->count);
+    for (size_t index = 0; index < leaves->count; index++)
+        hr_write(writer, &leaves->nodes[index]);
+}
+
+/* Called and left with the lock, which it gives up for the copy. */
+static bool store(hr_loader *loader, hr_stored *stored, const hr_leaves *leaves,
+                  const char *problem) {
+    hr_writer writer = {0};
+    write_sample(&writer, leaves, problem);
+    hr_error error;
+    hr_block *block = hr_arena_take(&loader->arena, writer.size, &error);
+    if (!block) {
+        hr_loader_fail(loader, &error);
+        return false;
+    }
+    *stored = (hr_stored){block, {block->offset, writer.size}};
+    writer = (hr_writer){.data = block->data, .capacity = writer.size};
+    hr_unlock(loader);
+    write_sample(&writer, leaves, problem);
+    hr_lock(loader);
+    return true;
+}
+
+static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
+    hr_worker *worker = &thread->worker;
+    hr_item *item = hr_item_of(worker->tickets[0]);
+    hr_unlock(loader);
+    hr_leaves leaves;
+    hr_error cause;
+    hr_error problem;
+    hr_cost cost = {hr_now(), hr_cpu_now()};
+    hr_status status = loader->source->make(loader->source, &thread->local, item->ticket.key,
+                                            item->seed, &leaves, &cause);
+    cost = (hr_cost){hr_now() - cost.wall, hr_cpu_now() - cost.cpu};
+    if (status)
+        hr_error_set(&problem, status, "sample %" PRId64 ": %s", item->ticket.key, cause.message);
+    hr_lock(loader);
+
+    if (status && loader->processes) {
+        hr_sched_sample_done(loader->sched, worker, HR_OUTCOME_DECLINED, 0);
+    } else if (store(loader, &item->stored, &leaves, status ? problem.message : NULL)) {
+        hr_history_observe(loader->history, hr_item_key(item), cost);
+        loader->history->stats.native_samples += !status;
+        hr_sched_sample_done(loader->sched, worker, status ? HR_OUTCOME_FAILED : HR_OUTCOME_DONE,
+                             item->stored.block->size);
+    }
+    hr_sched_job_done(loader->sched, worker, hr_now(), HR_OUTCOME_DONE, 0);
+}
+
+/* Addresses are taken under the lock, because a block that holds several records is shared. */
+static size_t find_records(hr_batch *batch, hr_reader *readers) {
+    if (batch->collated.block) {
+        readers[0] = hr_stored_reader(&batch->collated);
+        return 1;
+    }
+    for (size_t index = 0; index < batch->group.count; index++) {
+        const hr_item *item = hr_item_of(batch->members[index]);
+        if (item->ticket.state == HR_TICKET_FAILED) {
+            batch->failed = true;
+            readers[0] = hr_stored_reader(&item->stored);
+            return 1;
+        }
+        if (item->stored.block)
+            readers[index] = hr_stored_reader(&item->stored);
+    }
+    return batch->group.count;
+}
+
+static hr_status describe_mismatch(hr_batch *batch) {
+    hr_error problem;
+    hr_error_set(&problem, HR_ERROR_DATA,
+                 "the batch that starts with sample %" PRId64 " has fields of different shapes",
+                 batch->members[0]->key);
+    uint8_t record[2 * sizeof problem.message];
+    hr_writer writer = {.data = record, .capacity = sizeof record};
+    write_sample(&writer, NULL, problem.message);
+    batch->failed = true;
+    return hr_detach((hr_reader){.data = record, .size = writer.size}, NULL, &batch->value);
+}
+
+static void keep_buffers_for(hr_loader *loader, size_t bytes) {
+    if (bytes <= loader->largest_batch)
+        return;
+    loader->largest_batch = bytes;
+    size_t rounded = bytes + bytes / 8;
+    size_t batches = loader->settings.memory_budget / 2 / rounded;
+    batches = batches < 1 ? 1 : batches < KEPT_BATCHES ? batches : KEPT_BATCHES;
+    hr_buffer_pool_limit(loader->buffers, batches * rounded);
+}
+
+void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
+    hr_batch *batch = hr_batch_of(worker->group);
+    hr_status status = HR_ERROR_MEMORY;
+    hr_reader *readers = calloc(batch->group.count + 1, sizeof *readers);
+    if (readers) {
+        size_t count = find_records(batch, readers);
+        bool finished = batch->failed || batch->collated.block;
+        hr_unlock(loader);
+        status = finished ? hr_detach(readers[0], loader->buffers, &batch->value)
+                          : hr_collate(readers, count, loader->buffers, &batch->value);
+        if (status == HR_ERROR_DATA && finished)
+            status = HR_ERROR_SYSTEM;
+        else if (status == HR_ERROR_DATA && !loader->processes)
+            status = describe_mismatch(batch);
+        free(readers);
+        hr_lock(loader);
+    }
+    double now = hr_now();
+    loader->history->stats.collate_seconds += now - worker->started;
+    if (status == HR_OK) {
+        hr_batch_release_records(batch, &loader->arena);
+        keep_buffers_for(loader, batch->value.bytes);
+    } else if (status != HR_ERROR_DATA) {
+        hr_error error;
+        hr_error_set(&error, status, "%s a batch of %zu samples",
+                     status == HR_ERROR_MEMORY ? "no memory for" : "a worker has garbled",
+                     batch->group.count);
+        hr_loader_fail(loader, &error);
+    }
+    hr_sched_job_done(loader->sched, worker, now, status ? HR_OUTCOME_DECLINED : HR_OUTCOME_DONE,
+                      batch->value.bytes);
+}
+
+static void *run_thread(void *argument) {
+    hr_pool_thread *thread = argument;
+    hr_loader *loader = thread->loader;
+    hr_thread_be_patient();
+    hr_lock(loader);
+    while (thread->worker.job != HR_JOB_NONE || !loader->stopping) {
+        if (thread->worker.job == HR_JOB_NONE) {
+            hr_condition_wait(&thread->wake, &loader->history->lock, INFINITY);
+            continue;
+        }
+        if (thread->worker.job == HR_JOB_SAMPLES)
+            run_sample(loader, thread);
+        else
+            hr_run_assembly(loader, &thread->worker);
+        hr_pump(loader);
+    }
+    hr_loader_leave(loader);
+    return NULL;
+}
+
+hr_status hr_pool_start(hr_loader *loader, hr_error *error) {
+    /* Where processes make the samples, one thread copies for several of them. */
+    size_t count = loader->source ? loader->settings.workers : (loader->settings.workers + 3) / 4;
+    loader->threads = calloc(count, sizeof *loader->threads);
+    if (!loader->threads)
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for %zu threads", count);
+    while (loader->thread_count < count) {
+        hr_pool_thread *thread = &loader->threads[loader->thread_count];
+        thread->loader = loader;
+        thread->worker.role = HR_ROLE_THREAD;
+        if (!hr_condition_init(&thread->wake))
+            return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot create a condition variable");
+        hr_status status = hr_thread_start(&thread->id, "headrace-pool", run_thread, thread, error);
+        if (status) {
+            pthread_cond_destroy(&thread->wake);
+            return status;
+        }
+        loader->thread_count++;
+        loader->live_threads++;
+        hr_sched_enlist(loader->sched, &thread->worker);
+    }
+    return HR_OK;
+}

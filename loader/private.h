@@ -1,0 +1,83 @@
+/* What the bindings need beyond the public header: worker processes, keys that are not integers,
+ * batches of any structure, and measurements that outlive a loader. It is not installed. */
+#ifndef HR_LOADER_PRIVATE_H
+#define HR_LOADER_PRIVATE_H
+
+#include "headrace/headrace.h"
+#include "sched/order.h"
+#include "workers/collate.h"
+#include "workers/port.h"
+#include "workers/thread.h"
+
+/* ---- Costs and statistics, shared by the loaders that serve one dataset in turn or at once.
+ * Any thread may call. ---- */
+
+typedef struct hr_history hr_history;
+
+hr_history *hr_history_create(uint64_t key_count);
+void hr_history_release(hr_history *history);
+/* names[i] becomes the pickled key of stats->slowest[i], for the caller to free, or NULL. */
+hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_SLOWEST],
+                          size_t name_sizes[HR_SLOWEST]);
+
+/* ---- Loaders with worker processes ---- */
+
+typedef struct hr_process_settings {
+    bool collate;       /* only a process can collate */
+    bool whole_batches; /* only whole batches can be made */
+} hr_process_settings;
+
+typedef struct hr_key {
+    int64_t number;   /* the key, or a stable hash of it */
+    const void *name; /* the pickled key, unless it is a plain integer */
+    size_t name_size;
+} hr_key;
+
+typedef struct hr_loader_state {
+    size_t window, slow_pool;
+    uint64_t memory_budget, moved_samples;
+    bool whole_batches;
+    size_t processes_wanted; /* slots 0 to this - 1 should be attached; the spare is the last */
+    size_t lost_slot;        /* after HR_ERROR_WORKER */
+} hr_loader_state;
+
+/* What a worker is doing. */
+typedef struct hr_activity {
+    bool busy, has_sample; /* busy without a sample: collating */
+    int64_t key;
+    uint64_t position;     /* of the sample, among its epoch's keys */
+    bool abandoned;        /* that epoch is not the current one */
+    double seconds;        /* since the job began */
+} hr_activity;
+
+/* With `source` NULL, processes make all samples; otherwise those that the source fails on. With
+ * `processes` NULL there are none. */
+hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_settings *settings,
+                                const hr_process_settings *processes, hr_history *history,
+                                hr_error *error);
+/* Takes over the socket, even on failure. Slots are attached in order, from 0 to `workers`. */
+hr_status hr_loader_attach(hr_loader *loader, int socket, hr_error *error);
+/* For a process that is dead although something else still holds its socket. */
+void hr_loader_declare_dead(hr_loader *loader, size_t slot);
+hr_status hr_loader_submit_keys(hr_loader *loader, const hr_key *keys, size_t count,
+                                hr_error *error);
+/* hr_loader_next, except that a batch with a bad sample is HR_OK, and that HR_AGAIN may also
+ * mean that more processes are wanted. */
+hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);
+hr_loader_state hr_loader_describe(hr_loader *loader);
+/* The processes by slot, then the threads. False past the last. */
+bool hr_loader_activity(hr_loader *loader, size_t index, hr_activity *activity);
+/* In a forked child: closes the descriptors, so that the workers still notice the parent's death.
+ * The loader must not be used again, or destroyed. */
+void hr_loader_disown(hr_loader *loader);
+
+/* The default for hr_settings.memory_budget, if one more loader were made now. */
+uint64_t hr_default_budget(void);
+hr_status hr_image_recipe_check(const hr_image_recipe *recipe, hr_error *error);
+
+/* The batch, or if `*failed` its first error. The caller may take buffers from it. */
+hr_value *hr_batch_value(hr_batch *batch, bool *failed);
+/* Where the sample stands among its epoch's keys. */
+uint64_t hr_batch_position(const hr_batch *batch, size_t index);
+
+#endif

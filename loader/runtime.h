@@ -1,0 +1,135 @@
+/* The inside of a loader.
+ *
+ * One lock, the history's, guards the scheduler, the arena and everything here that changes. It is
+ * never held while a sample is made, a batch is copied or a socket is used. Whoever changes
+ * something calls hr_pump before unlocking, which hands out every job that can start.
+ *
+ * A job belongs to its worker from hr_sched_assign to hr_sched_job_done, and until then nobody
+ * frees its samples or its batch, so the worker reads them without the lock. Nothing is cancelled.
+ * Pool threads and the waiting trainer report their own jobs; the dispatcher thread does all
+ * socket I/O and reports those of the processes. None of them ever needs Python's GIL.
+ *
+ * The first error that is not a sample's own is kept in `failure`, and stops all new work. The
+ * loader is freed by hr_loader_destroy, or by the last thread to leave if that gave up waiting. */
+#ifndef HR_LOADER_RUNTIME_H
+#define HR_LOADER_RUNTIME_H
+
+#include "loader/history.h"
+#include "loader/private.h"
+#include "sched/scheduler.h"
+#include "workers/channel.h"
+
+typedef struct hr_item {
+    hr_ticket ticket;
+    uint64_t seed;
+    hr_stored stored;
+    size_t name_size;
+    char name[];
+} hr_item;
+
+struct hr_batch {
+    hr_group group;
+    hr_stored collated;
+    bool failed;
+    hr_value value;
+    hr_ticket *members[];
+};
+
+typedef struct hr_pool_thread {
+    hr_worker worker;
+    hr_loader *loader;
+    pthread_t id;
+    pthread_cond_t wake;
+    void *local; /* the source's */
+} hr_pool_thread;
+
+typedef struct hr_process {
+    hr_worker worker;
+    hr_channel channel;
+    int socket;
+    double cpu_share; /* of its last job */
+    hr_link outbox;
+} hr_process;
+
+struct hr_loader {
+    hr_settings settings;
+    hr_history *history;
+    hr_source *source;
+    hr_sched *sched;
+    hr_arena arena;
+    hr_buffer_pool *buffers;
+    size_t largest_batch;
+    hr_keytable repeats;
+    uint64_t epoch, positions, delivered, moved;
+    hr_error failure;
+
+    hr_worker trainer;
+    pthread_cond_t trainer_wake;
+    bool trainer_wake_made, trainer_asleep;
+    double last_delivery, asked_at; /* asked_at is 0 unless the trainer is waiting for a batch */
+
+    hr_pool_thread *threads;
+    size_t thread_count;
+    hr_process *processes; /* settings.workers and the spare, or NULL */
+    size_t process_count, lost_slot;
+
+    pthread_t dispatcher;
+    bool dispatcher_started;
+    int poller, doorbell;
+    double dispatcher_alarm; /* when it will wake by itself; 0 while it is awake or has been rung */
+    hr_link outbox;
+
+    size_t live_threads;
+    bool stopping, orphaned, counted;
+};
+
+/* loader.c */
+void hr_loader_fail(hr_loader *loader, const hr_error *error);
+/* The last act of each of the loader's threads. Unlocks. */
+void hr_loader_leave(hr_loader *loader);
+
+/* epoch.c */
+void hr_pump(hr_loader *loader);
+size_t hr_processes_wanted(const hr_loader *loader);
+uint64_t hr_collate_seed(const hr_loader *loader, const hr_group *group);
+
+/* batch.c */
+hr_batch *hr_batch_create(const hr_key *keys, size_t count);
+void hr_batch_release_records(hr_batch *batch, hr_arena *arena);
+
+/* pool.c; the assembly unlocks while it copies */
+hr_status hr_pool_start(hr_loader *loader, hr_error *error);
+void hr_run_assembly(hr_loader *loader, hr_worker *worker);
+
+/* dispatcher.c */
+hr_status hr_dispatcher_start(hr_loader *loader, hr_error *error);
+void hr_dispatcher_ring(hr_loader *loader);
+
+/* process.c */
+void hr_process_start_job(hr_loader *loader, hr_process *process);
+/* Collects what the process has finished, and takes back what it has not started. */
+void hr_process_cut_short(hr_loader *loader, hr_process *process);
+void hr_process_handle(hr_loader *loader, hr_process *process, const hr_message *message);
+void hr_process_lost(hr_loader *loader, hr_process *process, const char *cause);
+
+static inline void hr_lock(hr_loader *loader) {
+    pthread_mutex_lock(&loader->history->lock);
+}
+
+static inline void hr_unlock(hr_loader *loader) {
+    pthread_mutex_unlock(&loader->history->lock);
+}
+
+static inline hr_item *hr_item_of(const hr_ticket *ticket) {
+    return HR_OWNER(ticket, hr_item, ticket);
+}
+
+static inline hr_batch *hr_batch_of(const hr_group *group) {
+    return HR_OWNER(group, hr_batch, group);
+}
+
+static inline hr_key hr_item_key(const hr_item *item) {
+    return (hr_key){item->ticket.key, item->name, item->name_size};
+}
+
+#endif
