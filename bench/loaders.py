@@ -1,0 +1,44 @@
+"""The loaders that are compared. Each gets the same dataset, batch size and workers."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils import data
+
+import headrace
+
+TORCH = "torch"
+TORCH_TUNED = "torch tuned"
+HEADRACE = "headrace"
+HEADRACE_STRICT = "headrace in order"
+HEADRACE_PYTHON = "headrace, native=False, 128 MiB"
+
+_CONTENDERS: dict[str, tuple[type[data.DataLoader[Any]], dict[str, Any]]] = {
+    TORCH: (data.DataLoader, {}),
+    TORCH_TUNED: (data.DataLoader, {"prefetch_factor": 8, "in_order": False}),
+    HEADRACE: (headrace.DataLoader, {}),
+    HEADRACE_STRICT: (headrace.DataLoader, {"in_order": True}),
+    HEADRACE_PYTHON: (headrace.DataLoader, {"native": False, "memory_budget": 128 << 20}),
+}
+
+
+class BenchError(Exception):
+    """The benchmark cannot run, or a loader gave a wrong result."""
+
+
+def make_loader(name: str, dataset: Any, batch_size: int, workers: int) -> Any:
+    # A trace sleeps, so it needs no core for each worker.
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    kind, options = _CONTENDERS[name]
+    if name == HEADRACE_STRICT:
+        options = {**options, "generator": torch.Generator().manual_seed(0)}
+    return kind(
+        dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=True, **options
+    )
+
+
+def check_exactly_once(name: str, keys: Sequence[torch.Tensor], count: int) -> None:
+    if sorted(torch.cat(list(keys)).tolist()) != list(range(count)):
+        raise BenchError(f"{name} did not deliver each of {count} samples exactly once")

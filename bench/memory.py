@@ -1,0 +1,99 @@
+"""Total memory on the ImageNet recipe: the PSS of the trainer and of all its descendants.
+
+Each loader runs in a fresh interpreter, which is this module run as a program.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .loaders import HEADRACE, HEADRACE_PYTHON, TORCH, BenchError, check_exactly_once, make_loader
+from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
+
+LOADERS = (TORCH, HEADRACE, HEADRACE_PYTHON)
+EPOCHS = 20
+MOST_GROWTH = 0.05
+_SECONDS_TO_FILL = 0.3
+
+
+def _family() -> list[int]:
+    parents = {}
+    for entry in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # it has just ended
+            parents[int(entry.parent.name)] = int(entry.read_bytes().rsplit(b")")[-1].split()[1])
+    family = [os.getpid()]
+    for member in family:
+        family.extend(pid for pid, parent in parents.items() if parent == member)
+    return family
+
+
+def _total_pss() -> int:
+    return sum(
+        int(line.split()[1]) * 1024
+        for pid in _family()
+        for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        if line.startswith("Pss:")
+    )
+
+
+def _measure(name: str, paths: list[str]) -> dict[str, Any]:
+    loader = make_loader(name, imagenet_recipe(paths), BATCH_SIZE, WORKERS)
+    peaks = []
+    for _ in range(EPOCHS):
+        keys = []
+        peak = 0
+        for index, (_, labels) in enumerate(loader):
+            keys.append(labels.clone())
+            # The trainer pauses once, so that the loader is measured with its queues full.
+            if index == len(loader) // 4:
+                time.sleep(_SECONDS_TO_FILL)
+                peak = _total_pss()
+        check_exactly_once(name, keys, len(paths))
+        peaks.append(max(peak, _total_pss()))
+    return {
+        "peak_bytes": max(peaks),
+        "epoch_peak_bytes": peaks,
+        # The last five epochs against the five after the first.
+        "growth": max(peaks[-5:]) / max(peaks[1:6]) - 1,
+        "budget_bytes": None if name == TORCH else loader.plan().memory_budget,
+    }
+
+
+def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
+    results = {}
+    for name in LOADERS:
+        announce(f"memory over {EPOCHS} epochs: {name}")
+        child = subprocess.run(
+            [sys.executable, "-m", __name__],
+            input=json.dumps([name, paths]),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if child.returncode:
+            raise BenchError(f"measuring the memory of {name} failed:\n{child.stderr}")
+        results[name] = json.loads(child.stdout)
+    for name in (HEADRACE, HEADRACE_PYTHON):
+        result = results[name]
+        result["limit_bytes"] = results[TORCH]["peak_bytes"] + result["budget_bytes"]
+        result["met"] = (
+            result["peak_bytes"] <= result["limit_bytes"] and result["growth"] <= MOST_GROWTH
+        )
+    return {
+        "epochs": EPOCHS,
+        "loaders": results,
+        "most_growth": MOST_GROWTH,
+        "met": all(results[name]["met"] for name in (HEADRACE, HEADRACE_PYTHON)),
+    }
+
+
+if __name__ == "__main__":
+    logging.getLogger("headrace").setLevel(logging.ERROR)
+    json.dump(_measure(*json.load(sys.stdin)), sys.stdout)

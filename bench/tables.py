@@ -1,0 +1,87 @@
+"""The benchmark's results as tables."""
+
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from . import traces
+
+
+def _table(title: str, caption: str, *columns: str) -> Table:
+    table = Table(
+        title=Text(title, "bold"),
+        caption=Text(caption, "dim"),
+        title_justify="left",
+        caption_justify="left",
+        box=box.SIMPLE_HEAD,
+        min_width=78,
+    )
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="right" if index else "left")
+    return table
+
+
+def _verdict(target: str, met: bool) -> Text:
+    return Text(f"{target}: {'met' if met else 'MISSED'}", "green" if met else "red")
+
+
+def idleness_table(results: dict[str, Any]) -> Table:
+    table = _table(
+        "Idleness of a simulated accelerator",
+        f"Over {traces.MEASURED_EPOCHS} epochs; in brackets, the first epoch with its start-up. "
+        "Tuned: prefetch_factor=8 and in_order=False. The target is for headrace's defaults.",
+        "trace",
+        *traces.LOADERS,
+        "target",
+    )
+    for name, result in results.items():
+        cells = [
+            f"{figures['idleness']:.1%} ({figures['first_epoch_idleness']:.0%})"
+            for figures in result["loaders"].values()
+        ]
+        table.add_row(name, *cells, _verdict(f"{result['target']:.0%}", result["met"]))
+    return table
+
+
+def throughput_table(result: dict[str, Any], photos: str) -> Table:
+    table = _table(
+        f"The ImageNet recipe on {photos}",
+        f"Epochs of {result['images']} images, {result['workers']} workers, float32, no cache. "
+        f"The median of {result['rounds']} paired epochs. The gain comes from cheaper samples, "
+        "not from reordering.",
+        *("loader", "images/s", "first epoch", "times torch (range)", "target"),
+    )
+    for name, figures in result["loaders"].items():
+        low, high = figures["times_torch_range"]
+        table.add_row(
+            name,
+            f"{figures['images_per_second']:,.0f}",
+            f"{figures['first_epoch_images_per_second']:,.0f}",
+            f"{figures['times_torch']:.2f} ({low:.2f}-{high:.2f})",
+            _verdict(f"{result['target']:.0f}x", result["met"]) if name == "headrace" else "",
+        )
+    return table
+
+
+def _mebibytes(count: int | None) -> str:
+    return "" if count is None else f"{count / 2**20:,.0f}"
+
+
+def memory_table(result: dict[str, Any]) -> Table:
+    table = _table(
+        f"Total memory over {result['epochs']} epochs, in MiB",
+        "The PSS of all processes. The limit is torch's peak plus the budget. Growth compares the "
+        f"last five epochs with the five after the first; up to {result['most_growth']:.0%} is flat.",
+        *("loader", "peak", "limit", "growth", "target"),
+    )
+    for name, figures in result["loaders"].items():
+        table.add_row(
+            name,
+            _mebibytes(figures["peak_bytes"]),
+            _mebibytes(figures.get("limit_bytes")),
+            f"{figures['growth']:+.1%}",
+            _verdict("within, flat", figures["met"]) if "met" in figures else "",
+        )
+    return table
