@@ -33,7 +33,8 @@ size_t hr_processes_wanted(const hr_loader *loader) {
     if (!loader->processes)
         return 0;
     hr_sched_status status = hr_sched_describe(loader->sched);
-    return status.wants_processes ? loader->settings.workers + status.wants_spare : 0;
+    bool spare = status.wants_spare && loader->spare_allowed;
+    return status.wants_processes ? loader->settings.workers + spare : 0;
 }
 
 /* Whether hr_loader_take has anything to do but sleep. */

@@ -181,6 +181,7 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     self->source = source;
     if (source)
         atomic_fetch_add(&source->references, 1);
+    self->spare_allowed = processes && processes->spare;
     self->trainer.role = HR_ROLE_TRAINER;
     self->poller = self->doorbell = -1;
     hr_list_init(&self->outbox);

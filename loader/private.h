@@ -25,6 +25,7 @@ hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_S
 typedef struct hr_process_settings {
     bool collate;       /* only a process can collate */
     bool whole_batches; /* only whole batches can be made */
+    bool spare; /* one more process may be started, to collate while the others are held */
 } hr_process_settings;
 
 typedef struct hr_key {

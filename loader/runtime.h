@@ -72,6 +72,7 @@ struct hr_loader {
     size_t thread_count;
     hr_process *processes; /* settings.workers and the spare, or NULL */
     size_t process_count, lost_slot;
+    bool spare_allowed;
 
     pthread_t dispatcher;
     bool dispatcher_started;

@@ -31,7 +31,7 @@ static double decode(uint32_t code) {
 }
 
 void hr_costs_init(hr_costs *costs, uint64_t key_count) {
-    *costs = (hr_costs){.slow_above = INFINITY};
+    *costs = (hr_costs){.slow_above = INFINITY, .upper_quarter = INFINITY};
     hr_keytable_init(&costs->keys, key_count);
 }
 
@@ -47,18 +47,22 @@ static double seek_quantile(const hr_costs *costs, double share, uint32_t *bucke
     return costs->counts[*bucket] > 0 ? costs->seconds[*bucket] / costs->counts[*bucket] : 0;
 }
 
+/* A cost that is above the whole bucket, and clearly above the median. */
+static double above(const hr_costs *costs, uint32_t bucket) {
+    return fmax(decode((bucket + 1) << BUCKET_SHIFT),
+                fmax(CLEARLY_ABOVE * costs->median, NEVER_SLOW_BELOW));
+}
+
 static void refresh(hr_costs *costs) {
     uint32_t bucket = 0;
     double below = 0;
     costs->median = seek_quantile(costs, 0.5, &bucket, &below);
-    costs->p75 = seek_quantile(costs, 0.75, &bucket, &below);
-    uint32_t limit = bucket;
+    seek_quantile(costs, 0.75, &bucket, &below);
+    costs->upper_quarter = above(costs, bucket);
     costs->p90 = seek_quantile(costs, 0.9, &bucket, &below);
-    if (costs->fresh_slow > TOO_MANY_SLOW * costs->fresh)
-        limit = bucket;
+    bool too_many = costs->fresh_slow > TOO_MANY_SLOW * costs->fresh;
+    costs->slow_above = too_many ? above(costs, bucket) : costs->upper_quarter;
     costs->p99 = seek_quantile(costs, 0.99, &bucket, &below);
-    costs->slow_above = fmax(decode((limit + 1) << BUCKET_SHIFT),
-                             fmax(CLEARLY_ABOVE * costs->median, NEVER_SLOW_BELOW));
 
     uint32_t first_slow = encode(costs->slow_above) >> BUCKET_SHIFT;
     double total = 0;
@@ -95,7 +99,7 @@ void hr_costs_observe(hr_costs *costs, int64_t key, hr_cost cost) {
     costs->worst = fmax(costs->worst, cost.wall);
     costs->observed++;
     costs->fresh++;
-    costs->fresh_slow += cost.wall > costs->slow_above;
+    costs->fresh_slow += cost.wall > costs->upper_quarter;
 
     uint32_t *slot = hr_keytable_slot(&costs->keys, key);
     if (slot && *slot) {

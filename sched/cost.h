@@ -15,7 +15,7 @@ typedef struct hr_cost {
 
 typedef struct hr_costs {
     /* The summary, refreshed every few observations. */
-    double mean, median, p75, p90, p99;
+    double mean, median, p90, p99;
     double worst;      /* the largest recent cost */
     double slow_above; /* a sample that costs more is slow */
     double slow_share; /* the share of all work that slow samples make up */
@@ -24,6 +24,7 @@ typedef struct hr_costs {
     hr_keytable keys;
     double counts[HR_COST_BUCKETS], seconds[HR_COST_BUCKETS];
     double weight;                /* the sum of `counts` */
+    double upper_quarter; /* slow_above, unless too many samples pass it */
     uint32_t fresh, fresh_slow;   /* observations since the last refresh */
 } hr_costs;
 

@@ -8,6 +8,7 @@
 #include "sched/state.h"
 
 #define GRAIN 2e-3         /* seconds of work in a job that make its hand-over negligible */
+#define LEAST_GRAIN 4e-4 /* less work than this is not worth sharing out */
 #define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */
 #define OVERRUN_FACTOR 2.0 /* times the job's expected cost */
 #define OVERRUN_GRACE 2e-3
@@ -115,8 +116,7 @@ static void take(hr_sched *sched, hr_worker *worker, hr_ticket *ticket) {
 /* Adds the fast samples that follow, up to the grain and to this worker's share of them. */
 static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) {
     size_t share = sched->waiting / sched->settings.workers + 1;
-    size_t limit = share < HR_MAX_CHUNK ? share : HR_MAX_CHUNK;
-    while (worker->count < limit) {
+    while (worker->count < HR_MAX_CHUNK && (worker->count < share || expected < LEAST_GRAIN)) {
         hr_ticket *ticket = first_ticket(&sched->fast);
         if (!ticket || expected + expected_cost(sched, ticket) > GRAIN ||
             !hr_sched_may_start(sched, ticket, (worker->count + 1) * sched->sample_bytes))

@@ -73,7 +73,8 @@ size_t hr_channel_finished(const hr_channel *channel) {
 }
 
 size_t hr_channel_stop(hr_channel *channel) {
-    return within_job(channel, atomic_fetch_or(&channel->sheet->claimed, HR_JOB_STOPPED));
+    uint64_t claimed = atomic_fetch_or(&channel->sheet->claimed, HR_JOB_STOPPED) & ~HR_JOB_STOPPED;
+    return within_job(channel, claimed ? claimed : 1);
 }
 
 bool hr_channel_collect(hr_channel *channel, hr_span span, hr_stored *stored) {

@@ -32,7 +32,7 @@ void hr_channel_add(hr_channel *channel, hr_task task, const void *name, size_t 
 /* How many tasks the worker has started, and how many it has published. */
 size_t hr_channel_claimed(const hr_channel *channel);
 size_t hr_channel_finished(const hr_channel *channel);
-/* Lets the worker start no further task, and returns how many it has started. */
+/* Lets the worker start no further task, and returns how many it keeps. */
 size_t hr_channel_stop(hr_channel *channel);
 /* Takes a reference to a result. False if the span is not in the grant. */
 bool hr_channel_collect(hr_channel *channel, hr_span span, hr_stored *stored);

@@ -93,10 +93,15 @@ hr_status hr_port_next_job(hr_port *port, hr_error *error) {
 
 const hr_task *hr_port_claim(hr_port *port) {
     /* Races only with the loader setting HR_JOB_STOPPED, in hr_channel_stop. */
-    uint64_t index = atomic_load_explicit(&port->sheet->claimed, memory_order_relaxed);
+    uint64_t claimed = atomic_load(&port->sheet->claimed);
+    uint64_t index = claimed & ~HR_JOB_STOPPED;
     port->task = NULL;
-    if (index >= port->sheet->count ||
-        !atomic_compare_exchange_strong(&port->sheet->claimed, &index, index + 1))
+    if (index >= port->sheet->count)
+        return NULL;
+    if (index == 0)
+        atomic_fetch_add(&port->sheet->claimed, 1);
+    else if (claimed != index ||
+             !atomic_compare_exchange_strong(&port->sheet->claimed, &claimed, index + 1))
         return NULL;
     port->task = &port->sheet->tasks[index];
     port->task_started = hr_now();

@@ -15,7 +15,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Set in `claimed` by the loader: no further task may be claimed. */
+/* Set in `claimed` by the loader: no further task may be claimed. The first task is exempt,
+ * or a worker that is slow to wake would lose every job before it began. */
 #define HR_JOB_STOPPED ((uint64_t)1 << 63)
 
 typedef enum hr_result {

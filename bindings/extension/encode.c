@@ -189,12 +189,12 @@ static verdict encode(const encoder *self, PyObject *object, int depth) {
     return encode_array(self, object, HR_KIND_NUMPY_SCALAR, true);
 }
 
-bool encode_object(hr_writer *writer, PyObject *object, bool keep_layout) {
-    verdict result = encode(&(encoder){writer, keep_layout}, object, 0);
+bool encode_object(hr_writer *writer, PyObject *object, purpose use) {
+    verdict result = encode(&(encoder){writer, use != FOR_STACKING}, object, 0);
     if (result != UNSUITED)
         return result == WRITTEN;
     writer->size = 0;
-    PyObject *parts = PyObject_CallFunctionObjArgs(hooks.dumps, object, NULL);
+    PyObject *parts = PyObject_CallFunctionObjArgs(hooks.dumps, object, use == FOR_TRAINER ? Py_False : Py_True, NULL);
     if (!parts)
         return false;
     result = encode_sequence(&(encoder){writer, true}, parts, HR_KIND_PICKLE, 0);

@@ -39,9 +39,14 @@ void free_instance(PyObject *self);
 /* source.c */
 PyObject *check_recipe(PyObject *module, PyObject *description);
 
-/* encode.c. With `keep_layout`, a dense array keeps the order of its axes in memory. False with an
- * exception set on failure. */
-bool encode_object(hr_writer *writer, PyObject *object, bool keep_layout);
+typedef enum purpose {
+    FOR_STACKING,   /* a sample for the C collation, which wants arrays contiguous */
+    FOR_COLLATE_FN, /* a sample for Python; dense arrays keep the order of their axes in memory */
+    FOR_TRAINER     /* a batch; likewise */
+} purpose;
+
+/* encode.c. False with an exception set on failure. */
+bool encode_object(hr_writer *writer, PyObject *object, purpose use);
 
 /* decode.c. Detached arrays take over the buffers of `value`; other arrays are copied. */
 PyObject *decode_record(hr_reader reader, hr_value *value);

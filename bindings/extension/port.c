@@ -5,7 +5,7 @@
 typedef struct port_object {
     PyObject_HEAD
     hr_port port;
-    bool stacked; /* samples go to the C collation, which wants them contiguous */
+    purpose samples;
 } port_object;
 
 static PyObject *leave(hr_status status, const hr_error *error) {
@@ -32,7 +32,7 @@ static PyObject *port_new(PyTypeObject *type, PyObject *arguments, PyObject *key
         PyArg_ParseTuple(arguments, "ip", &socket, &stacked) ? new_instance(type) : NULL;
     if (!self)
         return NULL;
-    self->stacked = stacked;
+    self->samples = stacked ? FOR_STACKING : FOR_COLLATE_FN;
     hr_error error;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status = hr_port_open(&self->port, socket, &error);
@@ -96,10 +96,10 @@ static PyObject *port_load(PyObject *self, PyObject *unused) {
 }
 
 /* A pickle may differ in size from one attempt to the next, hence the loop. */
-static bool write_result(hr_port *port, PyObject *object, bool keep_layout) {
+static bool write_result(hr_port *port, PyObject *object, purpose use) {
     for (;;) {
         hr_writer *writer = hr_port_writer(port);
-        if (!encode_object(writer, object, keep_layout))
+        if (!encode_object(writer, object, use))
             return false;
         if (hr_writer_fits(writer))
             return true;
@@ -114,7 +114,7 @@ static PyObject *port_put(PyObject *self, PyObject *arguments) {
     PyObject *object = NULL;
     int failed = 0;
     hr_port *port = PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, true) : NULL;
-    if (!port || !write_result(port, object, !((port_object *)self)->stacked))
+    if (!port || !write_result(port, object, ((port_object *)self)->samples))
         return NULL;
     hr_port_finish_task(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE);
     Py_RETURN_NONE;
@@ -133,7 +133,7 @@ static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     PyObject *object = NULL;
     int failed = 0;
     hr_port *port = PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
-    if (!port || (port->job.type == HR_MESSAGE_COLLATE && !write_result(port, object, true)))
+    if (!port || (port->job.type == HR_MESSAGE_COLLATE && !write_result(port, object, FOR_TRAINER)))
         return NULL;
     hr_error error;
     hr_status status = hr_port_finish_job(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE, &error);

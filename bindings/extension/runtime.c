@@ -9,6 +9,7 @@ typedef struct runtime_object {
     PyObject_HEAD
     hr_loader *loader;
     bool closed, taking;
+    hr_batch *pending; /* taken, but a signal handler raised before it was handed over */
     PyObject *odd_keys; /* position to key, for the undelivered keys that are not plain ints */
     uint64_t positions;
 } runtime_object;
@@ -49,6 +50,7 @@ static PyObject *runtime_disown(PyObject *object, PyObject *unused) {
 static void runtime_dealloc(PyObject *object) {
     runtime_object *self = (runtime_object *)object;
     hr_loader_destroy(self->loader);
+    hr_batch_release(self->pending);
     Py_XDECREF(self->odd_keys);
     free_instance(object);
 }
@@ -56,22 +58,23 @@ static void runtime_dealloc(PyObject *object) {
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"history", "source", "order", "workers", "max_delay", "memory_budget",
                             "window",  "deepen", "seed",  "rank",    "collate",   "whole_batches",
-                            NULL};
+                            "spare", NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
     int deepen = 0;
     int collate = 0;
     int whole = 0;
+    int spare = 0;
     unsigned long long workers = 0;
     unsigned long long delay = 0;
     unsigned long long budget = 0;
     unsigned long long window = 0;
     unsigned long long seed = 0;
     unsigned long long rank = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKKpp", names, history_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKKppp", names, history_type,
                                      &history, &source, &order, &workers, &delay, &budget, &window,
-                                     &deepen, &seed, &rank, &collate, &whole))
+                                     &deepen, &seed, &rank, &collate, &whole, &spare))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be an ImageSource or None");
@@ -84,7 +87,7 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     hr_error error;
     if (!hr_loader_create_with(&self->loader,
                                source == Py_None ? NULL : ((source_object *)source)->source,
-                               &settings, &(hr_process_settings){collate, whole}, history->history,
+                               &settings, &(hr_process_settings){collate, whole, spare}, history->history,
                                &error))
         return (PyObject *)self;
     Py_DECREF(self);
@@ -115,6 +118,8 @@ static PyObject *runtime_begin_epoch(PyObject *object, PyObject *unused) {
     if (!loader_of(object))
         return NULL;
     hr_loader_begin_epoch(self->loader);
+    hr_batch_release(self->pending);
+    self->pending = NULL;
     self->positions = 0;
     PyDict_Clear(self->odd_keys);
     Py_RETURN_NONE;
@@ -227,20 +232,30 @@ static PyObject *runtime_take(PyObject *object, PyObject *argument) {
     hr_loader *loader = PyArg_Parse(argument, "d", &timeout) ? loader_of(object) : NULL;
     if (!loader)
         return NULL;
-    hr_batch *batch = NULL;
+    hr_batch *batch = self->pending;
+    hr_status status = HR_OK;
     hr_error error;
-    self->taking = true;
-    PyThreadState *thread = PyEval_SaveThread();
-    hr_status status = hr_loader_take(loader, timeout, &batch, &error);
-    PyEval_RestoreThread(thread);
-    self->taking = false;
-    if (self->closed) {
-        hr_batch_release(batch);
-        return runtime_close(object, NULL);
+    if (!batch) {
+        self->taking = true;
+        PyThreadState *thread = PyEval_SaveThread();
+        status = hr_loader_take(loader, timeout, &batch, &error);
+        PyEval_RestoreThread(thread);
+        self->taking = false;
+        self->pending = batch;
     }
+    if (self->closed)
+        return runtime_close(object, NULL);
     if (status == HR_AGAIN || status == HR_END)
         return Py_NewRef(status == HR_END ? Py_False : Py_None);
-    PyObject *result = status ? raise_failure(loader, &error) : unpack(self, batch);
+    if (status)
+        return raise_failure(loader, &error);
+    /* A signal that came during the wait would otherwise be handled in the middle of unpacking. */
+    if (PyErr_CheckSignals())
+        return NULL;
+    if (self->pending != batch) /* the handler has used the iterator */
+        Py_RETURN_NONE;
+    self->pending = NULL;
+    PyObject *result = unpack(self, batch);
     hr_batch_release(batch);
     return result;
 }

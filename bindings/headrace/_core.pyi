@@ -10,7 +10,7 @@ def set_hooks(
     scalar_types: frozenset[type],
     export_tensor: Callable[[Any], object],
     import_tensor: Callable[[Any], object],
-    dumps: Callable[[object], tuple[object, ...]],
+    dumps: Callable[[object, bool], tuple[object, ...]],
     loads: Callable[..., object],
     describe_key: Callable[[object], tuple[int, bytes]],
     /,
@@ -54,6 +54,7 @@ class Runtime:
         rank: int,
         collate: bool,
         whole_batches: bool,
+        spare: bool,
     ) -> None: ...
     def close(self) -> None: ...
     def disown(self) -> None:

@@ -51,14 +51,10 @@ def only_shuffles(sampler: Any) -> bool:
     return type(sampler) in _SHUFFLERS
 
 
-def _world() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_world_size(), torch.distributed.get_rank()
-    return 1, 0
-
-
 def ranks_may_share(sampler: Any) -> bool:
-    size, _ = _world()
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return False
+    size = torch.distributed.get_world_size()
     sharded = type(sampler) is data.DistributedSampler and sampler.num_replicas == size
     return size > 1 and not sharded
 

@@ -26,7 +26,7 @@ _log = logging.getLogger("headrace")
 
 
 class Observations:
-    """What an iterator tells its loader. The two hold no reference to each other but torch's."""
+    """What an iterator tells its loader, without either keeping the other alive."""
 
     def __init__(self) -> None:
         self.session: Session | None = None
@@ -49,7 +49,7 @@ class Iterator(_BaseDataLoaderIter):
         self._session = self._observations.session = Session(loader, plan, int(self._base_seed))
         # This kind of finaliser also runs before multiprocessing ends its children at exit, and
         # does not run in a forked child.
-        self._shut_down = multiprocessing.util.Finalize(self, self._session.close, exitpriority=10)
+        self._shut_down = multiprocessing.util.Finalize(self, self._session.resources.close, exitpriority=10)
         try:
             self._runtime = self._session.start(loader, job)
         except BaseException:
@@ -58,7 +58,7 @@ class Iterator(_BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         with self._lock:
-            if self._session.closed:
+            if self._session.resources.closed:
                 # The last epoch lost a worker. A new runtime counts its epochs from the start,
                 # so it needs another seed.
                 self._base_seed += self._num_workers
@@ -66,7 +66,7 @@ class Iterator(_BaseDataLoaderIter):
             super()._reset(loader, first_iter)
             self._runtime.begin_epoch()
             self._ended = False
-            self._fatal: Exception | None = None
+            self._fatal: str | None = None
             self._sampler_error: Exception | None = None
             self._taken: tuple[Any, bool, list[Any]] | None = None
             self._drawn = 0
@@ -112,7 +112,7 @@ class Iterator(_BaseDataLoaderIter):
             try:
                 self._session.raise_loss(lost.args[1])
             except Exception as error:
-                self._fatal = RuntimeError(f"this epoch cannot go on: {error}")
+                self._fatal = f"this epoch cannot go on: {error}"
                 self._shut_down()
                 raise
         return taken or None
@@ -120,7 +120,7 @@ class Iterator(_BaseDataLoaderIter):
     def _next_data(self) -> Any:
         with self._lock:
             if self._fatal is not None:
-                raise RuntimeError(*self._fatal.args)
+                raise RuntimeError(self._fatal)
             # Kept on the iterator, so that a Ctrl-C in the sampler does not lose the batch.
             if self._taken is None and not self._ended:
                 self._taken = self._take()

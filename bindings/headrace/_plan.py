@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 # By the values of hr_order.
 RUNTIME_ORDERS = ("strict", "batches", "samples")
 
+# What Runtime.describe returns.
+RuntimeState = tuple[int, int, int, bool]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -133,11 +136,8 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
     return replace(plan, native_steps=job.step_names), job
 
 
-def as_running(plan: Plan, runtime: _core.Runtime) -> Plan:
+def as_running(plan: Plan, state: RuntimeState) -> Plan:
     """The plan, with what the runtime has settled since."""
-    state = runtime.describe()
-    if state is None:
-        return plan
     window, slow_pool, budget, whole = state
     reason = plan._whole_reason or ("its samples cannot be pickled" if whole else "")
     return replace(

@@ -93,8 +93,7 @@ def describe_exit(code: int | None) -> str:
 class Processes:
     """The worker processes of one iterator."""
 
-    def __init__(self, assignment: Assignment, context: Any) -> None:
-        self._assignment = assignment
+    def __init__(self, context: Any) -> None:
         self._context = context or multiprocessing.get_context()
         self._control, self._their_control = _socket_pair()
         self._template: Any = None
@@ -105,20 +104,20 @@ class Processes:
         self.failures: dict[int, ExceptionWrapper] = {}
         self.exits: dict[int, int | None] = {}
 
-    def prepare(self) -> None:
+    def prepare(self, assignment: Assignment) -> None:
         if self._context.get_start_method() == "fork":
-            arguments = (self._assignment, self._their_control)
+            arguments = (assignment, self._their_control)
             template = self._context.Process(target=_run_template, args=arguments, daemon=True)
             template.start()
             self._template = template
             self._their_control.close()
 
-    def start_one(self) -> None:
+    def start_one(self, assignment: Assignment) -> None:
         ours, theirs = _socket_pair()
         self.channels.append(ours)
         with theirs:
             if self._template is None:
-                arguments = (self._assignment, self.count, theirs, self._their_control)
+                arguments = (assignment, self.count, theirs, self._their_control)
                 child = self._context.Process(target=run_worker, args=arguments, daemon=True)
                 child.start()
                 self._children[self.count] = child

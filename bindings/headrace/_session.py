@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from headrace import _core, _inspect
 from headrace._format import format_seconds
-from headrace._plan import RUNTIME_ORDERS, Plan, as_running, without_native
+from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, describe_exit
 from headrace._recognise import ImageJob, NotNativeError
 from headrace._watch import Watch
@@ -22,18 +22,59 @@ _SECONDS_FOR_EXIT_STATUS = 1.0
 _POLL_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+class Resources:
+    """What must be shut down. A finaliser holds this for as long as the iterator lives, so it must
+    refer to nothing of the user's: that might refer to the loader, and so keep the iterator."""
+
+    def __init__(self, context: Any) -> None:
+        self.processes = Processes(context)
+        self.runtime: _core.Runtime | None = None
+        self.closed = False
+        self._last_state: RuntimeState | None = None
+        _live.add(self)
+
+    def state(self) -> RuntimeState | None:
+        if self.runtime is not None:
+            self._last_state = self.runtime.describe() or self._last_state
+        return self._last_state
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self.state()
+        if self.runtime is not None:
+            self.runtime.close()
+        self.processes.stop()
+
+    def disown(self) -> None:
+        self.closed = True
+        if self.runtime is not None:
+            self.runtime.disown()
+        self.processes.close_sockets()
+
+
+_live: weakref.WeakSet[Resources] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for resources in list(_live):
+        resources.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 class Session:
     def __init__(self, loader: DataLoader[Any], plan: Plan, base_seed: int) -> None:
         self._dataset = loader.dataset
         self._plan = plan
-        self._base_seed = base_seed
-        self._runtime: _core.Runtime | None = None
-        self.closed = False
+        self.resources = Resources(loader.multiprocessing_context)
+        self._processes = self.resources.processes
         batched = loader.batch_sampler is not None
-        assignment = Assignment(
+        self._assignment = Assignment(
             dataset=loader.dataset,
             collate_fn=loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
@@ -43,14 +84,16 @@ class Session:
             fetch_batches=batched and _inspect.fetches_batches(loader.dataset),
             stacked=not plan._python_collation,
         )
-        self._processes = Processes(assignment, loader.multiprocessing_context)
-        _sessions.add(self)
+
+    @property
+    def _runtime(self) -> _core.Runtime | None:
+        return self.resources.runtime
 
     def start(self, loader: DataLoader[Any], job: ImageJob | None) -> _core.Runtime:
-        self._processes.prepare()
+        self._processes.prepare(self._assignment)
         source = self._open_source(loader, job) if job else None
         plan = self._plan
-        self._runtime = _core.Runtime(
+        runtime = self.resources.runtime = _core.Runtime(
             history=loader._measurements(),
             source=source,
             order=RUNTIME_ORDERS.index(plan.order),
@@ -59,13 +102,15 @@ class Session:
             memory_budget=min(loader.memory_budget or 0, _LARGEST_NUMBER),
             window=min(plan._window, _LARGEST_NUMBER),
             deepen=plan._deepen,
-            seed=self._base_seed,
+            seed=self._assignment.base_seed,
             rank=_inspect.data_parallel_rank(_inspect.key_sampler(loader)),
             collate=plan._python_collation,
             whole_batches=bool(plan._whole_reason),
+            # It would have to run worker_init_fn a second time for one of the ids.
+            spare=loader.worker_init_fn is None,
         )
-        self.have_processes(self._runtime.needs()[1])
-        return self._runtime
+        self.have_processes(runtime.needs()[1])
+        return runtime
 
     def _open_source(self, loader: DataLoader[Any], job: ImageJob) -> _core.ImageSource | None:
         try:
@@ -80,7 +125,7 @@ class Session:
         """C reads the trainer's copy of the dataset, so the workers' copies must stay the same."""
         processes = self._processes
         while processes.count < self._plan.workers:
-            processes.start_one()
+            processes.start_one(self._assignment)
         watch = Watch(timeout)
         while len(processes.ready) < processes.count:
             processes.poll(_POLL_SECONDS)
@@ -94,7 +139,7 @@ class Session:
         processes = self._processes
         while processes.channels or processes.count < count:
             if not processes.channels:
-                processes.start_one()
+                processes.start_one(self._assignment)
             self._runtime.attach(processes.channels.pop(0).detach())
 
     def check_processes(self) -> None:
@@ -105,7 +150,8 @@ class Session:
             self._runtime.declare_dead(slot)
 
     def plan(self) -> Plan:
-        return as_running(self._plan, self._runtime) if self._runtime else self._plan
+        state = self.resources.state()
+        return as_running(self._plan, state) if state else self._plan
 
     def _describe_job(self, keys: tuple[Any, ...]) -> str:
         return f"loading {_inspect.name_sample(self._dataset, keys[0])}" if keys else "making a batch"
@@ -131,26 +177,3 @@ class Session:
         doing = "".join(f" while {self._describe_job(job[2])}" for job in jobs if job[0] == slot)
         ending = describe_exit(processes.exits.get(slot))
         raise RuntimeError(f"DataLoader worker process {slot} {ending}{doing}") from None
-
-    def close(self) -> None:
-        if self.closed:
-            return
-        self._plan = self.plan()
-        self.closed = True
-        if self._runtime is not None:
-            self._runtime.close()
-        self._processes.stop()
-
-    def _disown(self) -> None:
-        self.closed = True
-        if self._runtime is not None:
-            self._runtime.disown()
-        self._processes.close_sockets()
-
-
-def _disown_all() -> None:
-    for session in list(_sessions):
-        session._disown()
-
-
-os.register_at_fork(after_in_child=_disown_all)

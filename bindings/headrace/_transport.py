@@ -1,6 +1,5 @@
 """The part of moving objects between processes that needs Python: the extension's hooks."""
 
-import copyreg
 import hashlib
 import io
 import pickle
@@ -27,6 +26,7 @@ def _export_tensor(tensor: torch.Tensor) -> object:
     if (
         not tensor.is_cpu
         or tensor.requires_grad
+        or tensor.__dict__
         or tensor.is_conj()
         or tensor.is_neg()
         or tensor.is_nested
@@ -48,34 +48,43 @@ def _storage_of(data: torch.Tensor, dtype: torch.dtype) -> object:
     return torch.TypedStorage(wrap_storage=data.untyped_storage(), dtype=dtype, _internal=True)
 
 
+def _compacted(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy if it views a far larger storage, all of which a pickle would hold."""
+    with torch._C.DisableTorchFunctionSubclass():
+        try:
+            spare = tensor.untyped_storage().nbytes() > 2 * tensor.nbytes and not tensor.is_nested
+        except RuntimeError:  # it has no storage of its own
+            spare = False
+        if not spare:
+            return tensor
+        copy = torch.Tensor._make_subclass(
+            type(tensor), tensor.detach().clone(), tensor.requires_grad
+        )
+    copy.__dict__.update(tensor.__dict__)
+    return copy
+
+
 class _Pickler(pickle.Pickler):
     """Leaves the bytes of tensors out of the pickle, so that they are copied only once."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        tensors: list[torch.Tensor] = []
-
-        # Not methods: a cycle through the pickler would keep each batch until a collection.
-        def reduce_tensor(tensor: torch.Tensor) -> Any:
-            if tensor.__dict__ or _export_tensor(tensor) is None:
-                return tensor.__reduce_ex__(_PROTOCOL)
-            tensors.append(tensor)
-            return _tensor_at, (len(tensors) - 1,)
-
-        # What the tensors above, and every subclass of Tensor, are reduced to.
-        def reduce_storage(storage: Any) -> Any:
-            untyped = storage._untyped_storage
-            if untyped.device.type != "cpu":
-                return storage.__reduce__()
-            data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(untyped)
-            return _storage_of, (data, storage.dtype)
-
-        self.tensors = tensors
-        self.dispatch_table = {
-            **copyreg.dispatch_table,
-            torch.Tensor: reduce_tensor,
-            torch.TypedStorage: reduce_storage,
-        }
+    def __init__(self, file: io.BytesIO, is_sample: bool) -> None:
         super().__init__(file, _PROTOCOL)
+        self.is_sample = is_sample
+        self.tensors: list[torch.Tensor] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is torch.Tensor and _export_tensor(value) is not None:
+            self.tensors.append(value)
+            return _tensor_at, (len(self.tensors) - 1,)
+        if isinstance(value, torch.Tensor):
+            return _compacted(value).__reduce_ex__(_PROTOCOL)
+        if kind is torch.TypedStorage and value._untyped_storage.device.type == "cpu":
+            data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(value._untyped_storage)
+            return _storage_of, (data, value.dtype)
+        if kind is object and self.is_sample:
+            raise pickle.PicklingError("collate_fn would not know a copy of this sentinel")
+        return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
@@ -86,9 +95,9 @@ class _Unpickler(pickle.Unpickler):
         return self.tensors.__getitem__ if found is _tensor_at else found
 
 
-def _dumps(value: object) -> tuple[object, ...]:
+def _dumps(value: object, is_sample: bool) -> tuple[object, ...]:
     file = io.BytesIO()
-    pickler = _Pickler(file)
+    pickler = _Pickler(file, is_sample)
     pickler.dump(value)
     return file.getvalue(), *pickler.tensors
 

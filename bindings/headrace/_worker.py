@@ -1,6 +1,7 @@
 """What runs in a worker process."""
 
 import contextlib
+import os
 import pickle
 import random
 import signal
@@ -177,14 +178,9 @@ class _Worker:
             port.finish(_wrap_exception(f"{self.where} while {doing} the keys {keys!r}"), True)
 
 
-def run_worker(
-    assignment: Assignment, slot: int, channel: socket.socket, reports: socket.socket
+def _initialise_and_serve(
+    worker: _Worker, slot: int, channel: socket.socket, reports: socket.socket
 ) -> None:
-    shed_signal_handlers()
-    # From here on the descriptor stays open until the process ends, for the thread that watches it.
-    descriptor = channel.detach()
-    _core.become_worker(descriptor)
-    worker = _Worker(assignment, slot)
     try:
         unchanged = worker.initialise()
     except Exception:
@@ -193,4 +189,21 @@ def run_worker(
         report(reports, "failed", slot, failure)
         return
     report(reports, "ready", slot, unchanged)
-    worker.serve(_core.Port(descriptor, assignment.stacked))
+    worker.serve(_core.Port(channel.fileno(), worker.assignment.stacked))
+
+
+def run_worker(
+    assignment: Assignment, slot: int, channel: socket.socket, reports: socket.socket
+) -> None:
+    shed_signal_handlers()
+    for end in (channel, reports):
+        end.settimeout(None)  # whatever socket.setdefaulttimeout says
+    # A descriptor of its own, never closed, for the thread that watches it.
+    _core.become_worker(os.dup(channel.fileno()))
+    try:
+        _initialise_and_serve(_Worker(assignment, slot), slot, channel, reports)
+    finally:
+        # A thread that the dataset started can keep this process from ending. This tells the
+        # loader at once, and has the watching thread end it.
+        with contextlib.suppress(OSError):
+            channel.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,242 @@
+/* The codecs and the image pipeline. Agreement with Pillow is tested from Python; here a part must
+ * equal the same part of the whole, and no file may upset the sanitizers. */
+#include <glob.h>
+#include <math.h>
+#include <png.h>
+#include <stdio.h>
+
+#include <jpeglib.h>
+
+#include "datasets/files.h"
+#include "headrace/headrace.h"
+#include "tests/c/support.h"
+#include "workers/ops/pipeline.h"
+
+#define WIDTH 83
+#define HEIGHT 61
+#define FORMS 16
+
+typedef struct file {
+    uint8_t *data;
+    size_t size;
+} file;
+
+static file make_png(const uint8_t *pixels) {
+    png_image image = {
+        .version = PNG_IMAGE_VERSION, .width = WIDTH, .height = HEIGHT, .format = PNG_FORMAT_RGB};
+    file made = {zeroed(PNG_IMAGE_PNG_SIZE_MAX(image), 1), PNG_IMAGE_PNG_SIZE_MAX(image)};
+    require(png_image_write_to_memory(&image, made.data, &made.size, 0, pixels, 0, NULL));
+    return made;
+}
+
+/* JPEGs in the usual samplings, baseline and progressive, some with restarts; and one PNG. */
+static file make_file(int form) {
+    static uint8_t pixels[HEIGHT][WIDTH * 3];
+    uint64_t random = (uint64_t)form;
+    random_fill(&random, (uint8_t *)pixels, sizeof pixels);
+    if (form == FORMS - 1)
+        return make_png((uint8_t *)pixels);
+    const int samplings[][2] = {{1, 1}, {2, 1}, {2, 2}, {1, 2}, {4, 1}, {4, 2}, {1, 1}};
+    struct jpeg_compress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    jpeg.err = jpeg_std_error(&errors);
+    jpeg_create_compress(&jpeg);
+    uint8_t *data = NULL;
+    unsigned long size = 0;
+    jpeg_mem_dest(&jpeg, &data, &size);
+    jpeg.image_width = WIDTH;
+    jpeg.image_height = HEIGHT;
+    jpeg.input_components = 3;
+    jpeg.in_color_space = JCS_RGB;
+    jpeg_set_defaults(&jpeg);
+    jpeg_set_quality(&jpeg, 100 - 6 * form, TRUE);
+    jpeg.comp_info[0].h_samp_factor = samplings[form % 7][0];
+    jpeg.comp_info[0].v_samp_factor = samplings[form % 7][1];
+    if (form % 7 == 6)
+        jpeg_set_colorspace(&jpeg, JCS_GRAYSCALE);
+    if (form / 7 == 1)
+        jpeg_simple_progression(&jpeg);
+    jpeg.restart_interval = form % 4 == 2 ? 3 : 0;
+    jpeg.optimize_coding = form % 2;
+    jpeg_start_compress(&jpeg, TRUE);
+    for (size_t row = 0; row < HEIGHT; row++)
+        jpeg_write_scanlines(&jpeg, &(JSAMPROW){pixels[row]}, 1);
+    jpeg_finish_compress(&jpeg);
+    jpeg_destroy_compress(&jpeg);
+    return (file){data, size};
+}
+
+/* An empty region stands for the whole image. */
+static hr_status choose(void *context, int width, int height, hr_region *region, hr_error *error) {
+    *region = *(hr_region *)context;
+    if (!region->width)
+        *region = (hr_region){0, 0, width, height};
+    return (int64_t)width * height <= 1 << 24 ? HR_OK : HR_FAIL(error, HR_ERROR_DATA, "too large");
+}
+
+static hr_status decode(file from, hr_region region, hr_scratch *scratch, hr_pixels *pixels) {
+    hr_decoding decoding = {from.data, from.size, choose, &region, scratch, {0}};
+    hr_status status = hr_decode(&decoding, NULL);
+    *pixels = decoding.pixels;
+    return status;
+}
+
+static void compare_crops(file from, const hr_pixels *whole, int crops, uint64_t *random) {
+    hr_scratch scratch = {0};
+    for (; crops; crops--) {
+        hr_region region = {.left = random_between(random, 0, whole->width - 1),
+                            .top = random_between(random, 0, whole->height - 1)};
+        int room = whole->width - region.left;
+        region.width = random_between(random, 1, crops % 3 || room < 3 ? room : 3);
+        region.height = random_between(random, 1, whole->height - region.top);
+        hr_pixels part;
+        require(decode(from, region, &scratch, &part) == HR_OK);
+        const uint8_t *corner =
+            whole->data + (size_t)region.top * whole->stride + (size_t)region.left * 3;
+        for (size_t row = 0; row < (size_t)region.height; row++)
+            require(!memcmp(part.data + row * part.stride, corner + row * whole->stride,
+                            (size_t)region.width * 3));
+    }
+    hr_scratch_free(&scratch);
+}
+
+static void a_crop_equals_that_part_of_the_whole(void **state) {
+    (void)state;
+    uint64_t random = 7;
+    hr_scratch scratch = {0};
+    for (int form = 0; form < FORMS; form++) {
+        file made = make_file(form);
+        hr_pixels whole;
+        require(decode(made, (hr_region){0}, &scratch, &whole) == HR_OK);
+        compare_crops(made, &whole, 300, &random);
+        free(made.data);
+    }
+    hr_scratch_free(&scratch);
+}
+
+static void so_does_a_crop_of_a_real_file(void **state) {
+    (void)state;
+    const char *root = getenv("HEADRACE_DATA");
+    char pattern[1024];
+    glob_t found;
+    if (!root || snprintf(pattern, sizeof pattern, "%s/[jp][pn][eg][gs]*/*.[jpm][pn][go]", root) < 0 ||
+        glob(pattern, 0, NULL, &found)) {
+        print_message("HEADRACE_DATA does not name a folder with jpeg-forms and pngsuite\n");
+        skip();
+        return;
+    }
+    int64_t *labels = zeroed(found.gl_pathc, sizeof *labels);
+    hr_files files;
+    require(!hr_files_init(&files, (const char *const *)found.gl_pathv, labels, found.gl_pathc, NULL));
+    hr_scratch scratch[2] = {0};
+    uint64_t random = 8;
+    size_t decoded = 0;
+    for (size_t index = 0; index < files.count; index++) {
+        file real = {0};
+        require(hr_files_read(&files, index, &scratch[0], &real.size, NULL) == HR_OK);
+        real.data = scratch[0].data;
+        hr_pixels whole;
+        if (decode(real, (hr_region){0}, &scratch[1], &whole) == HR_OK) {
+            compare_crops(real, &whole, 4, &random);
+            decoded++;
+        }
+    }
+    assert_true(decoded > files.count * 8 / 10);
+    hr_scratch_free(&scratch[0]);
+    hr_scratch_free(&scratch[1]);
+    hr_files_free(&files);
+    globfree(&found);
+    free(labels);
+}
+
+static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
+    (void)state;
+    hr_scratch scratch = {0};
+    for (int form = 0; form < FORMS; form++) {
+        file made = make_file(form);
+        for (size_t size = 0; size < made.size; size += size + 40 < made.size ? 37 : 1) {
+            file cut = {zeroed(size, 1), size};
+            memcpy(cut.data, made.data, size);
+            hr_pixels pixels;
+            assert_int_equal(decode(cut, (hr_region){0, 0, 2, 2}, &scratch, &pixels), HR_ERROR_DATA);
+            free(cut.data);
+        }
+        free(made.data);
+    }
+    hr_scratch_free(&scratch);
+}
+
+static hr_image_recipe random_recipe(uint64_t *random) {
+    hr_image_recipe recipe = {
+        .step_count = random_below(random, 5), .deviation = {1, 1, 1}, .max_pixels = 1 << 20};
+    for (size_t index = 0; index < recipe.step_count; index++) {
+        hr_image_step *step = &recipe.steps[index];
+        *step = (hr_image_step){.scale = {0.001, 1}, .ratio = {0.2, 5}, .probability = 0.5};
+        step->kind = (hr_step_kind)random_below(random, 5);
+        step->filter = (hr_filter)random_below(random, 2);
+        step->height = random_between(random, 1, 120);
+        step->width = step->shorter = random_between(random, 1, 120);
+    }
+    return recipe;
+}
+
+static void any_recipe_on_any_damage_gives_an_image_or_an_error(void **state) {
+    (void)state;
+    uint64_t random = 9;
+    hr_pipeline pipeline = {0};
+    size_t outcomes[2] = {0};
+    for (int round = 0; round < 2000; round++) {
+        file made = make_file(round % FORMS);
+        for (uint64_t flips = random_below(&random, 3); flips; flips--)
+            random_fill(&random, made.data + random_below(&random, round % 3 ? made.size : 400), 1);
+        hr_image_recipe recipe = random_recipe(&random);
+        assert_int_equal(hr_recipe_check(&recipe, NULL), HR_OK);
+        hr_image image;
+        hr_status status =
+            hr_pipeline_run(&pipeline, &recipe, made.data, made.size, random, &image, NULL);
+        assert_true(status == HR_ERROR_DATA ||
+                    (status == HR_OK && image.pixels.stride == (size_t)image.pixels.width * 3));
+        outcomes[status == HR_OK]++;
+        free(made.data);
+        if (round % 5 == 0)
+            hr_pipeline_free(&pipeline);
+    }
+    assert_true(outcomes[0] > 100 && outcomes[1] > 600);
+    hr_pipeline_free(&pipeline);
+}
+
+static void without_python_a_bad_file_is_an_error_with_its_path(void **state) {
+    (void)state;
+    const char *paths[] = {"/nowhere/photo.jpg", "/dev/null", "/proc/self/exe"};
+    const char *causes[] = {"sample 0: /nowhere/photo.jpg cannot be opened: No such file",
+                            "sample 1: /dev/null is not a regular file",
+                            "sample 2: /proc/self/exe is neither JPEG nor PNG",
+                            "sample 3: there are only 3 images"};
+    hr_image_recipe recipe = {.deviation = {1, 1, 1}, .max_pixels = 100};
+    hr_settings settings = hr_settings_default();
+    hr_source *source = NULL;
+    hr_loader *loader = NULL;
+    require(!hr_source_create_images(&source, paths, (int64_t[3]){0}, 3, &recipe, NULL));
+    require(!hr_loader_create(&loader, source, &settings, NULL));
+    hr_loader_begin_epoch(loader);
+    for (int64_t key = 0; key < 4; key++) {
+        hr_batch *batch = NULL;
+        hr_error error;
+        assert_int_equal(hr_loader_submit(loader, &key, 1, NULL), HR_OK);
+        assert_int_equal(hr_loader_next(loader, INFINITY, &batch, &error), HR_ERROR_DATA);
+        assert_non_null(strstr(error.message, causes[key]));
+    }
+    hr_loader_destroy(loader);
+    hr_source_release(source);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_crop_equals_that_part_of_the_whole),
+        cmocka_unit_test(so_does_a_crop_of_a_real_file),
+        cmocka_unit_test(a_truncated_file_fails_wherever_the_crop_falls),
+        cmocka_unit_test(any_recipe_on_any_damage_gives_an_image_or_an_error),
+        cmocka_unit_test(without_python_a_bad_file_is_an_error_with_its_path),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

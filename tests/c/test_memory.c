@@ -1,0 +1,118 @@
+/* The arena, the buffers of delivered batches, and the machine's limits. */
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "loader/device/memory.h"
+#include "tests/c/support.h"
+#include "workers/arena.h"
+#include "workers/buffer.h"
+
+static void blocks_never_overlap_and_their_space_is_reused(void **state) {
+    (void)state;
+    hr_arena arena;
+    assert_int_equal(hr_arena_init(&arena, NULL), HR_OK);
+    hr_mapping worker = {.file = dup(arena.mapping.file)};
+    hr_block *blocks[64] = {0};
+    uint64_t random = 2;
+    uint64_t highest = 0;
+    for (int turn = 0; turn < 20000; turn++) {
+        size_t index = random_below(&random, COUNT_OF(blocks));
+        hr_arena_release(&arena, blocks[index]);
+        uint64_t size = 1 + random_below(&random, (uint64_t)1 << random_between(&random, 4, 22));
+        hr_block *block = blocks[index] = hr_arena_take(&arena, size, NULL);
+        require(block && block->size >= size);
+        if (turn % 3 == 0)
+            hr_arena_trim(&arena, block, size / 2);
+        for (size_t other = 0; other < COUNT_OF(blocks); other++)
+            if (other != index && blocks[other])
+                assert_true(blocks[other]->offset >= block->offset + block->size ||
+                            block->offset >= blocks[other]->offset + blocks[other]->size);
+        block->data[block->size - 1] = (uint8_t)turn;
+        const uint8_t *seen = hr_mapping_at(&worker, block->offset, block->size);
+        require(seen);
+        assert_int_equal(seen[block->size - 1], (uint8_t)turn);
+        highest = arena.top > highest ? arena.top : highest;
+    }
+    /* Over 4 GiB went through it, and about 14 MiB is live at a time. */
+    assert_in_range(highest, HR_FIRST_SEGMENT, 64 << 20);
+    assert_null(hr_mapping_at(&worker, HR_FIRST_SEGMENT - 1, 2));
+    assert_null(hr_mapping_at(&worker, UINT64_MAX, 2));
+    hr_error error;
+    assert_null(hr_arena_take(&arena, UINT64_MAX, &error));
+    assert_int_equal(error.status, HR_ERROR_MEMORY);
+    hr_mapping_close(&worker);
+    hr_arena_free(&arena);
+}
+
+static void buffers_are_reused_and_outlive_their_pool(void **state) {
+    (void)state;
+    hr_buffer_pool *pool = hr_buffer_pool_create();
+    require(pool);
+    hr_buffer_pool_limit(pool, 3 << 20);
+    hr_buffer *first = hr_buffer_take(pool, 1 << 20);
+    require(first);
+    memset(first->data, 7, 1 << 20);
+    hr_buffer_release(first);
+    hr_buffer *second = hr_buffer_take(pool, (1 << 20) - 100);
+    hr_buffer *small = hr_buffer_take(pool, 10);
+    require(second && small);
+    assert_int_equal((uintptr_t)small->data % 64, 0);
+    assert_null(hr_buffer_take(pool, SIZE_MAX));
+    hr_buffer_pool_close(pool);
+    assert_int_equal(((uint8_t *)second->data)[12345], 7);
+    hr_buffer_release(second);
+    hr_buffer_release(small);
+}
+
+static void put_file(const char *root, const char *name, const char *text) {
+    char path[512];
+    require(snprintf(path, sizeof path, "%s/%s", root, name) < (int)sizeof path);
+    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        (void)mkdir(path, 0700);
+        *slash = '/';
+    }
+    FILE *file = fopen(path, "we");
+    require(file && fputs(text, file) >= 0 && !fclose(file));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static void free_memory_is_the_least_of_all_limits(void **state) {
+    (void)state;
+    char root[] = "/tmp/headrace-test-XXXXXX";
+    require(mkdtemp(root));
+    assert_int_equal(hr_free_memory(root), UINT64_MAX);
+    put_file(root, "proc/meminfo", "MemTotal: 9999999 kB\nMemAvailable:    8000 kB\n");
+    assert_int_equal(hr_free_memory(root), 8192000);
+
+    put_file(root, "proc/self/cgroup", "0::/job/step\n");
+    put_file(root, "sys/fs/cgroup/job/step/memory.max", "max\n");
+    assert_int_equal(hr_free_memory(root), 8192000);
+    put_file(root, "sys/fs/cgroup/job/memory.max", "5000\n");
+    put_file(root, "sys/fs/cgroup/job/memory.current", "3000\n");
+    put_file(root, "sys/fs/cgroup/job/memory.stat", "anon 5\ninactive_file 1000\n");
+    assert_int_equal(hr_free_memory(root), 3000);
+
+    put_file(root, "proc/self/cgroup", "5:cpu:/\n4:memory:/docker/known-only-to-the-host\n");
+    put_file(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
+    put_file(root, "sys/fs/cgroup/memory/memory.usage_in_bytes", "200\n");
+    assert_int_equal(hr_free_memory(root), 500);
+    put_file(root, "sys/fs/cgroup/memory/memory.usage_in_bytes", "900\n");
+    assert_int_equal(hr_free_memory(root), 0);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(blocks_never_overlap_and_their_space_is_reused),
+        cmocka_unit_test(buffers_are_reused_and_outlive_their_pool),
+        cmocka_unit_test(free_memory_is_the_least_of_all_limits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

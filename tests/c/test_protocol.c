@@ -1,0 +1,242 @@
+/* The loader with workers at the far end of real sockets and their own mappings of the arena. They
+ * are threads here, so that the sanitizers see both sides. */
+#include <math.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "loader/private.h"
+#include "tests/c/support.h"
+
+#define KEYS 600
+#define BATCH 6
+#define WORKERS 3
+#define NO_KEY (-1)
+
+typedef struct crew crew;
+
+typedef struct member {
+    crew *crew;
+    pthread_t thread;
+    int socket;
+} member;
+
+struct crew {
+    int64_t held, fatal, immobile;
+    gate release;
+    member members[WORKERS + 1];
+    size_t count;
+    hr_loader *loader;
+    int64_t drawn;
+};
+
+#define CREW {NO_KEY, NO_KEY, NO_KEY, CLOSED_GATE, {{0}}, 0, NULL, 0}
+
+static uint8_t filler[1 << 20];
+
+/* Now and then far larger than the grant that was guessed for it. */
+static size_t size_for(int64_t key) {
+    return key % 97 == 5 ? sizeof filler : (size_t)key;
+}
+
+static bool write_sample(hr_port *port, int64_t key) {
+    do {
+        hr_writer *writer = hr_port_writer(port);
+        hr_write_plain(writer, HR_KIND_TUPLE, 2);
+        hr_write_plain(writer, HR_KIND_INTEGER, (uint64_t)key);
+        hr_write_string(writer, HR_KIND_BYTES, filler, size_for(key));
+    } while (!hr_writer_fits(&port->writer) && hr_port_grow(port, NULL) == HR_OK);
+    return hr_writer_fits(&port->writer);
+}
+
+/* The key as its record gives it, or NO_KEY. */
+static int64_t read_sample(hr_port *port, hr_span record) {
+    hr_reader reader;
+    hr_node key;
+    hr_node bytes;
+    bool whole = !hr_port_read(port, record, &reader, NULL) && hr_read(&reader, &key) &&
+                 hr_read(&reader, &key) && hr_read(&reader, &bytes) &&
+                 bytes.count == size_for(key.integer) &&
+                 !memcmp(bytes.array.data, filler, bytes.count);
+    return whole ? key.integer : NO_KEY;
+}
+
+static bool do_job(crew *team, hr_port *port) {
+    bool collating = port->job.type == HR_MESSAGE_COLLATE;
+    int64_t keys[BATCH];
+    int64_t count = 0;
+    for (const hr_task *task = NULL; (task = hr_port_claim(port));) {
+        if (!task->record.size && task->key == team->held)
+            gate_pass(&team->release);
+        if (task->key == team->fatal)
+            return false;
+        if (collating)
+            keys[count++] = task->record.size ? read_sample(port, task->record) : task->key;
+        else if (task->key != team->immobile && !write_sample(port, task->key))
+            return false;
+        hr_port_finish_task(port, task->key == team->immobile ? HR_RESULT_IMMOBILE : HR_RESULT_VALUE);
+    }
+    hr_node batch = {.kind = HR_KIND_TENSOR,
+                     .count = (size_t)count * sizeof keys[0],
+                     .array = {keys, {HR_SIGNED, 64}, 1, {count}}};
+    if (collating)
+        hr_write(hr_port_writer(port), &batch);
+    return hr_port_finish_job(port, HR_RESULT_VALUE, NULL) == HR_OK;
+}
+
+static void *serve(void *argument) {
+    member *self = argument;
+    hr_port port;
+    bool alive = hr_port_open(&port, self->socket, NULL) == HR_OK;
+    while (alive)
+        alive = hr_port_next_job(&port, NULL) == HR_OK && do_job(self->crew, &port);
+    hr_port_close(&port);
+    close(self->socket);
+    return NULL;
+}
+
+static void open_loader(crew *team, hr_order order, hr_process_settings processes, uint64_t budget) {
+    hr_settings settings = {order, WORKERS, 1000, budget, 0, true, 0, 0};
+    hr_history *history = hr_history_create(KEYS);
+    require(history);
+    assert_int_equal(hr_loader_create_with(&team->loader, NULL, &settings, &processes, history, NULL),
+                     HR_OK);
+    hr_history_release(history);
+    hr_loader_begin_epoch(team->loader);
+}
+
+static void close_loader(crew *team) {
+    hr_loader_destroy(team->loader);
+    for (size_t index = 0; index < team->count; index++)
+        assert_int_equal(pthread_join(team->members[index].thread, NULL), 0);
+}
+
+static void supply(crew *team) {
+    while (team->count < hr_loader_describe(team->loader).processes_wanted) {
+        int ends[2];
+        require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
+        member *recruit = &team->members[team->count++];
+        *recruit = (member){.crew = team, .socket = ends[1]};
+        require(!pthread_create(&recruit->thread, NULL, serve, recruit));
+        assert_int_equal(hr_loader_attach(team->loader, ends[0], NULL), HR_OK);
+    }
+    while (team->drawn < KEYS && hr_loader_wanted(team->loader)) {
+        int64_t keys[BATCH];
+        for (size_t index = 0; index < BATCH; index++)
+            keys[index] = team->drawn++;
+        assert_int_equal(hr_loader_submit(team->loader, keys, BATCH, NULL), HR_OK);
+    }
+}
+
+/* Takes batches until one does not come, and returns the last status. */
+static hr_status take(crew *team, size_t batches, bool *seen) {
+    while (batches) {
+        supply(team);
+        hr_batch *batch = NULL;
+        hr_status status = hr_loader_take(team->loader, INFINITY, &batch, NULL);
+        if (status == HR_AGAIN)
+            continue;
+        if (status)
+            return status;
+        hr_array keys;
+        require(hr_batch_field(batch, 0, &keys) && keys.shape[0] == BATCH);
+        for (size_t index = 0; index < BATCH; index++) {
+            int64_t key = hr_batch_key(batch, index);
+            assert_int_equal(((int64_t *)keys.data)[index], key);
+            assert_false(seen[key]);
+            seen[key] = true;
+        }
+        hr_batch_release(batch);
+        batches--;
+    }
+    return HR_OK;
+}
+
+static void every_way_of_making_batches_delivers_each_key_once(void **state) {
+    (void)state;
+    for (unsigned round = 0; round < 24; round++) {
+        crew team = CREW;
+        unsigned way = round % 4;
+        team.immobile = way == 3 ? 100 : NO_KEY;
+        open_loader(&team, (hr_order)(round % 3), (hr_process_settings){way == 1, way == 2, true},
+                    round / 12);
+        bool seen[2][KEYS] = {0};
+        assert_int_equal(take(&team, round, seen[0]), HR_OK);
+        hr_loader_begin_epoch(team.loader);
+        team.drawn = 0;
+        assert_int_equal(take(&team, KEYS / BATCH, seen[1]), HR_OK);
+        assert_int_equal(hr_loader_describe(team.loader).whole_batches, way >= 2);
+        close_loader(&team);
+    }
+}
+
+/* Its chunk is larger than the one batch that may stay behind. */
+static void a_held_sample_does_not_hold_the_rest_of_its_chunk(void **state) {
+    (void)state;
+    for (int collate = 0; collate < 2; collate++) {
+        crew team = CREW;
+        team.held = 303;
+        open_loader(&team, HR_ORDER_SAMPLES, (hr_process_settings){.collate = collate}, 0);
+        bool seen[KEYS] = {0};
+        assert_int_equal(take(&team, KEYS / BATCH - 1, seen), HR_OK);
+        assert_false(seen[303]);
+        gate_open(&team.release);
+        assert_int_equal(take(&team, 1, seen), HR_OK);
+        close_loader(&team);
+    }
+}
+
+static void a_lost_worker_is_an_error_that_names_its_sample(void **state) {
+    (void)state;
+    crew team = CREW;
+    team.fatal = 250;
+    open_loader(&team, HR_ORDER_STRICT, (hr_process_settings){0}, 0);
+    bool seen[KEYS] = {0};
+    assert_int_equal(take(&team, KEYS / BATCH, seen), HR_ERROR_WORKER);
+    hr_activity activity;
+    require(hr_loader_activity(team.loader, hr_loader_describe(team.loader).lost_slot, &activity));
+    assert_true(activity.has_sample);
+    assert_int_equal(activity.key, 250);
+    close_loader(&team);
+}
+
+static void a_damaged_record_is_never_read_past_its_end(void **state) {
+    (void)state;
+    uint8_t whole[512] = {0};
+    hr_writer writer = {.data = whole, .capacity = sizeof whole};
+    hr_write_plain(&writer, HR_KIND_DICT, 4);
+    hr_write_string(&writer, HR_KIND_TEXT, "image", 5);
+    hr_write(&writer, &(hr_node){.kind = HR_KIND_IMAGE,
+                                 .count = 60,
+                                 .array = {filler, {HR_UNSIGNED, 8}, 3, {2, 10, 3}}});
+    hr_write_plain(&writer, HR_KIND_INTEGER, 7);
+    hr_write_plain(&writer, HR_KIND_BOOL, 1);
+    uint64_t random = 5;
+    for (size_t size = 0; size <= writer.size; size++) {
+        uint8_t *cut = zeroed(size, 1);
+        memcpy(cut, whole, size);
+        hr_reader readers[] = {{whole, writer.size, 0}, {cut, size, 0}};
+        hr_value value;
+        assert_int_equal(hr_collate(readers, 2, NULL, &value),
+                         size == writer.size ? HR_OK : HR_ERROR_DATA);
+        hr_value_free(&value);
+        for (int flips = 0; size && flips < 8; flips++) {
+            cut[random_below(&random, size)] ^= (uint8_t)(1 << random_below(&random, 3));
+            hr_status status = hr_collate(&(hr_reader){cut, size, 0}, 1, NULL, &value);
+            assert_true(status == HR_OK || status == HR_ERROR_DATA);
+            hr_value_free(&value);
+        }
+        free(cut);
+    }
+}
+
+int main(void) {
+    uint64_t random = 6;
+    random_fill(&random, filler, sizeof filler);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_way_of_making_batches_delivers_each_key_once),
+        cmocka_unit_test(a_held_sample_does_not_hold_the_rest_of_its_chunk),
+        cmocka_unit_test(a_lost_worker_is_an_error_that_names_its_sample),
+        cmocka_unit_test(a_damaged_record_is_never_read_past_its_end),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

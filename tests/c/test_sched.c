@@ -1,0 +1,235 @@
+/* The scheduler, on a virtual clock. */
+#include <math.h>
+
+#include "sched/order.h"
+#include "tests/c/support.h"
+#include "tests/c/world.h"
+
+#define MOST_KEYS 2048
+#define SCENARIOS 1500
+
+static key_facts facts[MOST_KEYS];
+
+/* Four workers at a little over half load, with samples of 10 ms. */
+static scenario ordinary(hr_order order) {
+    for (size_t key = 0; key < MOST_KEYS; key++)
+        facts[key] = (key_facts){0.01, 1000, HR_OUTCOME_DONE};
+    return (scenario){.settings = {order, 4, 64, 1 << 30, 8, .deepen = true},
+                      .keys = 800,
+                      .batch_size = 8,
+                      .epochs = 1,
+                      .facts = facts,
+                      .step = 0.035,
+                      .assemble_cost = 1e-4};
+}
+
+static findings run(const scenario *plan) {
+    findings found = world_run(plan);
+    free(found.batch_of);
+    found.batch_of = NULL;
+    return found;
+}
+
+static double random_cost(uint64_t *random, uint64_t kind) {
+    double uniform = (double)(random_below(random, 1000) + 1) / 1000;
+    return kind == 0   ? 1e-3
+           : kind == 1 ? 2e-5 * uniform + (random_below(random, 100) ? 0 : 0.1)
+           : kind == 2 ? 1e-3 / pow(uniform, 0.9)
+                       : (uniform < 0.2 ? 0.1 : 5e-3);
+}
+
+static scenario random_scenario(uint64_t seed) {
+    uint64_t random = hr_scramble(seed);
+    const uint64_t delays[] = {0, 1, 2, 5, 64, UINT32_MAX};
+    const uint64_t budgets[] = {1, 3000, 20000, 200000, 1 << 30};
+    const double times[] = {0, 1e-4, 5e-3, 0.1};
+    scenario plan = {.facts = facts, .seed = seed, .epochs = 2, .shuffle = true};
+    plan.keys = 1 + random_below(&random, 200);
+    plan.batch_size = 1 + random_below(&random, 12);
+    plan.step = times[random_below(&random, 4)];
+    plan.collate_cost = times[random_below(&random, 3)];
+    plan.assemble_cost = times[random_below(&random, 3)];
+    plan.unstackable = !random_below(&random, 6);
+    plan.abandon_after = random_below(&random, 3) ? 0 : random_below(&random, 8);
+    hr_sched_settings *settings = &plan.settings;
+    settings->order = (hr_order)random_below(&random, 3);
+    settings->workers = 1 + random_below(&random, 9);
+    settings->max_delay = delays[random_below(&random, COUNT_OF(delays))];
+    settings->memory_budget = budgets[random_below(&random, COUNT_OF(budgets))];
+    settings->window = 1 + random_below(&random, 2 * settings->workers);
+    settings->deepen = random_below(&random, 2);
+    settings->native = !random_below(&random, 3);
+    settings->collate = !random_below(&random, 3);
+    settings->whole_batches = !settings->native && !random_below(&random, 6);
+    uint64_t kind = random_below(&random, 4);
+    bool even = random_below(&random, 2);
+    hr_outcome odd = (hr_outcome)random_below(&random, 4);
+    if (odd == HR_OUTCOME_IMMOBILE && settings->native)
+        odd = HR_OUTCOME_DECLINED;
+    for (size_t key = 0; key < plan.keys; key++) {
+        facts[key].cost = random_cost(&random, kind);
+        facts[key].bytes = even ? 1000 : 1 + random_below(&random, 1000);
+        facts[key].outcome = random_below(&random, 10) ? HR_OUTCOME_DONE : odd;
+    }
+    return plan;
+}
+
+/* world_run checks that each key comes once, in time and in order, and that nothing stalls. */
+static void promises_hold_in_random_scenarios(void **state) {
+    (void)state;
+    uint64_t moved = 0;
+    for (uint64_t seed = 0; seed < SCENARIOS; seed++) {
+        scenario plan = random_scenario(seed);
+        findings found = run(&plan);
+        moved += found.moved;
+        if (!plan.settings.deepen)
+            assert_true(found.widest_window <= plan.settings.window);
+        /* The batch in the making, as samples and as a result, and one job for each worker. */
+        uint64_t batch = plan.batch_size * 1000;
+        uint64_t job = plan.settings.whole_batches || plan.settings.collate || plan.unstackable
+                           ? batch
+                           : 1000;
+        bool even = plan.keys > 1 && facts[0].bytes == 1000 && facts[1].bytes == 1000;
+        for (size_t key = 0; key < plan.keys; key++)
+            job = facts[key].outcome == HR_OUTCOME_IMMOBILE ? batch : job;
+        uint64_t limit = plan.settings.memory_budget + 3 * batch + 2 * plan.settings.workers * job;
+        if (even && found.peak_bytes > limit)
+            fail_msg("seed %llu: %llu bytes held, of %llu allowed", (unsigned long long)seed,
+                     (unsigned long long)found.peak_bytes, (unsigned long long)limit);
+    }
+    assert_true(moved > SCENARIOS);
+}
+
+static void a_full_queue_stays_within_the_budget(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.step = 1;
+    plan.settings.window = 100;
+    plan.settings.memory_budget = 100000;
+    findings found = run(&plan);
+    assert_in_range(found.peak_bytes, 70000, 100000);
+    assert_true(found.idleness < 0.001);
+}
+
+static void nothing_moves_while_the_trainer_has_batches(void **state) {
+    (void)state;
+    for (hr_order order = HR_ORDER_BATCHES; order <= HR_ORDER_SAMPLES; order++) {
+        scenario plan = ordinary(order);
+        plan.step = 1;
+        for (size_t key = 20; key < plan.keys; key += 20)
+            facts[key].cost = 0.5;
+        assert_int_equal(run(&plan).moved, 0);
+    }
+}
+
+static void a_stuck_sample_is_passed_until_max_delay(void **state) {
+    (void)state;
+    for (hr_order order = HR_ORDER_STRICT; order <= HR_ORDER_SAMPLES; order++) {
+        scenario plan = ordinary(order);
+        plan.settings.max_delay = 17;
+        facts[42].cost = 1e6;
+        findings found = world_run(&plan);
+        assert_int_equal(found.batch_of[42], order == HR_ORDER_STRICT ? 5 : 5 + 17);
+        /* Only in the order of samples do its batch mates go on without it. */
+        assert_int_equal(found.batch_of[43], order == HR_ORDER_BATCHES ? 5 + 17 : 5);
+        free(found.batch_of);
+    }
+}
+
+static void a_stuck_sample_is_passed_under_a_tiny_budget(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.settings.memory_budget = 1;
+    facts[42].cost = 1e6;
+    assert_int_equal(run(&plan).longest_delay, 64);
+}
+
+static void a_rare_slow_sample_is_hidden_in_strict_order_once_known(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_STRICT);
+    facts[400].cost = facts[790].cost = 1;
+    assert_true(run(&plan).idleness > 0.15);
+    plan.epochs = 2;
+    assert_true(run(&plan).idleness < 0.02);
+}
+
+static void known_slow_samples_do_not_gather_at_the_end(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.step = 0; /* so there is never any slack */
+    plan.epochs = 2;
+    facts[770].cost = facts[780].cost = 0.5;
+    findings found = world_run(&plan);
+    assert_true(found.longest_delay <= 1);
+    assert_true(found.batch_of[770] < 99 && found.batch_of[780] < 99);
+    free(found.batch_of);
+}
+
+static void slow_samples_do_not_start_first_on_an_empty_queue(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.epochs = 2;
+    plan.step = 0.1;
+    for (size_t key = 0; key < plan.keys; key += 8)
+        facts[key].cost = 0.2;
+    /* The first batch takes two rounds of fast samples. */
+    findings found = run(&plan);
+    assert_true(found.first_wait < 0.021);
+    assert_true(found.idleness < 0.01);
+}
+
+static void cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.keys = MOST_KEYS;
+    plan.batch_size = 64;
+    for (size_t key = 0; key < plan.keys; key++)
+        facts[key].cost = key == 300 ? 1e6 : 1e-5;
+    findings found = world_run(&plan);
+    assert_true(found.jobs < plan.keys / 10);
+    assert_int_equal(found.batch_of[300], 31);
+    assert_int_equal(found.batch_of[299], 4);
+    assert_int_equal(found.batch_of[301], 4);
+    free(found.batch_of);
+}
+
+static void collation_does_not_queue_behind_slow_samples(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.settings.workers = 1;
+    plan.settings.collate = true;
+    plan.keys = 16;
+    facts[8].cost = 1e6;
+    plan.step = 2e6; /* the trainer waits for the slow sample only if the first batch does */
+    assert_true(run(&plan).idleness < 1e-6);
+}
+
+static void auto_order_stays_strict_on_any_sign(void **state) {
+    (void)state;
+    for (unsigned bits = 0; bits < 64; bits++) {
+        hr_order_signs signs = {bits & 1, bits & 4, bits & 2, bits & 8, bits & 16, bits & 32};
+        hr_order expected = bits > 3 || !bits ? HR_ORDER_STRICT
+                            : bits & 1        ? HR_ORDER_SAMPLES
+                                              : HR_ORDER_BATCHES;
+        const char *reason = NULL;
+        assert_int_equal(hr_order_choose(&signs, &reason), expected);
+        assert_non_null(reason);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(promises_hold_in_random_scenarios),
+        cmocka_unit_test(a_full_queue_stays_within_the_budget),
+        cmocka_unit_test(nothing_moves_while_the_trainer_has_batches),
+        cmocka_unit_test(a_stuck_sample_is_passed_until_max_delay),
+        cmocka_unit_test(a_stuck_sample_is_passed_under_a_tiny_budget),
+        cmocka_unit_test(a_rare_slow_sample_is_hidden_in_strict_order_once_known),
+        cmocka_unit_test(known_slow_samples_do_not_gather_at_the_end),
+        cmocka_unit_test(slow_samples_do_not_start_first_on_an_empty_queue),
+        cmocka_unit_test(cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold),
+        cmocka_unit_test(collation_does_not_queue_behind_slow_samples),
+        cmocka_unit_test(auto_order_stays_strict_on_any_sign),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

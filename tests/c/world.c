@@ -1,0 +1,282 @@
+#include "tests/c/world.h"
+
+#include <math.h>
+
+#include "tests/c/support.h"
+
+typedef struct actor {
+    hr_worker worker;
+    size_t made;    /* of its job's samples; they are reported late, as a process's are */
+    double next_at; /* INFINITY while idle */
+} actor;
+
+typedef struct world {
+    const scenario *plan;
+    hr_costs costs;
+    hr_sched *sched;
+    actor *actors; /* threads, then processes, then the spare, then the trainer */
+    size_t actor_count;
+    actor *trainer;
+    double now, trainer_at, waited;
+    uint64_t random;
+    int64_t *order;
+    unsigned *starts; /* for each key, in this epoch */
+    size_t drawn, delivered, live_groups;
+    bool helping;
+    findings found;
+} world;
+
+static const key_facts *facts_of(const world *self, const hr_ticket *ticket) {
+    return &self->plan->facts[ticket->key];
+}
+
+static void free_group(world *self, hr_group *group) {
+    for (size_t index = 0; index < group->count; index++)
+        free(group->members[index]);
+    free(group->members);
+    free(group);
+    self->live_groups--;
+}
+
+static void supply(world *self) {
+    const scenario *plan = self->plan;
+    for (size_t wanted = hr_sched_wanted(self->sched); wanted; wanted--) {
+        if (self->drawn == plan->keys) {
+            hr_sched_end_of_keys(self->sched);
+            break;
+        }
+        hr_group *group = zeroed(1, sizeof *group);
+        group->members = zeroed(plan->batch_size, sizeof(hr_ticket *));
+        while (group->count < plan->batch_size && self->drawn < plan->keys) {
+            group->members[group->count] = zeroed(1, sizeof(hr_ticket));
+            group->members[group->count++]->key = self->order[self->drawn++];
+        }
+        require(hr_sched_submit(self->sched, group));
+        self->live_groups++;
+    }
+    size_t window = (self->drawn + plan->batch_size - 1) / plan->batch_size - self->delivered;
+    if (window > self->found.widest_window)
+        self->found.widest_window = window;
+}
+
+static bool declines(const world *self, const actor *who, const hr_ticket *ticket) {
+    return who->worker.role == HR_ROLE_THREAD && facts_of(self, ticket)->outcome == HR_OUTCOME_DECLINED;
+}
+
+static void start_sample(world *self, actor *who) {
+    const hr_ticket *ticket = who->worker.tickets[who->made];
+    bool real = !declines(self, who, ticket);
+    who->next_at = self->now + (real ? facts_of(self, ticket)->cost : 0);
+    /* Nothing is cancelled and restarted. */
+    if (real && !ticket->group->dropped)
+        assert_int_equal(++self->starts[ticket->key], 1);
+}
+
+static void report_samples(world *self, actor *who) {
+    while (who->worker.reported < who->made) {
+        const hr_ticket *ticket = who->worker.tickets[who->worker.reported];
+        const key_facts *facts = facts_of(self, ticket);
+        hr_outcome outcome = facts->outcome;
+        if (!declines(self, who, ticket)) {
+            outcome = outcome == HR_OUTCOME_DECLINED ? HR_OUTCOME_DONE : outcome;
+            hr_costs_observe(&self->costs, ticket->key, (hr_cost){facts->cost, 0});
+        }
+        hr_sched_sample_done(self->sched, &who->worker, outcome,
+                             outcome == HR_OUTCOME_DONE ? facts->bytes : 0);
+    }
+}
+
+static void start_job(world *self, actor *who) {
+    const hr_group *group = who->worker.group;
+    who->made = 0;
+    if (who->worker.job == HR_JOB_SAMPLES) {
+        self->found.jobs++;
+        start_sample(self, who);
+        return;
+    }
+    bool collating = who->worker.job == HR_JOB_COLLATE;
+    assert_true(collating == (who->worker.role == HR_ROLE_PROCESS || who->worker.role == HR_ROLE_SPARE));
+    who->next_at = self->now + (collating ? self->plan->collate_cost : self->plan->assemble_cost);
+    for (size_t index = 0; collating && index < group->count; index++)
+        if (group->members[index]->state == HR_TICKET_DEFERRED)
+            who->next_at += facts_of(self, group->members[index])->cost;
+}
+
+static void pump(world *self) {
+    hr_group *dropped = NULL;
+    while ((dropped = hr_sched_collect(self->sched)))
+        free_group(self, dropped);
+    hr_worker *worker = NULL;
+    while ((worker = hr_sched_overrun(self->sched, self->now))) {
+        actor *who = HR_OWNER(worker, actor, worker);
+        if (worker->job == HR_JOB_SAMPLES) {
+            report_samples(self, who);
+            hr_sched_recall(self->sched, worker, who->made + 1);
+        }
+    }
+    while ((worker = hr_sched_assign(self->sched, self->now)))
+        start_job(self, HR_OWNER(worker, actor, worker));
+    const char *fault = hr_sched_check(self->sched);
+    if (fault)
+        fail_msg("seed %llu: %s", (unsigned long long)self->plan->seed, fault);
+}
+
+static void advance(world *self, actor *who) {
+    hr_worker *worker = &who->worker;
+    hr_outcome outcome = HR_OUTCOME_DONE;
+    uint64_t bytes = 0;
+    if (worker->job == HR_JOB_SAMPLES) {
+        if (++who->made < worker->count) {
+            start_sample(self, who);
+            return;
+        }
+        report_samples(self, who);
+    } else {
+        const hr_group *group = worker->group;
+        for (size_t index = 0; index < group->count; index++)
+            bytes += facts_of(self, group->members[index])->bytes;
+        if (worker->job == HR_JOB_ASSEMBLE && self->plan->unstackable && !group->collated &&
+            !group->failed)
+            outcome = HR_OUTCOME_DECLINED;
+    }
+    who->next_at = INFINITY;
+    self->helping &= who != self->trainer;
+    hr_sched_job_done(self->sched, worker, self->now, outcome, bytes);
+}
+
+static void receive(world *self, hr_group *group) {
+    const scenario *plan = self->plan;
+    hr_order order = plan->settings.order;
+    assert_true(order != HR_ORDER_STRICT || group->number == self->delivered);
+    bool last = (self->delivered + 1) * plan->batch_size >= plan->keys;
+    assert_true(order == HR_ORDER_BATCHES || last || group->count == plan->batch_size);
+    bool failed = false;
+    for (size_t index = 0; index < group->count; index++) {
+        const hr_ticket *ticket = group->members[index];
+        uint64_t drawn_for = ticket->position / plan->batch_size;
+        assert_int_equal(self->order[ticket->position], ticket->key);
+        assert_true(order == HR_ORDER_SAMPLES ||
+                    ticket->position == group->number * plan->batch_size + index);
+        assert_true(self->delivered <= drawn_for + plan->settings.max_delay);
+        assert_int_equal(self->found.batch_of[ticket->key], SIZE_MAX);
+        self->found.batch_of[ticket->key] = self->delivered;
+        self->found.moved += drawn_for != self->delivered;
+        if (self->delivered > drawn_for + self->found.longest_delay)
+            self->found.longest_delay = self->delivered - drawn_for;
+        failed |= ticket->state == HR_TICKET_FAILED;
+    }
+    assert_int_equal(failed, group->failed);
+    self->delivered++;
+    free_group(self, group);
+}
+
+/* Lets the trainer ask for a batch, if it is free to. */
+static void serve_trainer(world *self) {
+    hr_worker *helper = &self->trainer->worker;
+    if (self->now < self->trainer_at || helper->job != HR_JOB_NONE)
+        return;
+    if (self->helping)
+        hr_sched_withdraw(self->sched, helper);
+    hr_group *group = hr_sched_deliver(self->sched, self->now);
+    self->helping = !group;
+    if (group) {
+        receive(self, group);
+        self->waited += self->now - self->trainer_at;
+        if (self->delivered == 1)
+            self->found.first_wait = self->waited;
+        self->trainer_at = self->now + self->plan->step;
+    } else {
+        hr_sched_enlist(self->sched, helper);
+    }
+    supply(self);
+    pump(self);
+}
+
+static void next_event(world *self) {
+    actor *first = self->actors;
+    for (size_t index = 1; index < self->actor_count; index++)
+        if (self->actors[index].next_at < first->next_at)
+            first = &self->actors[index];
+    double alarm = hr_sched_alarm(self->sched);
+    assert_true(alarm > self->now); /* or the dispatcher would spin */
+    double at = fmin(first->next_at, alarm);
+    if (!self->helping)
+        at = fmin(at, fmax(self->trainer_at, self->now));
+    if (isinf(at))
+        fail_msg("seed %llu: the epoch has stalled", (unsigned long long)self->plan->seed);
+    self->now = at;
+    if (first->next_at == at)
+        advance(self, first);
+    pump(self);
+}
+
+static void run_epoch(world *self, size_t abandon_after) {
+    const scenario *plan = self->plan;
+    for (size_t index = 0; index < plan->keys; index++) {
+        size_t other = plan->shuffle ? random_below(&self->random, index + 1) : index;
+        self->order[index] = self->order[other];
+        self->order[other] = (int64_t)index;
+        self->found.batch_of[index] = SIZE_MAX;
+        self->starts[index] = 0;
+    }
+    self->found = (findings){.batch_of = self->found.batch_of};
+    self->drawn = self->delivered = 0;
+    self->waited = 0;
+    double started = self->trainer_at;
+    self->now = fmin(self->now, started);
+    hr_sched_begin_epoch(self->sched);
+    size_t batches = (plan->keys + plan->batch_size - 1) / plan->batch_size;
+    size_t wanted = abandon_after && abandon_after < batches ? abandon_after : batches;
+    for (serve_trainer(self); self->delivered < wanted; serve_trainer(self))
+        next_event(self);
+    assert_int_equal(hr_sched_epoch_over(self->sched), wanted == batches);
+    for (size_t key = 0; wanted == batches && key < plan->keys; key++)
+        assert_int_not_equal(self->found.batch_of[key], SIZE_MAX);
+    self->found.idleness = self->waited / (self->trainer_at - started);
+}
+
+static void enlist_actors(world *self) {
+    size_t workers = self->plan->settings.workers;
+    size_t threads = self->plan->settings.native ? workers : 1;
+    self->actor_count = threads + workers + 2;
+    self->actors = zeroed(self->actor_count, sizeof(actor));
+    self->trainer = &self->actors[self->actor_count - 1];
+    for (size_t index = 0; index < self->actor_count; index++) {
+        actor *who = &self->actors[index];
+        who->next_at = INFINITY;
+        who->worker.role = index < threads             ? HR_ROLE_THREAD
+                           : index < threads + workers ? HR_ROLE_PROCESS
+                           : who != self->trainer      ? HR_ROLE_SPARE
+                                                       : HR_ROLE_TRAINER;
+        if (who != self->trainer)
+            hr_sched_enlist(self->sched, &who->worker);
+    }
+}
+
+findings world_run(const scenario *plan) {
+    world self = {.plan = plan, .random = plan->seed};
+    hr_costs_init(&self.costs, plan->keys);
+    self.sched = hr_sched_create(&plan->settings, &self.costs);
+    require(self.sched);
+    self.order = zeroed(plan->keys, sizeof *self.order);
+    self.starts = zeroed(plan->keys, sizeof *self.starts);
+    self.found.batch_of = zeroed(plan->keys, sizeof(size_t));
+    enlist_actors(&self);
+    for (size_t epoch = 0; epoch < plan->epochs; epoch++)
+        run_epoch(&self, epoch ? 0 : plan->abandon_after);
+
+    hr_sched_begin_epoch(self.sched);
+    for (pump(&self); self.live_groups; pump(&self)) {
+        self.trainer_at = INFINITY;
+        next_event(&self);
+    }
+    hr_sched_status status = hr_sched_describe(self.sched);
+    assert_int_equal(status.held_bytes, 0);
+    self.found.peak_bytes = status.peak_bytes;
+    hr_sched_destroy(self.sched);
+    hr_costs_free(&self.costs);
+    free(self.actors);
+    free(self.order);
+    free(self.starts);
+    return self.found;
+}

@@ -1,0 +1,35 @@
+/* Workers and a trainer on a virtual clock, around the real scheduler. Every run checks the
+ * scheduler's invariants and the promises that do not depend on the scenario. */
+#ifndef HR_TESTS_WORLD_H
+#define HR_TESTS_WORLD_H
+
+#include "sched/scheduler.h"
+
+typedef struct key_facts {
+    double cost;
+    uint64_t bytes;
+    hr_outcome outcome; /* DECLINED applies to threads only */
+} key_facts;
+
+typedef struct scenario {
+    hr_sched_settings settings;
+    size_t keys, batch_size, epochs;
+    const key_facts *facts;
+    double step, collate_cost, assemble_cost;
+    bool shuffle;
+    bool unstackable;     /* C declines every collation */
+    size_t abandon_after; /* batches of the first epoch, or 0 to finish it */
+    uint64_t seed;
+} scenario;
+
+/* All but `peak_bytes` describe the last epoch. */
+typedef struct findings {
+    double idleness, first_wait;
+    uint64_t peak_bytes, moved, longest_delay;
+    size_t jobs, widest_window;
+    size_t *batch_of; /* for each key, the delivery that held it; for the caller to free */
+} findings;
+
+findings world_run(const scenario *plan);
+
+#endif

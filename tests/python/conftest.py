@@ -1,0 +1,28 @@
+import gc
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import eventually, workers
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    root = os.environ.get("HEADRACE_DATA")
+    if not root or not Path(root).is_dir():
+        pytest.skip("HEADRACE_DATA does not name the folder of real data")
+    return Path(root)
+
+
+@pytest.fixture(autouse=True)
+def no_worker_is_left():
+    yield
+    if workers():
+        gc.collect()
+    eventually(lambda: not workers())

@@ -1,0 +1,106 @@
+"""Datasets and checks that several test files use."""
+
+import contextlib
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+
+def eventually(condition, seconds=30):
+    """Waits for what must happen; the limit only keeps a failure from being a hang."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def workers():
+    """This process's descendants, except for multiprocessing's own long-lived helpers."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            command = " ".join(child.cmdline())
+            helper = "resource_tracker" in command or "forkserver" in command
+            if not (helper and child.ppid() == psutil.Process().pid):
+                found.append(child)
+    return found
+
+
+class Gate:
+    """Holds whoever passes, in any process, until it is opened."""
+
+    def __init__(self, folder):
+        self._opened = Path(folder, "opened")
+        self._visits = Path(folder, "visits")
+
+    def open(self):
+        self._opened.touch()
+
+    def visits(self):
+        return self._visits.stat().st_size if self._visits.exists() else 0
+
+    def pass_through(self):
+        with self._visits.open("a") as visits:
+            visits.write(".")
+        eventually(self._opened.exists, 100)
+
+
+class Keys:
+    """Sample k is k. The keys in `held` wait at the gate."""
+
+    def __init__(self, count, gate=None, held=()):
+        self.count, self.gate, self.held = count, gate, held
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, key):
+        if key in self.held:
+            self.gate.pass_through()
+        return key
+
+
+class Computed:
+    """Sample k is make(k)."""
+
+    def __init__(self, count, make):
+        self.count, self.make = count, make
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, key):
+        return self.make(key)
+
+
+def draw_randomness(key):
+    return key, random.random(), np.random.rand(), torch.rand(()).item()
+
+
+def flatten(batches):
+    return [int(key) for batch in batches for key in batch]
+
+
+def assert_same(actual, expected):
+    """Equal in every type, dtype, shape and value."""
+    assert type(actual) is type(expected)
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+        assert actual.requires_grad == expected.requires_grad
+        assert vars(actual) == vars(expected)
+    elif isinstance(expected, np.ndarray | np.generic):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    elif isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_same(list(actual.values()), list(expected.values()))
+    elif isinstance(expected, list | tuple):
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_same(ours, theirs)
+    elif hasattr(expected, "__dict__"):
+        assert_same(vars(actual), vars(expected))
+    else:
+        assert repr(actual) == repr(expected)
