@@ -73,7 +73,8 @@ def memory_table(result: dict[str, Any]) -> Table:
     table = _table(
         f"Total memory over {result['epochs']} epochs, in MiB",
         "The PSS of all processes. The limit is torch's peak plus the budget. Growth compares the "
-        f"last five epochs with the five after the first; up to {result['most_growth']:.0%} is flat.",
+        "last five epochs with the five after the first; "
+        f"up to {result['most_growth']:.0%} is flat.",
         *("loader", "peak", "limit", "growth", "target"),
     )
     for name, figures in result["loaders"].items():

@@ -32,7 +32,9 @@ class Trace:
 
 
 def _two_kinds(usual: float, slow: float, slow_count: int) -> _Costs:
-    return lambda rng, count: rng.sample([slow] * slow_count + [usual] * (count - slow_count), count)
+    return lambda rng, count: rng.sample(
+        [slow] * slow_count + [usual] * (count - slow_count), count
+    )
 
 
 def _log_normal(rng: random.Random, count: int) -> list[float]:

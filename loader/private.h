@@ -25,7 +25,7 @@ hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_S
 typedef struct hr_process_settings {
     bool collate;       /* only a process can collate */
     bool whole_batches; /* only whole batches can be made */
-    bool spare; /* one more process may be started, to collate while the others are held */
+    bool spare;         /* one more process may be started, to collate while the others are held */
 } hr_process_settings;
 
 typedef struct hr_key {
@@ -46,9 +46,9 @@ typedef struct hr_loader_state {
 typedef struct hr_activity {
     bool busy, has_sample; /* busy without a sample: collating */
     int64_t key;
-    uint64_t position;     /* of the sample, among its epoch's keys */
-    bool abandoned;        /* that epoch is not the current one */
-    double seconds;        /* since the job began */
+    uint64_t position; /* of the sample, among its epoch's keys */
+    bool abandoned;    /* that epoch is not the current one */
+    double seconds;    /* since the job began */
 } hr_activity;
 
 /* With `source` NULL, processes make all samples; otherwise those that the source fails on. With

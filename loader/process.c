@@ -155,7 +155,8 @@ bool hr_loader_activity(hr_loader *loader, size_t index, hr_activity *activity) 
     size_t processes = loader->process_count;
     bool exists = index < processes + loader->thread_count;
     if (index < processes)
-        *activity = activity_of(&loader->processes[index].worker, &loader->processes[index].channel);
+        *activity =
+            activity_of(&loader->processes[index].worker, &loader->processes[index].channel);
     else if (exists)
         *activity = activity_of(&loader->threads[index - processes].worker, NULL);
     hr_unlock(loader);

@@ -41,8 +41,7 @@ void hr_costs_free(hr_costs *costs) {
 
 /* Walks on from `*bucket`, with `*below` counted so far, to the one that holds the quantile. */
 static double seek_quantile(const hr_costs *costs, double share, uint32_t *bucket, double *below) {
-    while (*bucket + 1 < HR_COST_BUCKETS &&
-           *below + costs->counts[*bucket] < share * costs->weight)
+    while (*bucket + 1 < HR_COST_BUCKETS && *below + costs->counts[*bucket] < share * costs->weight)
         *below += costs->counts[(*bucket)++];
     return costs->counts[*bucket] > 0 ? costs->seconds[*bucket] / costs->counts[*bucket] : 0;
 }

@@ -23,9 +23,9 @@ typedef struct hr_costs {
 
     hr_keytable keys;
     double counts[HR_COST_BUCKETS], seconds[HR_COST_BUCKETS];
-    double weight;                /* the sum of `counts` */
-    double upper_quarter; /* slow_above, unless too many samples pass it */
-    uint32_t fresh, fresh_slow;   /* observations since the last refresh */
+    double weight;              /* the sum of `counts` */
+    double upper_quarter;       /* slow_above, unless too many samples pass it */
+    uint32_t fresh, fresh_slow; /* observations since the last refresh */
 } hr_costs;
 
 void hr_costs_init(hr_costs *costs, uint64_t key_count);

@@ -8,7 +8,7 @@
 #include "sched/state.h"
 
 #define GRAIN 2e-3         /* seconds of work in a job that make its hand-over negligible */
-#define LEAST_GRAIN 4e-4 /* less work than this is not worth sharing out */
+#define LEAST_GRAIN 4e-4   /* less work than this is not worth sharing out */
 #define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */
 #define OVERRUN_FACTOR 2.0 /* times the job's expected cost */
 #define OVERRUN_GRACE 2e-3
@@ -85,8 +85,8 @@ static void join_slow_pool(hr_sched *sched, hr_worker *worker) {
     sched->chunks -= worker->job == HR_JOB_SAMPLES && worker->count > 1;
 }
 
-static hr_worker *start(hr_sched *sched, hr_worker *worker, hr_job job, double now,
-                        double expected, uint64_t bytes) {
+static hr_worker *start(hr_sched *sched, hr_worker *worker, hr_job job, double now, double expected,
+                        uint64_t bytes) {
     hr_list_remove(&worker->idle);
     worker->job = job;
     worker->started = now;

@@ -12,7 +12,8 @@ typedef struct hr_link {
 #define HR_OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define HR_LIST_FIRST(list, type, member)                                                          \
     (hr_list_empty(list) ? NULL : HR_OWNER((list)->next, type, member))
-#define HR_LIST_EACH(link, list) for (hr_link * (link) = (list)->next; (link) != (list); (link) = (link)->next)
+#define HR_LIST_EACH(link, list)                                                                   \
+    for (hr_link * (link) = (list)->next; (link) != (list); (link) = (link)->next)
 
 static inline void hr_list_init(hr_link *link) {
     link->previous = link->next = link;

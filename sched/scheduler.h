@@ -77,7 +77,12 @@ typedef enum hr_role {
     HR_ROLE_COUNT
 } hr_role;
 
-typedef enum hr_job { HR_JOB_NONE, HR_JOB_SAMPLES, HR_JOB_COLLATE, HR_JOB_ASSEMBLE } hr_job;
+typedef enum hr_job {
+    HR_JOB_NONE,
+    HR_JOB_SAMPLES,
+    HR_JOB_COLLATE,
+    HR_JOB_ASSEMBLE
+} hr_job;
 
 typedef struct hr_worker {
     hr_role role; /* set by the owner */

@@ -19,7 +19,7 @@ struct hr_sched {
     uint64_t submitted, delivered, positions;
     bool keys_ended;
     bool trade_blocked; /* by max_delay, which only an event can change */
-    hr_ticket **late; /* scratch for one group's members */
+    hr_ticket **late;   /* scratch for one group's members */
     size_t late_capacity;
 
     /* Waiting tickets, each list by position. The slow ones are in the heaps too. */
@@ -32,7 +32,7 @@ struct hr_sched {
     hr_heap overruns;
     size_t enlisted[HR_ROLE_COUNT];
     size_t slow_busy[HR_ROLE_COUNT];
-    size_t chunks;       /* running jobs that have samples to recall or to collect */
+    size_t chunks;        /* running jobs that have samples to recall or to collect */
     bool needs_collation; /* the last group went through a process */
 
     uint64_t held, reserved, peak;
@@ -40,7 +40,7 @@ struct hr_sched {
 
     bool trainer_waits;
     double asked_at, served_at;
-    double step;                       /* the trainer's time between batches; negative if unknown */
+    double step; /* the trainer's time between batches; negative if unknown */
     double collate_time, assemble_time; /* recent maxima */
 };
 

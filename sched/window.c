@@ -16,9 +16,9 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     sched->costs = costs;
     sched->step = -1;
     sched->needs_collation = settings->collate;
-    hr_link *lists[] = {&sched->window,      &sched->dropped, &sched->open, &sched->to_collate,
-                        &sched->to_assemble, &sched->ready,   &sched->fast, &sched->slow,
-                        &sched->declined};
+    hr_link *lists[] = {&sched->window,     &sched->dropped,     &sched->open,
+                        &sched->to_collate, &sched->to_assemble, &sched->ready,
+                        &sched->fast,       &sched->slow,        &sched->declined};
     for (size_t index = 0; index < sizeof lists / sizeof lists[0]; index++)
         hr_list_init(lists[index]);
     for (size_t role = 0; role < HR_ROLE_COUNT; role++)

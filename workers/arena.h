@@ -17,8 +17,8 @@
 typedef struct hr_block {
     uint8_t *data;
     uint64_t offset, size;
-    size_t references;              /* 0 while it is free */
-    struct hr_block *below, *above; /* by address */
+    size_t references;                /* 0 while it is free */
+    struct hr_block *below, *above;   /* by address */
     struct hr_block *previous, *next; /* in its bin, while it is free */
 } hr_block;
 

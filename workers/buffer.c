@@ -12,7 +12,7 @@
 
 struct hr_buffer_pool {
     pthread_mutex_t lock;
-    pid_t process; /* in a forked child, the lock may be held by a thread that is not there */
+    pid_t process;   /* in a forked child, the lock may be held by a thread that is not there */
     hr_buffer *kept; /* newest first */
     size_t limit, lent;
     bool closed;

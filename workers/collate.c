@@ -63,8 +63,9 @@ static hr_status stack_leaves(walk *self, const hr_node *first) {
     hr_array element = element_of(first);
     if (element.dimensions == HR_MAX_DIMENSIONS)
         return HR_ERROR_DATA;
-    hr_node stacked = {.kind = HR_KIND_TENSOR,
-                       .array = {NULL, element.dtype, element.dimensions + 1, {(int64_t)self->count}}};
+    hr_node stacked = {
+        .kind = HR_KIND_TENSOR,
+        .array = {NULL, element.dtype, element.dimensions + 1, {(int64_t)self->count}}};
     memcpy(stacked.array.shape + 1, element.shape, (size_t)element.dimensions * sizeof(int64_t));
     char *data = NULL;
     hr_status status = add_array(self, &stacked, &data);
@@ -106,7 +107,8 @@ static hr_status copy_key(walk *self) {
     for (size_t sample = 1; sample < self->count; sample++) {
         hr_node node;
         if (!read_like(self, sample, &first, &node) || node.count != first.count ||
-            (node.kind == HR_KIND_TEXT && memcmp(node.array.data, first.array.data, node.count) != 0))
+            (node.kind == HR_KIND_TEXT &&
+             memcmp(node.array.data, first.array.data, node.count) != 0))
             return HR_ERROR_DATA;
     }
     hr_write(&self->writer, &first);

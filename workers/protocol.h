@@ -58,8 +58,8 @@ typedef struct hr_message {
     hr_message_type type;
     hr_result result; /* of a collation */
     hr_span sheet;
-    hr_span space; /* a grant, the size that is needed, or a collation's record */
-    uint64_t seed; /* for a collation */
+    hr_span space;    /* a grant, the size that is needed, or a collation's record */
+    uint64_t seed;    /* for a collation */
     double cpu_share; /* of the job's wall time */
 } hr_message;
 

@@ -4,7 +4,11 @@
 
 #include "bindings/extension/array_abi.h"
 
-typedef enum verdict { WRITTEN, UNSUITED, RAISED } verdict;
+typedef enum verdict {
+    WRITTEN,
+    UNSUITED,
+    RAISED
+} verdict;
 
 typedef struct encoder {
     hr_writer *writer;
@@ -80,9 +84,11 @@ static verdict encode_array(const encoder *self, PyObject *object, hr_kind kind,
     if (!capsule)
         return RAISED;
     const char *name = tensor ? DLPACK_CAPSULE : NULL;
-    const void *layout = PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+    const void *layout =
+        PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
     hr_node node = {.kind = kind};
-    bool suited = layout && (tensor ? describe_tensor(layout, &node) : describe_ndarray(layout, &node));
+    bool suited =
+        layout && (tensor ? describe_tensor(layout, &node) : describe_ndarray(layout, &node));
     bool written = suited && write_array(self, &node);
     Py_DECREF(capsule);
     if (written || !suited || compacted)
@@ -194,7 +200,8 @@ bool encode_object(hr_writer *writer, PyObject *object, purpose use) {
     if (result != UNSUITED)
         return result == WRITTEN;
     writer->size = 0;
-    PyObject *parts = PyObject_CallFunctionObjArgs(hooks.dumps, object, use == FOR_TRAINER ? Py_False : Py_True, NULL);
+    PyObject *parts = PyObject_CallFunctionObjArgs(hooks.dumps, object,
+                                                   use == FOR_TRAINER ? Py_False : Py_True, NULL);
     if (!parts)
         return false;
     result = encode_sequence(&(encoder){writer, true}, parts, HR_KIND_PICKLE, 0);

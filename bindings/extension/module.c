@@ -38,8 +38,9 @@ static PyObject *set_hooks(PyObject *module, PyObject *arguments) {
 
 static PyObject *choose_order(PyObject *module, PyObject *arguments, PyObject *keywords) {
     (void)module;
-    static char *names[] = {"shuffled",      "in_order",        "out_of_order", "own_generator",
-                            "deterministic", "ranks_may_share", NULL};
+    static char *names[] = {
+        "shuffled",        "in_order", "out_of_order", "own_generator", "deterministic",
+        "ranks_may_share", NULL};
     int sign[6] = {0};
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "pppppp", names, &sign[0], &sign[1],
                                      &sign[2], &sign[3], &sign[4], &sign[5]))

@@ -113,7 +113,8 @@ static bool write_result(hr_port *port, PyObject *object, purpose use) {
 static PyObject *port_put(PyObject *self, PyObject *arguments) {
     PyObject *object = NULL;
     int failed = 0;
-    hr_port *port = PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, true) : NULL;
+    hr_port *port =
+        PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, true) : NULL;
     if (!port || !write_result(port, object, ((port_object *)self)->samples))
         return NULL;
     hr_port_finish_task(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE);
@@ -132,7 +133,8 @@ static PyObject *port_keep(PyObject *self, PyObject *unused) {
 static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     PyObject *object = NULL;
     int failed = 0;
-    hr_port *port = PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
+    hr_port *port =
+        PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
     if (!port || (port->job.type == HR_MESSAGE_COLLATE && !write_result(port, object, FOR_TRAINER)))
         return NULL;
     hr_error error;
@@ -140,11 +142,13 @@ static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     return status ? leave(status, &error) : Py_NewRef(Py_None);
 }
 
-static PyMethodDef methods[] = {
-    {"next_job", port_next_job, METH_NOARGS, NULL}, {"claim", port_claim, METH_NOARGS, NULL},
-    {"load", port_load, METH_NOARGS, NULL},         {"put", port_put, METH_VARARGS, NULL},
-    {"keep", port_keep, METH_NOARGS, NULL},         {"finish", port_finish, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {{"next_job", port_next_job, METH_NOARGS, NULL},
+                                {"claim", port_claim, METH_NOARGS, NULL},
+                                {"load", port_load, METH_NOARGS, NULL},
+                                {"put", port_put, METH_VARARGS, NULL},
+                                {"keep", port_keep, METH_NOARGS, NULL},
+                                {"finish", port_finish, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, port_new}, {Py_tp_dealloc, port_dealloc}, {Py_tp_methods, methods}, {0, NULL}};

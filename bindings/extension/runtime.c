@@ -9,7 +9,7 @@ typedef struct runtime_object {
     PyObject_HEAD
     hr_loader *loader;
     bool closed, taking;
-    hr_batch *pending; /* taken, but a signal handler raised before it was handed over */
+    hr_batch *pending;  /* taken, but a signal handler raised before it was handed over */
     PyObject *odd_keys; /* position to key, for the undelivered keys that are not plain ints */
     uint64_t positions;
 } runtime_object;
@@ -56,9 +56,9 @@ static void runtime_dealloc(PyObject *object) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history", "source", "order", "workers", "max_delay", "memory_budget",
-                            "window",  "deepen", "seed",  "rank",    "collate",   "whole_batches",
-                            "spare", NULL};
+    static char *names[] = {"history",       "source",        "order",  "workers", "max_delay",
+                            "memory_budget", "window",        "deepen", "seed",    "rank",
+                            "collate",       "whole_batches", "spare",  NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -85,10 +85,9 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     }
     hr_settings settings = {(hr_order)order, workers, delay, budget, window, deepen, seed, rank};
     hr_error error;
-    if (!hr_loader_create_with(&self->loader,
-                               source == Py_None ? NULL : ((source_object *)source)->source,
-                               &settings, &(hr_process_settings){collate, whole, spare}, history->history,
-                               &error))
+    if (!hr_loader_create_with(
+            &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
+            &(hr_process_settings){collate, whole, spare}, history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);
     return raise_error(&error);
@@ -185,7 +184,8 @@ static PyObject *runtime_submit(PyObject *self, PyObject *argument) {
 }
 
 /* The key as the sampler gave it. */
-static PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget) {
+static PyObject *original_key(runtime_object *self, int64_t number, uint64_t position,
+                              bool forget) {
     if (!PyDict_Size(self->odd_keys))
         return PyLong_FromLongLong(number);
     PyObject *place = PyLong_FromUnsignedLongLong(position);
@@ -282,7 +282,8 @@ static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
                          state.whole_batches ? Py_True : Py_False);
 }
 
-static PyObject *describe_activity(runtime_object *self, size_t index, const hr_activity *activity) {
+static PyObject *describe_activity(runtime_object *self, size_t index,
+                                   const hr_activity *activity) {
     if (!activity->has_sample)
         return Py_BuildValue("nd()", (Py_ssize_t)index, activity->seconds);
     uint64_t position = activity->abandoned ? UINT64_MAX : activity->position;

@@ -16,13 +16,15 @@ static bool parse_step(PyObject *description, hr_image_step *step) {
 static bool parse_recipe(PyObject *description, hr_image_recipe *recipe) {
     PyObject *steps = NULL;
     unsigned long long max_pixels = 0;
+    int passes = 0;
     *recipe = (hr_image_recipe){0};
     float *mean = recipe->mean;
     float *deviation = recipe->deviation;
-    if (!PyArg_Parse(description, "(O!(fff)(fff)K)", &PyTuple_Type, &steps, &mean[0], &mean[1],
-                     &mean[2], &deviation[0], &deviation[1], &deviation[2], &max_pixels))
+    if (!PyArg_Parse(description, "(O!(fff)(fff)Ki)", &PyTuple_Type, &steps, &mean[0], &mean[1],
+                     &mean[2], &deviation[0], &deviation[1], &deviation[2], &max_pixels, &passes))
         return false;
     recipe->max_pixels = max_pixels;
+    recipe->passes = (hr_passes)passes;
     recipe->step_count = (size_t)PyTuple_Size(steps);
     for (size_t index = 0; index < recipe->step_count && index < HR_MAX_IMAGE_STEPS; index++)
         if (!parse_step(PyTuple_GetItem(steps, (Py_ssize_t)index), &recipe->steps[index]))

@@ -49,7 +49,9 @@ class Iterator(_BaseDataLoaderIter):
         self._session = self._observations.session = Session(loader, plan, int(self._base_seed))
         # This kind of finaliser also runs before multiprocessing ends its children at exit, and
         # does not run in a forked child.
-        self._shut_down = multiprocessing.util.Finalize(self, self._session.resources.close, exitpriority=10)
+        self._shut_down = multiprocessing.util.Finalize(
+            self, self._session.resources.close, exitpriority=10
+        )
         try:
             self._runtime = self._session.start(loader, job)
         except BaseException:

@@ -154,7 +154,7 @@ class Processes:
             end.close()
 
     def stop(self) -> None:
-        """Waits for the workers, whose channels the runtime has closed, and kills those that stay."""
+        """Waits for the workers, whose channels the runtime has closed, and kills any that stay."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
         self.close_sockets()

@@ -41,6 +41,7 @@ class _Recipe(NamedTuple):
     mean: _Triple
     deviation: _Triple
     max_pixels: int
+    passes: int
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def _stock_name(value: object, module_name: str) -> str | None:
             return None
     if getattr(value, "_forward_hooks", None) or getattr(value, "_forward_pre_hooks", None):
         return None
-    return kind.__name__
+    return str(kind.__name__)
 
 
 def _transform_name(transform: object) -> str | None:
@@ -129,6 +130,12 @@ def _per_channel(values: Any) -> _Triple:
     return red, green, blue
 
 
+def _passes() -> int:
+    """The hr_passes of the installed Pillow."""
+    version = tuple(int(part) for part in sys.modules["PIL"].__version__.split(".")[:2])
+    return 0 if version >= (13, 0) else 1 if version >= (12, 2) else 2
+
+
 def _recipe(transforms: list[Any]) -> _Recipe:
     rest = list(transforms)
     steps = []
@@ -149,7 +156,7 @@ def _recipe(transforms: list[Any]) -> _Recipe:
         raise NotNativeError(f"{kind.__module__}.{kind.__qualname__}{place} has no native form")
     # A larger image goes to Pillow, which warns of it or refuses it.
     limit = sys.modules["PIL.Image"].MAX_IMAGE_PIXELS
-    return _Recipe(tuple(steps), mean, deviation, int(min(limit or 2**32, 2**32)))
+    return _Recipe(tuple(steps), mean, deviation, int(min(limit or 2**32, 2**32)), _passes())
 
 
 def _check_folder(dataset: Any) -> None:

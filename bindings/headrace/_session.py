@@ -23,7 +23,6 @@ _POLL_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62
 
 
-
 class Resources:
     """What must be shut down. A finaliser holds this for as long as the iterator lives, so it must
     refer to nothing of the user's: that might refer to the loader, and so keep the iterator."""
@@ -154,7 +153,9 @@ class Session:
         return as_running(self._plan, state) if state else self._plan
 
     def _describe_job(self, keys: tuple[Any, ...]) -> str:
-        return f"loading {_inspect.name_sample(self._dataset, keys[0])}" if keys else "making a batch"
+        return (
+            f"loading {_inspect.name_sample(self._dataset, keys[0])}" if keys else "making a batch"
+        )
 
     def describe_work(self) -> str:
         """What the longest-running workers are doing."""

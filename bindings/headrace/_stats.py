@@ -99,7 +99,10 @@ def write_report(stats: Stats, plan: Plan, dataset: object) -> str:
             f"{min(load, 1):.0%} busy: {format_seconds(stats.sample_seconds)} on samples, "
             f"{format_seconds(stats.collate_seconds)} on collation",
         ),
-        ("moved", f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late"),
+        (
+            "moved",
+            f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late",
+        ),
         ("memory", f"at most {format_bytes(stats.peak_bytes)} of prepared data"),
     ]
     for rank, slow in enumerate(stats.slowest[:_SLOWEST_SHOWN]):

@@ -82,6 +82,9 @@ class _Pickler(pickle.Pickler):
         if kind is torch.TypedStorage and value._untyped_storage.device.type == "cpu":
             data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(value._untyped_storage)
             return _storage_of, (data, value.dtype)
+        if kind is np.ndarray and not value.dtype.isnative and not value.dtype.names:
+            # NumPy's own pickle would swap the bytes.
+            return np.ndarray.view, (value.view(value.dtype.newbyteorder()), value.dtype)
         if kind is object and self.is_sample:
             raise pickle.PicklingError("collate_fn would not know a copy of this sentinel")
         return NotImplemented

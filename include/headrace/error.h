@@ -7,13 +7,13 @@
 
 typedef enum hr_status {
     HR_OK = 0,
-    HR_AGAIN,           /* nothing yet; call again */
-    HR_END,             /* the epoch is over */
-    HR_ERROR_ARGUMENT,  /* the call itself was wrong */
-    HR_ERROR_MEMORY,    /* an allocation failed */
-    HR_ERROR_SYSTEM,    /* a system call failed */
-    HR_ERROR_DATA,      /* a file or a sample is damaged, unsupported or past a limit */
-    HR_ERROR_WORKER     /* a worker process is gone */
+    HR_AGAIN,          /* nothing yet; call again */
+    HR_END,            /* the epoch is over */
+    HR_ERROR_ARGUMENT, /* the call itself was wrong */
+    HR_ERROR_MEMORY,   /* an allocation failed */
+    HR_ERROR_SYSTEM,   /* a system call failed */
+    HR_ERROR_DATA,     /* a file or a sample is damaged, unsupported or past a limit */
+    HR_ERROR_WORKER    /* a worker process is gone */
 } hr_status;
 
 typedef struct hr_error {

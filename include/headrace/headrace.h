@@ -112,15 +112,15 @@ typedef struct hr_slow_sample {
 /* Totals since the loader was made. Times are in seconds. */
 typedef struct hr_stats {
     uint64_t epochs, batches, samples;
-    uint64_t native_samples;  /* made by threads */
-    uint64_t moved_samples;   /* delivered in another batch than the one that they were drawn for */
-    uint64_t longest_delay;   /* in batches */
-    uint64_t peak_bytes;      /* of data not yet received */
-    double elapsed;           /* from each epoch's start to its last batch */
-    double waited;            /* by the trainer */
-    double waited_for_first;  /* the part of that before each epoch's first batch */
+    uint64_t native_samples; /* made by threads */
+    uint64_t moved_samples;  /* delivered in another batch than the one that they were drawn for */
+    uint64_t longest_delay;  /* in batches */
+    uint64_t peak_bytes;     /* of data not yet received */
+    double elapsed;          /* from each epoch's start to its last batch */
+    double waited;           /* by the trainer */
+    double waited_for_first; /* the part of that before each epoch's first batch */
     double sample_seconds, sample_cpu_seconds, collate_seconds;
-    double mean, median, p90, p99; /* of recent samples */
+    double mean, median, p90, p99;      /* of recent samples */
     hr_slow_sample slowest[HR_SLOWEST]; /* slowest first */
     size_t slowest_count;
 } hr_stats;

@@ -17,7 +17,18 @@ typedef enum hr_step_kind {
     HR_STEP_CENTER_CROP          /* height, width; pads with black */
 } hr_step_kind;
 
-typedef enum hr_filter { HR_FILTER_BILINEAR, HR_FILTER_BICUBIC } hr_filter;
+typedef enum hr_filter {
+    HR_FILTER_BILINEAR,
+    HR_FILTER_BICUBIC
+} hr_filter;
+
+/* A resize rounds to bytes between its two passes, so their order can change a pixel by a level.
+ * Each value is the rule of some versions of Pillow for when columns go first. */
+typedef enum hr_passes {
+    HR_PASSES_PILLOW_13,   /* if the height shrinks, by over twice as many pixels as the width */
+    HR_PASSES_PILLOW_12_2, /* if the height shrinks, and is over 100 times the width */
+    HR_PASSES_ROWS_FIRST   /* never, as up to Pillow 12.1 */
+} hr_passes;
 
 typedef struct hr_image_step {
     hr_step_kind kind;
@@ -35,6 +46,7 @@ typedef struct hr_image_recipe {
     size_t step_count;
     float mean[3], deviation[3]; /* the output is (pixel / 255 - mean) / deviation */
     uint64_t max_pixels;         /* a larger image, read or made, is refused */
+    hr_passes passes;
 } hr_image_recipe;
 
 #endif

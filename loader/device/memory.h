@@ -5,7 +5,8 @@
 #include <stdint.h>
 
 /* The bytes that are free or can be reclaimed, within the machine and within each cgroup, v1 or
- * v2, above this process. UINT64_MAX if nothing can be read. `root` is put before /proc and /sys. */
+ * v2, above this process. UINT64_MAX if nothing can be read. `root` is put before /proc and /sys.
+ */
 uint64_t hr_free_memory(const char *root);
 /* How many ranks of this job run on this machine, by the usual launchers' variables. */
 uint64_t hr_local_ranks(void);

@@ -119,7 +119,8 @@ static void so_does_a_crop_of_a_real_file(void **state) {
     const char *root = getenv("HEADRACE_DATA");
     char pattern[1024];
     glob_t found;
-    if (!root || snprintf(pattern, sizeof pattern, "%s/[jp][pn][eg][gs]*/*.[jpm][pn][go]", root) < 0 ||
+    if (!root ||
+        snprintf(pattern, sizeof pattern, "%s/[jp][pn][eg][gs]*/*.[jpm][pn][go]", root) < 0 ||
         glob(pattern, 0, NULL, &found)) {
         print_message("HEADRACE_DATA does not name a folder with jpeg-forms and pngsuite\n");
         skip();
@@ -127,7 +128,8 @@ static void so_does_a_crop_of_a_real_file(void **state) {
     }
     int64_t *labels = zeroed(found.gl_pathc, sizeof *labels);
     hr_files files;
-    require(!hr_files_init(&files, (const char *const *)found.gl_pathv, labels, found.gl_pathc, NULL));
+    require(
+        !hr_files_init(&files, (const char *const *)found.gl_pathv, labels, found.gl_pathc, NULL));
     hr_scratch scratch[2] = {0};
     uint64_t random = 8;
     size_t decoded = 0;
@@ -158,7 +160,8 @@ static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
             file cut = {zeroed(size, 1), size};
             memcpy(cut.data, made.data, size);
             hr_pixels pixels;
-            assert_int_equal(decode(cut, (hr_region){0, 0, 2, 2}, &scratch, &pixels), HR_ERROR_DATA);
+            assert_int_equal(decode(cut, (hr_region){0, 0, 2, 2}, &scratch, &pixels),
+                             HR_ERROR_DATA);
             free(cut.data);
         }
         free(made.data);
@@ -169,6 +172,7 @@ static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
 static hr_image_recipe random_recipe(uint64_t *random) {
     hr_image_recipe recipe = {
         .step_count = random_below(random, 5), .deviation = {1, 1, 1}, .max_pixels = 1 << 20};
+    recipe.passes = (hr_passes)random_below(random, 3);
     for (size_t index = 0; index < recipe.step_count; index++) {
         hr_image_step *step = &recipe.steps[index];
         *step = (hr_image_step){.scale = {0.001, 1}, .ratio = {0.2, 5}, .probability = 0.5};

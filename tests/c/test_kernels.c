@@ -46,7 +46,8 @@ static void compare_resize(uint64_t *random, bool across) {
     hr_pixels to[2];
     for (size_t variant = 0; variant < 2; variant++) {
         require(kernels[variant]);
-        to[variant] = across ? make_pixels(axis.count, other, 4, 0) : make_pixels(other, axis.count, 0, 0);
+        to[variant] =
+            across ? make_pixels(axis.count, other, 4, 0) : make_pixels(other, axis.count, 0, 0);
         (across ? kernels[variant]->resize_across : kernels[variant]->resize_down)(&from, &taps,
                                                                                    &to[variant]);
     }

@@ -18,7 +18,8 @@ typedef struct fixture {
     int64_t drawn;
 } fixture;
 
-#define FIXTURE {NO_KEY, NO_KEY, NO_KEY, CLOSED_GATE, CLOSED_GATE, CLOSED_GATE, 0, NULL, 0}
+#define FIXTURE                                                                                    \
+    { NO_KEY, NO_KEY, NO_KEY, CLOSED_GATE, CLOSED_GATE, CLOSED_GATE, 0, NULL, 0 }
 
 /* A row that repeats the key, and the seed. */
 static hr_status make(void *context, void **local, int64_t key, uint64_t seed, hr_sample *sample,

@@ -29,7 +29,8 @@ struct crew {
     int64_t drawn;
 };
 
-#define CREW {NO_KEY, NO_KEY, NO_KEY, CLOSED_GATE, {{0}}, 0, NULL, 0}
+#define CREW                                                                                       \
+    { NO_KEY, NO_KEY, NO_KEY, CLOSED_GATE, {{0}}, 0, NULL, 0 }
 
 static uint8_t filler[1 << 20];
 
@@ -73,7 +74,8 @@ static bool do_job(crew *team, hr_port *port) {
             keys[count++] = task->record.size ? read_sample(port, task->record) : task->key;
         else if (task->key != team->immobile && !write_sample(port, task->key))
             return false;
-        hr_port_finish_task(port, task->key == team->immobile ? HR_RESULT_IMMOBILE : HR_RESULT_VALUE);
+        hr_port_finish_task(port,
+                            task->key == team->immobile ? HR_RESULT_IMMOBILE : HR_RESULT_VALUE);
     }
     hr_node batch = {.kind = HR_KIND_TENSOR,
                      .count = (size_t)count * sizeof keys[0],
@@ -94,12 +96,13 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static void open_loader(crew *team, hr_order order, hr_process_settings processes, uint64_t budget) {
+static void open_loader(crew *team, hr_order order, hr_process_settings processes,
+                        uint64_t budget) {
     hr_settings settings = {order, WORKERS, 1000, budget, 0, true, 0, 0};
     hr_history *history = hr_history_create(KEYS);
     require(history);
-    assert_int_equal(hr_loader_create_with(&team->loader, NULL, &settings, &processes, history, NULL),
-                     HR_OK);
+    assert_int_equal(
+        hr_loader_create_with(&team->loader, NULL, &settings, &processes, history, NULL), HR_OK);
     hr_history_release(history);
     hr_loader_begin_epoch(team->loader);
 }

@@ -86,9 +86,8 @@ static void promises_hold_in_random_scenarios(void **state) {
             assert_true(found.widest_window <= plan.settings.window);
         /* The batch in the making, as samples and as a result, and one job for each worker. */
         uint64_t batch = plan.batch_size * 1000;
-        uint64_t job = plan.settings.whole_batches || plan.settings.collate || plan.unstackable
-                           ? batch
-                           : 1000;
+        uint64_t job =
+            plan.settings.whole_batches || plan.settings.collate || plan.unstackable ? batch : 1000;
         bool even = plan.keys > 1 && facts[0].bytes == 1000 && facts[1].bytes == 1000;
         for (size_t key = 0; key < plan.keys; key++)
             job = facts[key].outcome == HR_OUTCOME_IMMOBILE ? batch : job;

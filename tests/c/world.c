@@ -60,7 +60,8 @@ static void supply(world *self) {
 }
 
 static bool declines(const world *self, const actor *who, const hr_ticket *ticket) {
-    return who->worker.role == HR_ROLE_THREAD && facts_of(self, ticket)->outcome == HR_OUTCOME_DECLINED;
+    return who->worker.role == HR_ROLE_THREAD &&
+           facts_of(self, ticket)->outcome == HR_OUTCOME_DECLINED;
 }
 
 static void start_sample(world *self, actor *who) {
@@ -95,7 +96,8 @@ static void start_job(world *self, actor *who) {
         return;
     }
     bool collating = who->worker.job == HR_JOB_COLLATE;
-    assert_true(collating == (who->worker.role == HR_ROLE_PROCESS || who->worker.role == HR_ROLE_SPARE));
+    assert_true(collating ==
+                (who->worker.role == HR_ROLE_PROCESS || who->worker.role == HR_ROLE_SPARE));
     who->next_at = self->now + (collating ? self->plan->collate_cost : self->plan->assemble_cost);
     for (size_t index = 0; collating && index < group->count; index++)
         if (group->members[index]->state == HR_TICKET_DEFERRED)

@@ -7,7 +7,11 @@ from hypothesis import HealthCheck, settings
 from support import eventually, workers
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -25,4 +29,4 @@ def no_worker_is_left():
     yield
     if workers():
         gc.collect()
-    eventually(lambda: not workers())
+    eventually(lambda: not workers(), 5)

@@ -65,9 +65,6 @@ STACKABLE = {
     "nine axes": lambda key: torch.full((1,) * 8 + (2,), key),
     "mask": lambda key: torch.arange(5) > key,
     "bfloat16": lambda key: TABLE[key].bfloat16(),
-    "conjugate": lambda key: torch.tensor([1j * key]).conj(),
-    "negated": lambda key: torch.tensor([1j * key]).conj().imag,
-    "mixed dtypes": lambda key: torch.ones(2, dtype=torch.int32 if key % 2 else torch.int64),
     "large": lambda key: torch.full((300_000 * 5,), float(key)),
     "ndarray": lambda key: np.full((2, 3), key, np.uint16),
     "fortran": lambda key: np.asfortranarray(np.arange(6.0).reshape(2, 3) + key),
@@ -84,6 +81,8 @@ STACKABLE = {
     "subclass": lambda key: tv_tensors.Image(TABLE[key : key + 2]),
 }
 OTHERS = {
+    "conjugate": lambda key: torch.tensor([1j * key]).conj(),
+    "negated": lambda key: torch.tensor([1j * key]).conj().imag,
     "none": lambda key: None,
     "huge": lambda key: 2**70 + key,
     "ragged": lambda key: torch.arange(key),
@@ -131,9 +130,11 @@ def build(shape, key):
 @given(
     st.recursive(
         st.sampled_from(["int", "float", "bool", "text", "bytes", "row", "ndarray", "float32"]),
-        lambda part: st.lists(part, max_size=3)
-        | st.tuples(part, part)
-        | st.dictionaries(st.text(max_size=2) | st.integers(), part, max_size=3),
+        lambda part: (
+            st.lists(part, max_size=3)
+            | st.tuples(part, part)
+            | st.dictionaries(st.text(max_size=2) | st.integers(), part, max_size=3)
+        ),
         max_leaves=8,
     )
 )
@@ -204,6 +205,7 @@ class Stream(data.IterableDataset):
         (Computed(0, len), {"batch_size": None, "sampler": [[1, 2], [3]]}),
         (Keys(9), {"batch_sampler": [[1], [], [8, 2, 2]], "collate_fn": list}),
         (Keys(0), {}),
+        (Computed(4, lambda key: np.ones(2, "i4" if key % 2 else "i8")), {"batch_size": 2}),
         (Stream(), {"batch_size": 2}),
     ],
 )
@@ -280,7 +282,9 @@ def filled(key):
 
 @pytest.mark.parametrize("collate_fn", [None, lambda batch: data.default_collate(batch)])
 def test_kept_batches_stay_valid_and_stall_nothing(collate_fn):
-    loader = DataLoader(Computed(60, filled), 2, num_workers=2, memory_budget=1, collate_fn=collate_fn)
+    loader = DataLoader(
+        Computed(60, filled), 2, num_workers=2, memory_budget=1, collate_fn=collate_fn
+    )
     views = [batch[0][1].add_(1).numpy() for batch in loader]
     for batch in loader:
         batch[0].zero_()

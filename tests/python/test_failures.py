@@ -123,7 +123,10 @@ def test_workers_are_set_up_once_each_as_under_torch(tmp_path):
         (tmp_path / f"{worker} {torch.get_num_threads()}").touch(exist_ok=False)
 
     options = {"worker_init_fn": initialise, "collate_fn": set, "order": "samples"}
-    assert all(batch == {(2, True)} for batch in DataLoader(Computed(30, None), 2, num_workers=2, **options))
+    assert all(
+        batch == {(2, True)}
+        for batch in DataLoader(Computed(30, None), 2, num_workers=2, **options)
+    )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0 1", "1 1"]
 
 

@@ -36,7 +36,9 @@ def root(tmp_path):
     for index in range(6):
         folder = tmp_path / "ab"[index // 3]
         folder.mkdir(exist_ok=True)
-        noise(40 + 31 * index, 150 - 23 * index, index).save(folder / f"{index}.{'png' if index % 2 else 'jpg'}")
+        noise(40 + 31 * index, 150 - 23 * index, index).save(
+            folder / f"{index}.{'png' if index % 2 else 'jpg'}"
+        )
     return tmp_path
 
 
@@ -118,7 +120,9 @@ def test_crops_and_flips_follow_torchvisions_distribution(tmp_path):
     (tmp_path / "a").mkdir()
     pixels = np.stack([columns, rows, rows], -1).astype(np.uint8)
     Image.fromarray(pixels).save(tmp_path / "a" / "map.png")
-    dataset = folder_of(tmp_path, [tv.RandomResizedCrop(8), tv.RandomHorizontalFlip(), tv.ToTensor()])
+    dataset = folder_of(
+        tmp_path, [tv.RandomResizedCrop(8), tv.RandomHorizontalFlip(), tv.ToTensor()]
+    )
 
     def measure(batches):
         images = torch.cat([images for images, _ in batches]).numpy()
@@ -176,7 +180,9 @@ def test_a_damaged_jpeg_gives_pillows_pixels_or_pillows_error(tmp_path):
     rng = np.random.default_rng(0)
     for index in range(300):
         content = bytearray(whole)
-        content[rng.integers(2, 620 if index % 2 else len(whole))] = rng.choice([0, 255, index % 256])
+        content[rng.integers(2, 620 if index % 2 else len(whole))] = rng.choice(
+            [0, 255, index % 256]
+        )
         (tmp_path / "a" / f"{index:03}.jpg").write_bytes(content)
     dataset = folder_of(tmp_path, [tv.CenterCrop(24), tv.ToTensor()])
     iterator = iter(DataLoader(dataset, num_workers=2))

@@ -63,9 +63,7 @@ def test_an_epoch_is_the_keys_that_were_drawn(keys, batch_size, drop_last, optio
 @pytest.mark.parametrize("order", ["samples", "batches"])
 def test_batches_keep_arriving_while_a_sample_is_held(tmp_path, order, collate_fn):
     gate = Gate(tmp_path)
-    loader = DataLoader(
-        Keys(120, gate, [13]), 4, num_workers=2, order=order, collate_fn=collate_fn
-    )
+    loader = DataLoader(Keys(120, gate, [13]), 4, num_workers=2, order=order, collate_fn=collate_fn)
     iterator = iter(loader)
     early = flatten(take(iterator, 29))
     assert 13 not in early

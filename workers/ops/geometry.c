@@ -6,13 +6,11 @@
 #include "workers/ops/random.h"
 
 #define CROP_ATTEMPTS 10
-/* Pillow resizes an image that is so many times taller than wide in the other order of axes. */
-#define TALL_RATIO 100
 
 typedef struct planner {
     hr_geometry *geometry;
     hr_random random;
-    uint64_t max_pixels;
+    const hr_image_recipe *recipe;
     int width, height;
     hr_error *error;
 } planner;
@@ -59,7 +57,7 @@ hr_status hr_recipe_check(const hr_image_recipe *recipe, hr_error *error) {
 
 static hr_status set_size(planner *plan, double width, double height) {
     if (width < 1 || height < 1 || width > HR_MAX_IMAGE_SIDE || height > HR_MAX_IMAGE_SIDE ||
-        (uint64_t)(width * height) > plan->max_pixels)
+        (uint64_t)(width * height) > plan->recipe->max_pixels)
         return HR_FAIL(plan->error, HR_ERROR_DATA,
                        "has or would get %.0f x %.0f pixels, which is none or too many", width,
                        height);
@@ -85,9 +83,12 @@ static hr_status add_crop(planner *plan, int left, int top, double width, double
 static hr_status add_resize(planner *plan, hr_filter filter, double width, double height) {
     if (width == plan->width && height == plan->height)
         return HR_OK;
-    if (plan->height > plan->width * TALL_RATIO && height < plan->height)
-        return HR_FAIL(plan->error, HR_ERROR_DATA, "is over %d times taller than wide", TALL_RATIO);
-    return add(plan, (hr_move){.kind = HR_MOVE_RESIZE, .filter = filter}, width, height);
+    hr_move move = {.kind = HR_MOVE_RESIZE, .filter = filter};
+    if (height < plan->height && plan->recipe->passes == HR_PASSES_PILLOW_13)
+        move.columns_first = plan->height - height > 2 * (plan->width - width);
+    if (height < plan->height && plan->recipe->passes == HR_PASSES_PILLOW_12_2)
+        move.columns_first = plan->height > 100 * plan->width;
+    return add(plan, move, width, height);
 }
 
 static hr_status add_random_crop(planner *plan, const hr_image_step *step) {
@@ -120,7 +121,8 @@ static hr_status add_random_crop(planner *plan, const hr_image_step *step) {
 static hr_status add_resize_shorter(planner *plan, const hr_image_step *step) {
     bool upright = plan->width <= plan->height;
     double shorter = step->shorter;
-    double longer = trunc(shorter * fmax(plan->width, plan->height) / fmin(plan->width, plan->height));
+    double longer =
+        trunc(shorter * fmax(plan->width, plan->height) / fmin(plan->width, plan->height));
     if (step->longest && longer > step->longest) {
         shorter = trunc(step->longest * shorter / longer);
         longer = step->longest;
@@ -189,7 +191,7 @@ static hr_region needed_input(const hr_move *move) {
 
 hr_status hr_geometry_plan(hr_geometry *geometry, const hr_image_recipe *recipe, int width,
                            int height, uint64_t seed, hr_error *error) {
-    planner plan = {.geometry = geometry, .max_pixels = recipe->max_pixels, .error = error};
+    planner plan = {.geometry = geometry, .recipe = recipe, .error = error};
     hr_random_seed(&plan.random, seed);
     geometry->count = 0;
     hr_status status = set_size(&plan, width, height);

@@ -5,11 +5,16 @@
 
 #include "workers/ops/resize.h"
 
-typedef enum hr_move_kind { HR_MOVE_CROP, HR_MOVE_RESIZE, HR_MOVE_FLIP } hr_move_kind;
+typedef enum hr_move_kind {
+    HR_MOVE_CROP,
+    HR_MOVE_RESIZE,
+    HR_MOVE_FLIP
+} hr_move_kind;
 
 typedef struct hr_move {
     hr_move_kind kind;
     hr_filter filter;
+    bool columns_first;
     int from_width, from_height, width, height;
     int left, top;    /* of a crop, which may reach outside its input */
     hr_region input;  /* the part of its input that it needs */

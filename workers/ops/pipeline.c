@@ -70,8 +70,8 @@ static bool resize(run *self, const hr_move *move) {
     hr_axis down;
     hr_move_axes(move, &across, &down);
     hr_pixels from = self->pixels;
-    return hr_resize(&self->pipeline->resizer, &from, &across, &down, other_image(self),
-                     &self->pixels);
+    return hr_resize(&self->pipeline->resizer, &from, &across, &down, move->columns_first,
+                     other_image(self), &self->pixels);
 }
 
 static bool apply_moves(run *self, bool *flip_later) {
@@ -88,9 +88,8 @@ static bool apply_moves(run *self, bool *flip_later) {
            place(self, self->pixels.width, self->pixels.height, 0, 0);
 }
 
-hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
-                          const uint8_t *file, size_t size, uint64_t seed, hr_image *image,
-                          hr_error *error) {
+hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe, const uint8_t *file,
+                          size_t size, uint64_t seed, hr_image *image, hr_error *error) {
     run self = {.pipeline = pipeline, .recipe = recipe, .seed = seed};
     hr_decoding decoding = {.file = file,
                             .size = size,

@@ -17,9 +17,8 @@ typedef struct hr_image {
 } hr_image;
 
 /* The recipe must have passed hr_recipe_check. */
-hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
-                          const uint8_t *file, size_t size, uint64_t seed, hr_image *image,
-                          hr_error *error);
+hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe, const uint8_t *file,
+                          size_t size, uint64_t seed, hr_image *image, hr_error *error);
 void hr_pipeline_free(hr_pipeline *pipeline);
 
 #endif

@@ -86,28 +86,29 @@ bool hr_axis_taps(const hr_axis *axis, hr_scratch *scratch, hr_taps *taps) {
     return true;
 }
 
-static bool reserve(hr_scratch *scratch, int width, int height, size_t spare, hr_pixels *pixels) {
-    *pixels = (hr_pixels){.stride = (size_t)width * 3 + spare, .width = width, .height = height};
-    pixels->data = hr_scratch_reserve(scratch, (size_t)height, pixels->stride);
-    return pixels->data != NULL;
+/* An axis that keeps its length has weights of exactly one and zero, and so needs no case of its
+ * own. */
+static bool run_pass(hr_resizer *resizer, const hr_pixels *from, const hr_axis *axis, bool across,
+                     hr_scratch *result, hr_pixels *to) {
+    *to = (hr_pixels){.width = across ? axis->count : from->width,
+                      .height = across ? from->height : axis->count};
+    to->stride = (size_t)to->width * 3 + (across ? 4 : 0);
+    to->data = hr_scratch_reserve(result, (size_t)to->height, to->stride);
+    hr_taps taps;
+    if (!to->data || !hr_axis_taps(axis, &resizer->taps, &taps))
+        return false;
+    const hr_kernels *kernels = hr_kernels_best();
+    (across ? kernels->resize_across : kernels->resize_down)(from, &taps, to);
+    return true;
 }
 
-/* Rows first, rounded to bytes in between, as in Pillow. An axis that keeps its length has
- * weights of exactly one and zero, and so needs no case of its own. */
 bool hr_resize(hr_resizer *resizer, const hr_pixels *from, const hr_axis *across,
-               const hr_axis *down, hr_scratch *result, hr_pixels *to) {
-    const hr_kernels *kernels = hr_kernels_best();
+               const hr_axis *down, bool columns_first, hr_scratch *result, hr_pixels *to) {
+    const hr_axis *first = columns_first ? down : across;
+    const hr_axis *second = columns_first ? across : down;
     hr_pixels between;
-    hr_taps taps;
-    if (!reserve(&resizer->between, across->count, from->height, 4, &between) ||
-        !hr_axis_taps(across, &resizer->taps, &taps))
-        return false;
-    kernels->resize_across(from, &taps, &between);
-    if (!reserve(result, across->count, down->count, 0, to) ||
-        !hr_axis_taps(down, &resizer->taps, &taps))
-        return false;
-    kernels->resize_down(&between, &taps, to);
-    return true;
+    return run_pass(resizer, from, first, !columns_first, &resizer->between, &between) &&
+           run_pass(resizer, &between, second, columns_first, result, to);
 }
 
 void hr_resizer_free(hr_resizer *resizer) {

@@ -20,10 +20,10 @@ typedef struct hr_resizer {
 void hr_axis_inputs(const hr_axis *axis, int *first, int *count);
 /* Starts are counted from the axis's first input. False if memory is short. */
 bool hr_axis_taps(const hr_axis *axis, hr_scratch *scratch, hr_taps *taps);
-/* `from` holds just the inputs of the two axes. The result, without gaps between its rows, is in
- * `result`. False if memory is short. */
+/* `from` holds just the inputs of the two axes. The result is in `result`.
+ * False if memory is short. */
 bool hr_resize(hr_resizer *resizer, const hr_pixels *from, const hr_axis *across,
-               const hr_axis *down, hr_scratch *result, hr_pixels *to);
+               const hr_axis *down, bool columns_first, hr_scratch *result, hr_pixels *to);
 void hr_resizer_free(hr_resizer *resizer);
 
 #endif
