@@ -13,7 +13,7 @@
 #define LONGEST_SLEEP_MILLISECONDS 60000
 
 void hr_dispatcher_ring(hr_loader *loader) {
-    if (!loader->dispatcher_alarm)
+    if (loader->dispatcher_alarm == 0)
         return;
     loader->dispatcher_alarm = 0;
     /* It fails only if the counter is full, and then the bell is ringing anyway. */
@@ -57,7 +57,7 @@ static void await_events(hr_loader *loader) {
     hr_unlock(loader);
     struct epoll_event events[EVENTS_AT_ONCE];
     int count = epoll_wait(loader->poller, events, EVENTS_AT_ONCE, timeout);
-    hr_error error = {HR_OK};
+    hr_error error = {.status = HR_OK};
     if (count < 0 && errno != EINTR)
         hr_error_set(&error, HR_ERROR_SYSTEM, "cannot wait for the workers: %m");
     for (int index = 0; index < count; index++) {

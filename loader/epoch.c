@@ -171,7 +171,7 @@ static hr_status take(hr_loader *loader, double deadline, hr_batch **batch) {
         if (hr_sched_epoch_over(loader->sched))
             return HR_END;
         double now = hr_now();
-        if (!loader->asked_at)
+        if (loader->asked_at == 0)
             loader->asked_at = now;
         hr_group *group = hr_sched_deliver(loader->sched, now);
         if (group) {

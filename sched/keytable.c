@@ -37,7 +37,7 @@ static bool grow(hr_keytable *table) {
     struct hr_keytable_entry *entries = calloc(capacity, sizeof *entries);
     if (!entries)
         return false;
-    for (size_t index = 0; index < table->sparse_capacity; index++)
+    for (size_t index = 0; table->sparse && index < table->sparse_capacity; index++)
         if (table->sparse[index].used)
             *probe(entries, capacity, table->sparse[index].key) = table->sparse[index];
     free(table->sparse);

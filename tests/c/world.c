@@ -135,6 +135,7 @@ static void advance(world *self, actor *who) {
         report_samples(self, who);
     } else {
         const hr_group *group = worker->group;
+        require(group);
         for (size_t index = 0; index < group->count; index++)
             bytes += facts_of(self, group->members[index])->bytes;
         if (worker->job == HR_JOB_ASSEMBLE && self->plan->unstackable && !group->collated &&

@@ -71,16 +71,17 @@ bool hr_axis_taps(const hr_axis *axis, hr_scratch *scratch, hr_taps *taps) {
         origin = output ? origin : first;
         taps->starts[output] = first - origin;
         taps->counts[output] = end - first;
+        size_t count = (size_t)taps->counts[output];
         double total = 0;
-        for (int input = first; input < end; input++) {
-            responses[input - first] = response(axis->filter, (input - centre + 0.5) * squeeze);
-            total += responses[input - first];
+        for (size_t tap = 0; tap < count; tap++) {
+            responses[tap] = response(axis->filter, (first + (int)tap - centre + 0.5) * squeeze);
+            total += responses[tap];
         }
-        for (int tap = 0; tap < end - first; tap++) {
+        for (size_t tap = 0; tap < count; tap++) {
             double share = responses[tap] / total;
             int weight = (int)(copysign(0.5, share) + share * (1 << HR_WEIGHT_BITS));
-            taps->high[output * stride + (size_t)tap] = (int16_t)(weight / 256);
-            taps->low[output * stride + (size_t)tap] = (int16_t)(weight % 256);
+            taps->high[output * stride + tap] = (int16_t)(weight / 256);
+            taps->low[output * stride + tap] = (int16_t)(weight % 256);
         }
     }
     return true;
