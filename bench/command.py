@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import headrace
 
-from . import memory, photos, tables, throughput, traces
+from . import memory, overhead, photos, tables, throughput, traces
 from .loaders import BenchError
 
 
@@ -57,6 +57,7 @@ def _run_suites(
     steps = {
         "traces": len(trace_names) * len(traces.LOADERS),
         "images": 1 + throughput.ROUNDS,
+        "overhead": len(overhead.CASES),
         "memory": len(memory.LOADERS),
     }
     # Redrawn only between measurements: a thread that animates it would disturb them.
@@ -70,7 +71,7 @@ def _run_suites(
     )
     with tempfile.TemporaryDirectory() as scratch:
         paths: list[str] = []
-        if {"images", "memory"} & set(suites):
+        if set(suites) - {"traces"}:
             progress.console.print("Making photos" if folder is None else "Checking the photos")
             paths, results["photos"] = _load_photos(folder, Path(scratch))
         out.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), "\n")
@@ -88,6 +89,10 @@ def _run_suites(
             with progress:
                 results["memory"] = memory.run(paths, announce)
             out.print(tables.memory_table(results["memory"]))
+        if "overhead" in suites:
+            with progress:
+                results["overhead"] = overhead.run(paths, announce)
+            out.print(tables.overhead_table(results["overhead"]))
     return results
 
 

@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from . import traces
+from . import overhead, traces
 
 
 def _table(title: str, caption: str, *columns: str) -> Table:
@@ -84,5 +84,26 @@ def memory_table(result: dict[str, Any]) -> Table:
             _mebibytes(figures.get("limit_bytes")),
             f"{figures['growth']:+.1%}",
             _verdict("within, flat", figures["met"]) if "met" in figures else "",
+        )
+    return table
+
+
+def overhead_table(results: dict[str, Any]) -> Table:
+    table = _table(
+        "Overhead, where reordering gains nothing",
+        f"Two workers. Medians of {overhead.ROUNDS} paired epochs and of {overhead.STARTS} paired "
+        f"starts. The targets: {overhead.RATE_TARGET:.0f}x torch's rate, and the first batch "
+        f"within {overhead.FIRST_BATCH_TARGET}x torch's time.",
+        *("dataset", "torch, samples/s", "times torch", "first batch, ms", "times torch", "target"),
+    )
+    for name, result in results.items():
+        theirs, ours = result["loaders"].values()
+        table.add_row(
+            name,
+            f"{theirs['samples_per_second']:,.0f}",
+            f"{result['times_torch']:.2f}",
+            f"{ours['first_batch_seconds'] * 1e3:.0f}",
+            f"{result['first_batch_times_torch']:.2f}",
+            _verdict("both", result["met"]),
         )
     return table

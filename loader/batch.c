@@ -15,7 +15,10 @@ hr_batch *hr_batch_create(const hr_key *keys, size_t count) {
             hr_batch_release(batch);
             return NULL;
         }
-        *item = (hr_item){.ticket.key = key->number, .name_size = key->name_size};
+        *item = (hr_item){.ticket.key = key->number,
+                          .position = key->position,
+                          .seed = key->seed,
+                          .name_size = key->name_size};
         if (key->name_size)
             memcpy(item->name, key->name, key->name_size);
         batch->members[batch->group.count++] = &item->ticket;
@@ -47,7 +50,11 @@ int64_t hr_batch_key(const hr_batch *batch, size_t index) {
 }
 
 uint64_t hr_batch_position(const hr_batch *batch, size_t index) {
-    return batch->members[index]->position;
+    return hr_item_of(batch->members[index])->position;
+}
+
+uint64_t hr_batch_number(const hr_batch *batch) {
+    return batch->number;
 }
 
 hr_value *hr_batch_value(hr_batch *batch, bool *failed) {

@@ -10,23 +10,25 @@
 #define POSITION_STREAM ((uint64_t)1 << 32)
 
 static uint64_t make_seed(const hr_loader *loader, uint64_t subject, uint64_t stream) {
-    const uint64_t parts[] = {loader->settings.seed, loader->settings.rank, loader->epoch, subject,
-                              stream};
+    const uint64_t parts[] = {loader->seed, loader->settings.rank, loader->epoch, subject, stream};
     uint64_t seed = 0;
     for (size_t index = 0; index < sizeof parts / sizeof parts[0]; index++)
         seed = hr_scramble(seed + GOLDEN_RATIO + hr_scramble(parts[index]));
     return seed;
 }
 
-uint64_t hr_collate_seed(const hr_loader *loader, const hr_group *group) {
-    return make_seed(loader, group->number, COLLATE_STREAM);
+uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number) {
+    return make_seed(loader, number, COLLATE_STREAM);
 }
 
-static uint64_t sample_seed(hr_loader *loader, int64_t key) {
-    /* Where repeats cannot be counted, the position is as unique and as repeatable. */
-    uint32_t *repeats = hr_keytable_slot(&loader->repeats, key);
-    uint64_t position = loader->positions++;
-    return make_seed(loader, (uint64_t)key, repeats ? (*repeats)++ : POSITION_STREAM + position);
+void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count) {
+    for (hr_key *key = keys; key < keys + count; key++) {
+        /* Where repeats cannot be counted, the position is as unique and as repeatable. */
+        uint32_t *repeats = hr_keytable_slot(&loader->repeats, key->number);
+        key->position = loader->positions++;
+        key->seed = make_seed(loader, (uint64_t)key->number,
+                              repeats ? (*repeats)++ : POSITION_STREAM + key->position);
+    }
 }
 
 size_t hr_processes_wanted(const hr_loader *loader) {
@@ -72,13 +74,18 @@ void hr_pump(hr_loader *loader) {
 }
 
 void hr_loader_begin_epoch(hr_loader *loader) {
+    hr_loader_begin_epoch_as(loader, loader->settings.seed, loader->epoch + 1);
+}
+
+void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) {
     hr_lock(loader);
     hr_sched_begin_epoch(loader->sched);
     for (size_t slot = 0; slot < loader->process_count; slot++)
         hr_process_cut_short(loader, &loader->processes[slot]);
     hr_keytable_clear(&loader->repeats);
-    loader->epoch++;
-    loader->positions = loader->delivered = 0;
+    loader->seed = seed;
+    loader->epoch = epoch;
+    loader->positions = loader->submitted = loader->delivered = 0;
     loader->last_delivery = hr_now();
     loader->asked_at = 0;
     loader->history->stats.epochs++;
@@ -93,16 +100,21 @@ size_t hr_loader_wanted(hr_loader *loader) {
     return wanted;
 }
 
-hr_status hr_loader_submit_keys(hr_loader *loader, const hr_key *keys, size_t count,
+hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submission,
                                 hr_error *error) {
+    size_t count = submission->count;
     if (!loader->epoch || (!count && !loader->processes))
         return HR_FAIL(error, HR_ERROR_ARGUMENT,
                        loader->epoch ? "a batch needs a key" : "no epoch has begun");
-    hr_batch *batch = hr_batch_create(keys, count);
+    hr_batch *batch = hr_batch_create(submission->keys, count);
+    if (batch) {
+        batch->number = submission->number;
+        batch->seed = hr_loader_collate_seed(loader, submission->number);
+        batch->group.firm = submission->firm;
+    }
     hr_lock(loader);
     bool accepted = batch && hr_sched_submit(loader->sched, &batch->group);
-    for (size_t index = 0; accepted && index < count; index++)
-        hr_item_of(batch->members[index])->seed = sample_seed(loader, keys[index].number);
+    loader->submitted += accepted;
     hr_pump(loader);
     hr_unlock(loader);
     if (accepted)
@@ -117,7 +129,9 @@ hr_status hr_loader_submit(hr_loader *loader, const int64_t *keys, size_t count,
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a batch of %zu keys", count);
     for (size_t index = 0; index < count; index++)
         plain[index].number = keys[index];
-    hr_status status = hr_loader_submit_keys(loader, plain, count, error);
+    hr_loader_draw(loader, plain, count);
+    hr_status status = hr_loader_submit_keys(
+        loader, &(hr_submission){plain, count, loader->submitted, false}, error);
     free(plain);
     return status;
 }

@@ -59,7 +59,8 @@ static void rank(hr_history *history, hr_key key, double seconds) {
         history->slowest[place] = history->slowest[place - 1];
     }
     list[place] = (hr_slow_sample){key.number, seconds};
-    history->slowest[place] = (hr_key){key.number, name, key.name_size};
+    history->slowest[place] =
+        (hr_key){.number = key.number, .name = name, .name_size = key.name_size};
 }
 
 void hr_history_observe(hr_history *history, hr_key key, hr_cost cost) {

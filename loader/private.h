@@ -32,7 +32,15 @@ typedef struct hr_key {
     int64_t number;   /* the key, or a stable hash of it */
     const void *name; /* the pickled key, unless it is a plain integer */
     size_t name_size;
+    uint64_t position, seed; /* from hr_loader_draw */
 } hr_key;
+
+typedef struct hr_submission {
+    const hr_key *keys;
+    size_t count;
+    uint64_t number; /* seeds the collation */
+    bool firm;       /* the batch keeps its samples and its place in any order */
+} hr_submission;
 
 typedef struct hr_loader_state {
     size_t window, slow_pool;
@@ -60,8 +68,14 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
 hr_status hr_loader_attach(hr_loader *loader, int socket, hr_error *error);
 /* For a process that is dead although something else still holds its socket. */
 void hr_loader_declare_dead(hr_loader *loader, size_t slot);
-hr_status hr_loader_submit_keys(hr_loader *loader, const hr_key *keys, size_t count,
+/* hr_loader_begin_epoch, for an epoch that is not simply the next. */
+void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch);
+/* Numbers and seeds the sampler's next keys. Every key is drawn, in the sampler's order, even if it
+ * is then submitted in another batch or, on resuming, not at all. */
+void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count);
+hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submission,
                                 hr_error *error);
+uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number);
 /* hr_loader_next, except that a batch with a bad sample is HR_OK, and that HR_AGAIN may also
  * mean that more processes are wanted. */
 hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);
@@ -80,5 +94,6 @@ hr_status hr_image_recipe_check(const hr_image_recipe *recipe, hr_error *error);
 hr_value *hr_batch_value(hr_batch *batch, bool *failed);
 /* Where the sample stands among its epoch's keys. */
 uint64_t hr_batch_position(const hr_batch *batch, size_t index);
+uint64_t hr_batch_number(const hr_batch *batch);
 
 #endif

@@ -27,7 +27,7 @@ void hr_process_start_job(hr_loader *loader, hr_process *process) {
         hr_channel_add(&process->channel, task, item->name, item->name_size);
     }
     if (collating)
-        process->channel.outgoing.seed = hr_collate_seed(loader, worker->group);
+        process->channel.outgoing.seed = hr_batch_of(worker->group)->seed;
     hr_list_append(&loader->outbox, &process->outbox);
 }
 
@@ -142,7 +142,7 @@ static hr_activity activity_of(const hr_worker *worker, const hr_channel *channe
                           (!channel || index < hr_channel_claimed(channel));
     if (activity.has_sample) {
         activity.key = tickets[index]->key;
-        activity.position = tickets[index]->position;
+        activity.position = hr_item_of(tickets[index])->position;
         activity.abandoned = tickets[index]->group->dropped;
     } else {
         activity.busy = worker->job == HR_JOB_COLLATE;

@@ -21,7 +21,7 @@
 
 typedef struct hr_item {
     hr_ticket ticket;
-    uint64_t seed;
+    uint64_t position, seed;
     hr_stored stored;
     size_t name_size;
     char name[];
@@ -29,6 +29,7 @@ typedef struct hr_item {
 
 struct hr_batch {
     hr_group group;
+    uint64_t number, seed;
     hr_stored collated;
     bool failed;
     hr_value value;
@@ -60,7 +61,8 @@ struct hr_loader {
     hr_buffer_pool *buffers;
     size_t largest_batch;
     hr_keytable repeats;
-    uint64_t epoch, positions, delivered, moved;
+    uint64_t seed, epoch, positions, submitted; /* these and `repeats` are the trainer's alone */
+    uint64_t delivered, moved;
     hr_error failure;
 
     hr_worker trainer;
@@ -92,7 +94,6 @@ void hr_loader_leave(hr_loader *loader);
 /* epoch.c */
 void hr_pump(hr_loader *loader);
 size_t hr_processes_wanted(const hr_loader *loader);
-uint64_t hr_collate_seed(const hr_loader *loader, const hr_group *group);
 
 /* batch.c */
 hr_batch *hr_batch_create(const hr_key *keys, size_t count);
@@ -130,7 +131,7 @@ static inline hr_batch *hr_batch_of(const hr_group *group) {
 }
 
 static inline hr_key hr_item_key(const hr_item *item) {
-    return (hr_key){item->ticket.key, item->name, item->name_size};
+    return (hr_key){item->ticket.key, item->name, item->name_size, item->position, item->seed};
 }
 
 #endif

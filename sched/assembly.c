@@ -62,7 +62,7 @@ void hr_sched_seal(hr_sched *sched, hr_group *changed) {
 
 double hr_sched_trade_time(const hr_sched *sched) {
     const hr_group *group = hr_sched_first(&sched->open);
-    if (!trades(sched) || !group || sched->open_finished < group->count)
+    if (!trades(sched) || !group || group->firm || sched->open_finished < group->count)
         return INFINITY;
     if (!sched->trainer_waits && (sched->step < 0 || !sched->delivered))
         return INFINITY;
@@ -120,7 +120,7 @@ static bool match(hr_sched *sched, const hr_group *group, size_t count, bool com
     size_t matched = 0;
     HR_LIST_EACH (link, &sched->window) {
         hr_group *donor = HR_OWNER(link, hr_group, in_window);
-        if (donor->number > group->number && donor->stage == HR_STAGE_OPEN) {
+        if (donor->number > group->number && donor->stage == HR_STAGE_OPEN && !donor->firm) {
             if (!hr_sched_in_time(sched, sched->late[matched]->origin, index))
                 return false;
             size_t taken = hr_group_finished(donor);
@@ -167,15 +167,19 @@ static hr_group *next_delivery(const hr_sched *sched) {
     hr_group *group = hr_sched_first(&sched->ready);
     if (!group || group == hr_sched_front(sched))
         return group;
-    if (sched->settings.order == HR_ORDER_STRICT)
+    if (sched->settings.order == HR_ORDER_STRICT || group->firm)
         return NULL;
-    /* Where batches have no identity, users still expect the short one to be the last. */
-    if (sched->settings.order == HR_ORDER_SAMPLES && group->count < sched->batch_size)
+    /* Where batches have no identity, users still expect the short one to be the last. Only a
+     * batch that is stuck, and cannot trade, is reason enough to surprise them. */
+    if (sched->settings.order == HR_ORDER_SAMPLES && group->count < sched->batch_size &&
+        !hr_sched_front(sched)->overran)
         return NULL;
     uint64_t index = sched->delivered;
-    for (hr_link *link = sched->window.next; link != &group->in_window; link = link->next)
-        if (!hr_sched_in_time(sched, HR_OWNER(link, hr_group, in_window)->oldest, ++index))
+    for (hr_link *link = sched->window.next; link != &group->in_window; link = link->next) {
+        const hr_group *passed = HR_OWNER(link, hr_group, in_window);
+        if (passed->firm || !hr_sched_in_time(sched, passed->oldest, ++index))
             return NULL;
+    }
     return group;
 }
 

@@ -7,8 +7,10 @@
 
 #include "sched/state.h"
 
-#define GRAIN 2e-3         /* seconds of work in a job that make its hand-over negligible */
-#define LEAST_GRAIN 4e-4   /* less work than this is not worth sharing out */
+#define GRAIN 2e-3          /* seconds of work in a job that make its hand-over negligible */
+#define LEAST_GRAIN 4e-4    /* less work than this is not worth sharing out */
+#define CHEAP_SAMPLE 2.5e-4 /* its trip to another worker would add a noticeable share to this */
+#define CHEAP_BATCH 2e-2
 #define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */
 #define OVERRUN_FACTOR 2.0 /* times the job's expected cost */
 #define OVERRUN_GRACE 2e-3
@@ -118,7 +120,8 @@ static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) 
     size_t share = sched->waiting / sched->settings.workers + 1;
     while (worker->count < HR_MAX_CHUNK && (worker->count < share || expected < LEAST_GRAIN)) {
         hr_ticket *ticket = first_ticket(&sched->fast);
-        if (!ticket || expected + expected_cost(sched, ticket) > GRAIN ||
+        if (!ticket || (ticket->group != worker->tickets[0]->group && sched->needs_collation) ||
+            expected + expected_cost(sched, ticket) > GRAIN ||
             !hr_sched_may_start(sched, ticket, (worker->count + 1) * sched->sample_bytes))
             break;
         expected += expected_cost(sched, ticket);
@@ -163,6 +166,21 @@ static void defer(hr_sched *sched, hr_group *group) {
     hr_sched_seal(sched, NULL);
 }
 
+/* Whether to make the group's samples where they will be collated. */
+static bool goes_whole(const hr_sched *sched, const hr_group *group) {
+    if (sched->settings.whole_batches)
+        return true;
+    if (sched->settings.native || !sched->needs_collation || !sched->costs->observed ||
+        group->waiting < sched->batch_size ||
+        !hr_sched_may_finish(sched, group, sched->collated_bytes))
+        return false;
+    double total = 0;
+    for (size_t index = 0; index < group->count; index++)
+        total +=
+            group->members[index]->slow ? INFINITY : expected_cost(sched, group->members[index]);
+    return total <= fmin(CHEAP_SAMPLE * (double)group->count, CHEAP_BATCH);
+}
+
 static hr_worker *assign_samples(hr_sched *sched, double now) {
     hr_worker *worker = idle_worker(sched, HR_ROLE_PROCESS);
     hr_ticket *ticket = first_ticket(&sched->declined);
@@ -171,7 +189,7 @@ static hr_worker *assign_samples(hr_sched *sched, double now) {
     worker = idle_worker(sched, hr_sched_maker(sched));
     while (worker && (ticket = next_ticket(sched))) {
         hr_group *group = ticket->group;
-        if (!sched->settings.whole_batches)
+        if (!goes_whole(sched, group))
             return start_samples(sched, worker, ticket, now);
         defer(sched, group);
         if (group->stage == HR_STAGE_TO_COLLATE)
@@ -233,16 +251,19 @@ hr_worker *hr_sched_overrun(hr_sched *sched, double now) {
     hr_worker *worker = HR_OWNER(node, hr_worker, overrun);
     hr_heap_remove(&sched->overruns, node);
     join_slow_pool(sched, worker);
+    if (worker->group)
+        worker->group->overran = true;
     return worker;
 }
 
 double hr_sched_alarm(const hr_sched *sched) {
     double alarm = sched->trade_blocked ? INFINITY : hr_sched_trade_time(sched);
     /* An overrun is noticed at the next event anyway. It is worth an alarm only if it holds back
-     * other samples, a collation, or a stand-in that the budget would otherwise not admit. */
+     * other samples, a collation, a ready batch, or a stand-in that the budget would not admit. */
     const hr_heap_node *node = hr_heap_top(&sched->overruns);
     bool starved = sched->waiting && idle_worker(sched, hr_sched_maker(sched));
-    if (node && (sched->chunks || starved || !hr_list_empty(&sched->to_collate)))
+    bool blocked = sched->trainer_waits && !hr_list_empty(&sched->ready);
+    if (node && (sched->chunks || starved || blocked || !hr_list_empty(&sched->to_collate)))
         alarm = fmin(alarm, node->key);
     return alarm;
 }

@@ -58,7 +58,9 @@ typedef enum hr_stage {
 typedef struct hr_group {
     hr_ticket **members; /* set by the owner, with `count`, which may be zero */
     size_t count;
+    bool firm; /* set by the owner: it keeps its members and its place in any order */
     hr_stage stage;
+    bool overran;    /* its collation has */
     bool collated;   /* a worker process has turned the members into one value */
     bool failed;     /* a member has failed */
     bool dropped;    /* its epoch was abandoned */

@@ -29,6 +29,26 @@ typedef struct source_object {
     hr_source *source;
 } source_object;
 
+typedef struct runtime_object {
+    PyObject_HEAD
+    hr_loader *loader;
+    bool closed, taking;
+    hr_batch *pending;  /* taken, but a signal handler raised before it was handed over */
+    PyObject *odd_keys; /* position to key, for the undelivered keys that are not plain ints */
+} runtime_object;
+
+/* runtime.c. NULL, with an exception set, if the runtime is closed or in use. */
+hr_loader *loader_of(PyObject *object);
+
+/* keys.c */
+PyObject *runtime_draw(PyObject *self, PyObject *keys);
+PyObject *runtime_submit(PyObject *self, PyObject *arguments);
+/* The key as the sampler gave it. */
+PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget);
+PyObject *batch_keys(runtime_object *self, const hr_batch *batch);
+/* A range if the batch is a run of the sampler's keys, and otherwise a list. */
+PyObject *batch_positions(const hr_batch *batch);
+
 /* module.c */
 /* Raises the matching exception and returns NULL. */
 PyObject *raise_error(const hr_error *error);

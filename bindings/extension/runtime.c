@@ -5,16 +5,7 @@
  * `close` may come from any thread at any time, as at the interpreter's exit. */
 #include "bindings/extension/extension.h"
 
-typedef struct runtime_object {
-    PyObject_HEAD
-    hr_loader *loader;
-    bool closed, taking;
-    hr_batch *pending;  /* taken, but a signal handler raised before it was handed over */
-    PyObject *odd_keys; /* position to key, for the undelivered keys that are not plain ints */
-    uint64_t positions;
-} runtime_object;
-
-static hr_loader *loader_of(PyObject *object) {
+hr_loader *loader_of(PyObject *object) {
     runtime_object *self = (runtime_object *)object;
     if (!self->closed && !self->taking)
         return self->loader;
@@ -56,9 +47,9 @@ static void runtime_dealloc(PyObject *object) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history",       "source",        "order",  "workers", "max_delay",
-                            "memory_budget", "window",        "deepen", "seed",    "rank",
-                            "collate",       "whole_batches", "spare",  NULL};
+    static char *names[] = {"history",       "source", "order",  "workers", "max_delay",
+                            "memory_budget", "window", "deepen", "rank",    "collate",
+                            "whole_batches", "spare",  NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -70,11 +61,10 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long delay = 0;
     unsigned long long budget = 0;
     unsigned long long window = 0;
-    unsigned long long seed = 0;
     unsigned long long rank = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKKppp", names, history_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppp", names, history_type,
                                      &history, &source, &order, &workers, &delay, &budget, &window,
-                                     &deepen, &seed, &rank, &collate, &whole, &spare))
+                                     &deepen, &rank, &collate, &whole, &spare))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be an ImageSource or None");
@@ -83,7 +73,7 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
         Py_XDECREF((PyObject *)self);
         return NULL;
     }
-    hr_settings settings = {(hr_order)order, workers, delay, budget, window, deepen, seed, rank};
+    hr_settings settings = {(hr_order)order, workers, delay, budget, window, deepen, 0, rank};
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
@@ -111,15 +101,15 @@ static PyObject *runtime_declare_dead(PyObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
-static PyObject *runtime_begin_epoch(PyObject *object, PyObject *unused) {
-    (void)unused;
+static PyObject *runtime_begin_epoch(PyObject *object, PyObject *arguments) {
     runtime_object *self = (runtime_object *)object;
-    if (!loader_of(object))
+    unsigned long long seed = 0;
+    unsigned long long epoch = 0;
+    if (!PyArg_ParseTuple(arguments, "KK", &seed, &epoch) || !loader_of(object))
         return NULL;
-    hr_loader_begin_epoch(self->loader);
+    hr_loader_begin_epoch_as(self->loader, seed, epoch);
     hr_batch_release(self->pending);
     self->pending = NULL;
-    self->positions = 0;
     PyDict_Clear(self->odd_keys);
     Py_RETURN_NONE;
 }
@@ -133,84 +123,24 @@ static PyObject *runtime_end_of_keys(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-/* `names` keeps the bytes that `key` points into. */
-static bool convert_key(runtime_object *self, PyObject *object, uint64_t position, PyObject *names,
-                        hr_key *key) {
-    int overflow = !PyLong_CheckExact(object);
-    if (!overflow)
-        key->number = PyLong_AsLongLongAndOverflow(object, &overflow);
-    if (!overflow)
-        return true;
-    PyObject *described = PyObject_CallFunctionObjArgs(hooks.describe_key, object, NULL);
-    PyObject *place = described ? PyLong_FromUnsignedLongLong(position) : NULL;
-    long long number = 0;
-    const char *name = NULL;
-    Py_ssize_t size = 0;
-    bool converted = place && PyArg_ParseTuple(described, "Ly#", &number, &name, &size) &&
-                     !PyList_Append(names, described) &&
-                     !PyDict_SetItem(self->odd_keys, place, object);
-    *key = (hr_key){number, name, (size_t)size};
-    Py_XDECREF(described);
-    Py_XDECREF(place);
-    return converted;
-}
-
-static bool submit(runtime_object *self, PyObject *batch, PyObject *names, hr_key *keys) {
-    size_t count = (size_t)PyTuple_Size(batch);
-    for (size_t index = 0; index < count; index++)
-        if (!convert_key(self, PyTuple_GetItem(batch, (Py_ssize_t)index), self->positions + index,
-                         names, &keys[index]))
-            return false;
-    /* Only now, because describing a key runs Python code. */
-    hr_loader *loader = loader_of((PyObject *)self);
-    hr_error error;
-    if (!loader || (hr_loader_submit_keys(loader, keys, count, &error) && !raise_error(&error)))
-        return false;
-    self->positions += count;
-    return true;
-}
-
-static PyObject *runtime_submit(PyObject *self, PyObject *argument) {
-    PyObject *batch = PySequence_Tuple(argument);
-    PyObject *names = batch ? PyList_New(0) : NULL;
-    hr_key *keys = names ? calloc((size_t)PyTuple_Size(batch) + 1, sizeof *keys) : NULL;
-    if (names && !keys)
-        PyErr_NoMemory();
-    bool submitted = keys && submit((runtime_object *)self, batch, names, keys);
-    free(keys);
-    Py_XDECREF(names);
-    Py_XDECREF(batch);
-    return submitted ? Py_NewRef(Py_None) : NULL;
-}
-
-/* The key as the sampler gave it. */
-static PyObject *original_key(runtime_object *self, int64_t number, uint64_t position,
-                              bool forget) {
-    if (!PyDict_Size(self->odd_keys))
-        return PyLong_FromLongLong(number);
-    PyObject *place = PyLong_FromUnsignedLongLong(position);
-    PyObject *key = place ? Py_XNewRef(PyDict_GetItemWithError(self->odd_keys, place)) : NULL;
-    if (key && forget && PyDict_DelItem(self->odd_keys, place))
-        Py_CLEAR(key);
-    Py_XDECREF(place);
-    return key || PyErr_Occurred() ? key : PyLong_FromLongLong(number);
+static PyObject *runtime_collate_seed(PyObject *self, PyObject *argument) {
+    unsigned long long number = 0;
+    hr_loader *loader = PyArg_Parse(argument, "K", &number) ? loader_of(self) : NULL;
+    return loader ? PyLong_FromUnsignedLongLong(hr_loader_collate_seed(loader, number)) : NULL;
 }
 
 static PyObject *unpack(runtime_object *self, hr_batch *batch) {
-    size_t count = hr_batch_size(batch);
-    PyObject *keys = PyList_New((Py_ssize_t)count);
-    for (size_t index = 0; keys && index < count; index++) {
-        PyObject *key =
-            original_key(self, hr_batch_key(batch, index), hr_batch_position(batch, index), true);
-        if (!key || PyList_SetItem(keys, (Py_ssize_t)index, key))
-            Py_CLEAR(keys);
-    }
     bool failed = false;
     hr_value *value = hr_batch_value(batch, &failed);
-    PyObject *data =
-        keys ? decode_record((hr_reader){.data = value->record, .size = value->size}, value) : NULL;
-    PyObject *result = data ? PyTuple_Pack(3, data, failed ? Py_True : Py_False, keys) : NULL;
+    hr_reader record = {.data = value->record, .size = value->size};
+    PyObject *keys = batch_keys(self, batch);
+    PyObject *positions = keys ? batch_positions(batch) : NULL;
+    PyObject *data = positions ? decode_record(record, value) : NULL;
+    PyObject *result = data ? Py_BuildValue("OOOOK", data, failed ? Py_True : Py_False, keys,
+                                            positions, (unsigned long long)hr_batch_number(batch))
+                            : NULL;
     Py_XDECREF(data);
+    Py_XDECREF(positions);
     Py_XDECREF(keys);
     return result;
 }
@@ -312,9 +242,11 @@ static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"disown", runtime_disown, METH_NOARGS, NULL},
                                 {"attach", runtime_attach, METH_O, NULL},
                                 {"declare_dead", runtime_declare_dead, METH_O, NULL},
-                                {"begin_epoch", runtime_begin_epoch, METH_NOARGS, NULL},
+                                {"begin_epoch", runtime_begin_epoch, METH_VARARGS, NULL},
                                 {"end_of_keys", runtime_end_of_keys, METH_NOARGS, NULL},
-                                {"submit", runtime_submit, METH_O, NULL},
+                                {"draw", runtime_draw, METH_O, NULL},
+                                {"submit", runtime_submit, METH_VARARGS, NULL},
+                                {"collate_seed", runtime_collate_seed, METH_O, NULL},
                                 {"take", runtime_take, METH_O, NULL},
                                 {"needs", runtime_needs, METH_NOARGS, NULL},
                                 {"describe", runtime_describe, METH_NOARGS, NULL},

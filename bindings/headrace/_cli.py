@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import headrace
+from headrace._patch import RUN_VARIABLE
 
-_SUITES = ("traces", "images", "memory")
+_SUITES = ("traces", "images", "memory", "overhead")
 _INTERRUPTED = 130
 
 
@@ -45,11 +47,33 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="also write the results as JSON, to FILE or else to standard output",
     )
+    run = commands.add_parser(
+        "run",
+        help="run an unedited training script with Headrace",
+        usage="headrace run [-h] (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        description="Runs a Python program in which torch's DataLoader is Headrace's, in every "
+        "process that it starts too. Each loader's report is printed at exit.",
+    )
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module instead")
+    run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
     return parser
+
+
+def _run(arguments: list[str]) -> int:
+    if not arguments or not (arguments[0] == "-m" or Path(arguments[0]).exists()):
+        problem = f"{arguments[0]} does not exist" if arguments else "name a script, or -m MODULE"
+        print(f"headrace run: {problem}", file=sys.stderr)
+        return 2
+    paths = [str(Path(__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), RUN_VARIABLE: "1"}
+    return os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, **environment})
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if options.command == "run":
+        module = ["-m", *options.module] if options.module else []
+        return _run(module + options.script)
     bench = importlib.import_module("headrace._bench.command")
     suites = options.suite or (["traces"] if options.trace else _SUITES)
     try:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 class WorkerLostError(RuntimeError):
@@ -50,7 +50,6 @@ class Runtime:
         memory_budget: int,
         window: int,
         deepen: bool,
-        seed: int,
         rank: int,
         collate: bool,
         whole_batches: bool,
@@ -64,11 +63,27 @@ class Runtime:
         """Takes over the socket of the next slot's worker."""
 
     def declare_dead(self, slot: int, /) -> None: ...
-    def begin_epoch(self) -> None: ...
-    def submit(self, keys: Iterable[object], /) -> None: ...
+    def begin_epoch(self, seed: int, epoch: int, /) -> None: ...
+    def draw(self, keys: Iterable[object], /) -> list[tuple[int, int]]:
+        """Counts the sampler's next keys without submitting them: each one's position and seed."""
+
+    def submit(
+        self,
+        keys: Iterable[object],
+        number: int,
+        firm: bool,
+        drawn: list[tuple[int, int]] | None,
+        /,
+    ) -> None:
+        """With `drawn` None, these are the sampler's next keys."""
+
+    def collate_seed(self, number: int, /) -> int: ...
     def end_of_keys(self) -> None: ...
-    def take(self, timeout: float, /) -> tuple[Any, bool, list[Any]] | Literal[False] | None:
-        """(batch or error, whether it is an error, keys); None for not yet; False at the end."""
+    def take(
+        self, timeout: float, /
+    ) -> tuple[Any, bool, list[Any], Sequence[int], int] | Literal[False] | None:
+        """None for not yet, False at the end, or else: the batch or its error, whether it is an
+        error, its keys, their positions, and its number."""
 
     def needs(self) -> tuple[int, int, bool]:
         """Batches of keys to submit, processes to have, and whether a sample has been moved."""

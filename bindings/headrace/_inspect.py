@@ -4,6 +4,7 @@ import bisect
 import os
 import reprlib
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import torch.distributed
 from torch.utils import data
 from torch.utils.data._utils import collate
+from torch.utils.data.dataloader import DataLoader as StockLoader
 
 from headrace._transport import SCALAR_TYPES
 
@@ -28,44 +30,123 @@ _STOCK_COLLATION = {
 }
 
 
-def key_sampler(loader: data.DataLoader[Any]) -> Any:
-    """The sampler that draws single keys, or the user's own batch sampler."""
+class LocalReference:
+    """A weak reference that a pickle or a copy leaves behind."""
+
+    def __init__(self, target: object = None) -> None:
+        self._reference = None if target is None else weakref.ref(target)
+
+    def __call__(self) -> Any:
+        return self._reference and self._reference()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalReference, ()
+
+
+def length(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def _is_accelerates(value: object, name: str) -> bool:
+    return type(value) is getattr(sys.modules.get("accelerate.data_loader"), name, None)
+
+
+def _batch_sampler(loader: StockLoader[Any]) -> Any:
+    """Without accelerate's wrapper, which only deals the batches out among the ranks."""
     batches: Any = loader.batch_sampler
+    return batches.batch_sampler if _is_accelerates(batches, "BatchSamplerShard") else batches
+
+
+def has_stock_batches(loader: StockLoader[Any]) -> bool:
+    return type(_batch_sampler(loader)) is data.BatchSampler
+
+
+def key_sampler(loader: StockLoader[Any]) -> Any:
+    """The sampler that draws single keys, or the user's own batch sampler."""
+    batches = _batch_sampler(loader)
     if batches is None:
         return loader.sampler
     return batches.sampler if type(batches) is data.BatchSampler else batches
 
 
-def draws_single_keys(loader: data.DataLoader[Any]) -> bool:
-    return loader.batch_sampler is None or type(loader.batch_sampler) is data.BatchSampler
+def sampler_chain(loader: StockLoader[Any]) -> list[Any]:
+    """The sampler that the loader reads, and those that it wraps in the usual way."""
+    chain = [loader._index_sampler]
+    for sampler in chain:
+        for name in ("batch_sampler", "sampler"):
+            inner = getattr(sampler, name, None)
+            if inner is not None and not any(inner is known for known in chain):
+                chain.append(inner)
+    return chain
 
 
 def is_stock(sampler: object) -> bool:
     """Whether the sampler is known not to react to training."""
-    return type(sampler) in _STOCK_SAMPLERS
+    return type(sampler) in _STOCK_SAMPLERS or only_shuffles(sampler)
 
 
 def only_shuffles(sampler: Any) -> bool:
     if type(sampler) is data.DistributedSampler:
         return bool(sampler.shuffle)
-    return type(sampler) in _SHUFFLERS
+    return type(sampler) in _SHUFFLERS or _is_accelerates(sampler, "SeedableRandomSampler")
 
 
-def ranks_may_share(sampler: Any) -> bool:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return False
-    size = torch.distributed.get_world_size()
-    sharded = type(sampler) is data.DistributedSampler and sampler.num_replicas == size
-    return size > 1 and not sharded
+def has_generator(loader: StockLoader[Any]) -> bool:
+    owners = (loader, key_sampler(loader))
+    return any(getattr(owner, "generator", None) is not None for owner in owners)
 
 
-def data_parallel_rank(sampler: Any) -> int:
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def world_size() -> int:
+    return torch.distributed.get_world_size() if _is_distributed() else 1
+
+
+def _shard(loader: StockLoader[Any]) -> tuple[int, int]:
+    """Which of how many shards the loader reads."""
+    batches: Any = loader.batch_sampler
+    if _is_accelerates(batches, "BatchSamplerShard"):
+        return batches.process_index, batches.num_processes
+    sampler = key_sampler(loader)
+    if isinstance(sampler, data.DistributedSampler):
+        return sampler.rank, sampler.num_replicas
+    return 0, 1
+
+
+def ranks_may_share(loader: StockLoader[Any]) -> bool:
+    return 1 < world_size() != _shard(loader)[1]
+
+
+def data_parallel_rank(loader: StockLoader[Any]) -> int:
     """Ranks that read the same shard, as in tensor parallelism, must augment it alike.
 
-    Without a DistributedSampler that cannot be told. Then the base seed alone sets ranks apart,
-    as it does under torch.
+    Without a known sampler that cannot be told. Then the base seed alone sets ranks apart, as it
+    does under torch.
     """
-    return int(sampler.rank) if isinstance(sampler, data.DistributedSampler) else 0
+    return int(_shard(loader)[0])
+
+
+def own_rank(loader: StockLoader[Any]) -> int:
+    return torch.distributed.get_rank() if _is_distributed() else data_parallel_rank(loader)
+
+
+def gathers_rows(loader: StockLoader[Any]) -> bool:
+    """Whether a batch is just some rows of each of a TensorDataset's tensors."""
+    dataset: Any = loader.dataset
+    return (
+        type(dataset) is data.TensorDataset
+        and loader.batch_sampler is not None
+        and is_default_collation(loader.collate_fn)
+        and all(
+            type(tensor) is torch.Tensor and tensor.layout is torch.strided and tensor.is_cpu
+            for tensor in dataset.tensors
+        )
+    )
 
 
 def fetches_batches(dataset: Any) -> bool:

@@ -3,23 +3,26 @@
 import enum
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from headrace import _core
-from headrace._iterator import Iterator, Observations
+from headrace import _checkpoint, _core, _inspect, _lightning
+from headrace._iterator import Iterator
 from headrace._plan import RUNTIME_ORDERS, Plan, make_plan
+from headrace._resumable import Observations
 from headrace._stats import Stats, read_stats, write_report
+from headrace._torch_iterators import InlineIterator, WorkerIterator
 
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
 _ORDERS = ("auto", *RUNTIME_ORDERS, "torch")
+OPTIONS = ("order", "native", "max_delay", "memory_budget", "record", "replay")
 
 
-class _InOrder(enum.Enum):
+class InOrder(enum.Enum):
     """True for whoever copies it into a stock loader, but not the user's own True."""
 
     DEFAULT = "default"
@@ -49,7 +52,13 @@ class DataLoader(data.DataLoader[_Sample]):
         max_delay: The most batches by which a sample may arrive later than the sampler placed it.
         memory_budget: Bytes for prepared data that has not yet been received. By default it suits
             the machine, and is 2 GiB at most.
+        record: A file to which the keys of each delivered batch are appended.
+        replay: Such a file, whose batches are delivered again.
     """
+
+    # Set for a loader that accelerate has rebuilt.
+    _own_generator: bool | None = None
+    _firm_last_batch = False
 
     def __init__(
         self,
@@ -70,11 +79,13 @@ class DataLoader(data.DataLoader[_Sample]):
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
         pin_memory_device: str = "",
-        in_order: bool | _InOrder = _InOrder.DEFAULT,
+        in_order: bool | InOrder = InOrder.DEFAULT,
         order: Literal["auto", "samples", "batches", "strict", "torch"] = "auto",
         native: bool | Literal["auto"] = "auto",
         max_delay: int = 64,
         memory_budget: int | None = None,
+        record: str | os.PathLike[str] | None = None,
+        replay: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(
             dataset,
@@ -99,12 +110,15 @@ class DataLoader(data.DataLoader[_Sample]):
         self.native = native
         self.max_delay = max_delay
         self.memory_budget = memory_budget
+        self.record = record
+        self.replay = replay
         self._check_options()
+        self._loaded_state: _checkpoint.State | None = None
         self._observations = Observations()
         self._history: tuple[int, _core.History] | None = None
 
     def _in_order_is_default(self) -> bool:
-        return isinstance(self.in_order, _InOrder)
+        return isinstance(self.in_order, InOrder)
 
     def _check_options(self) -> None:
         """They are plain attributes, so this runs again whenever they are read."""
@@ -114,6 +128,9 @@ class DataLoader(data.DataLoader[_Sample]):
             raise ValueError(f"order={self.order!r} is mutually exclusive with in_order=True")
         if not isinstance(self.native, bool) and self.native != "auto":
             raise ValueError(f"native should be 'auto', True or False, but got {self.native!r}")
+        for name, path in (("record", self.record), ("replay", self.replay)):
+            if not isinstance(path, str | os.PathLike | None):
+                raise ValueError(f"{name} should be a path, but got {path!r}")
         self.max_delay = _whole_number("max_delay", self.max_delay, 0)
         if self.memory_budget is not None:
             self.memory_budget = _whole_number("memory_budget", self.memory_budget, 1)
@@ -121,21 +138,25 @@ class DataLoader(data.DataLoader[_Sample]):
     def _measurements(self) -> _core.History:
         # A forked child starts its own, since the parent's may have been locked at the fork.
         if self._history is None or self._history[0] != os.getpid():
-            try:
-                count = len(self.dataset)  # type: ignore[arg-type]
-            except (TypeError, NotImplementedError):
-                count = 0
-            self._history = os.getpid(), _core.History(count)
+            self._history = os.getpid(), _core.History(_inspect.length(self.dataset) or 0)
         return self._history[1]
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
         self._check_options()
         plan, job = make_plan(self)
+        self._observations.order = plan.order
         if plan.order == "torch":
-            self._observations = Observations()
-            return super()._get_iterator()
+            if self.record is not None or self.replay is not None:
+                raise ValueError(f"there is no order to record or replay: {plan._order_reason}")
+            self._observations.session = None
+            if self.num_workers == 0:
+                return InlineIterator(self)
+            self.check_worker_number_rationality()
+            return WorkerIterator(self)
         if self.prefetch_factor is not None and self.prefetch_factor <= 0:
-            raise AssertionError("prefetch_factor must be greater than 0 with worker processes")
+            raise AssertionError(
+                "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
+            )
         return Iterator(self, plan, job)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,8 +165,21 @@ class DataLoader(data.DataLoader[_Sample]):
 
     @property
     def last_keys(self) -> list[Any] | None:
-        """The sampler's keys for the batch just delivered; None while torch's iterator serves."""
+        """The sampler's keys for the batch just delivered; None for an IterableDataset."""
         return self._observations.last_keys
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest iterator stands, on this rank. It is cheap enough for every step."""
+        trainer = _lightning.saving_trainer()
+        finished = trainer is not None and _lightning.ends_epoch(trainer)
+        state = dict(self._loaded_state or _checkpoint.save(self, finished))
+        return state if trainer is None else _lightning.gather(state)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """The next iterator goes on where that state was taken."""
+        self._loaded_state = _checkpoint.accept(self, state_dict)
+        self._iterator = None
+        _lightning.prepare_next_epoch(self, self._loaded_state)
 
     def plan(self) -> Plan:
         """What the loader decided for its latest epoch, or will for its first, and why."""

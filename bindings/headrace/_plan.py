@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ class Plan:
     _python_collation: bool = field(default=False, repr=False)
     _deepen: bool = field(default=False, repr=False)
     _window: int = field(default=0, repr=False)
+    _pixel_level: float = field(default=0, repr=False)  # one level of a native image, normalised
     _slow_pool: int = field(default=0, repr=False)
 
     def _describe_workers(self) -> str:
@@ -67,7 +69,7 @@ class Plan:
         return format_rows("Headrace plan", rows.items())
 
 
-def _torch_reason(loader: DataLoader[Any]) -> str | None:
+def torch_reason(loader: DataLoader[Any]) -> str | None:
     """Why torch's own iterator serves this loader, if it does."""
     if loader.num_workers == 0:
         return "num_workers=0 keeps everything in the calling thread"
@@ -81,17 +83,18 @@ def _torch_reason(loader: DataLoader[Any]) -> str | None:
 
 
 def _choose_order(loader: DataLoader[Any], sampler: Any) -> tuple[str, str]:
+    if loader.replay is not None:
+        return "strict", f"the batches are those of {os.fspath(loader.replay)!r}"
     if loader.order != "auto":
         return loader.order, "as asked"
+    own_generator = loader._own_generator
     order, reason = _core.choose_order(
-        shuffled=type(loader.batch_sampler) is data.BatchSampler
-        and _inspect.only_shuffles(sampler),
+        shuffled=_inspect.has_stock_batches(loader) and _inspect.only_shuffles(sampler),
         in_order=bool(loader.in_order) and not loader._in_order_is_default(),
         out_of_order=not loader.in_order,
-        own_generator=loader.generator is not None
-        or getattr(sampler, "generator", None) is not None,
+        own_generator=_inspect.has_generator(loader) if own_generator is None else own_generator,
         deterministic=torch.are_deterministic_algorithms_enabled(),
-        ranks_may_share=_inspect.ranks_may_share(sampler),
+        ranks_may_share=_inspect.ranks_may_share(loader),
     )
     return RUNTIME_ORDERS[order], reason
 
@@ -99,17 +102,19 @@ def _choose_order(loader: DataLoader[Any], sampler: Any) -> tuple[str, str]:
 def _whole_reason(loader: DataLoader[Any]) -> str:
     if loader.batch_sampler is None:
         return "batch_size is None"
+    if _inspect.gathers_rows(loader):
+        return "a TensorDataset is gathered by batch"
     return "the dataset has a __getitems__" if _inspect.fetches_batches(loader.dataset) else ""
 
 
 def without_native(plan: Plan, loader: DataLoader[Any], reason: str) -> Plan:
     if loader.native is True:
         raise ValueError(f"native=True, but this loader cannot run in C: {reason}")
-    return replace(plan, native_steps=(), _python_reason=reason)
+    return replace(plan, native_steps=(), _pixel_level=0, _python_reason=reason)
 
 
 def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
-    if reason := _torch_reason(loader):
+    if reason := torch_reason(loader):
         plan = Plan("torch", loader.num_workers, _order_reason=reason)
         return without_native(plan, loader, "torch's own iterator serves it"), None
     sampler = _inspect.key_sampler(loader)
@@ -122,7 +127,7 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
         _order_reason=reason,
         _whole_reason=_whole_reason(loader),
         _python_collation=not _inspect.is_default_collation(loader.collate_fn),
-        _deepen=_inspect.draws_single_keys(loader) and _inspect.is_stock(sampler),
+        _deepen=_inspect.is_stock(sampler),
         _window=(loader.prefetch_factor or 2) * loader.num_workers,
     )
     if loader.native is False:
@@ -133,7 +138,8 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
         return without_native(plan, loader, str(error)), None
     if plan._whole_reason:
         return without_native(plan, loader, plan._whole_reason), None
-    return replace(plan, native_steps=job.step_names), job
+    level = 1 / 255 / min(map(abs, job.recipe.deviation))
+    return replace(plan, native_steps=job.step_names, _pixel_level=level), job
 
 
 def as_running(plan: Plan, state: RuntimeState) -> Plan:

@@ -7,7 +7,7 @@ import time
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from headrace import _core, _inspect
+from headrace import _core, _inspect, _stats
 from headrace._format import format_seconds
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, describe_exit
@@ -81,6 +81,7 @@ class Session:
             base_seed=base_seed,
             batched=batched,
             fetch_batches=batched and _inspect.fetches_batches(loader.dataset),
+            gather_rows=_inspect.gathers_rows(loader),
             stacked=not plan._python_collation,
         )
 
@@ -101,13 +102,13 @@ class Session:
             memory_budget=min(loader.memory_budget or 0, _LARGEST_NUMBER),
             window=min(plan._window, _LARGEST_NUMBER),
             deepen=plan._deepen,
-            seed=self._assignment.base_seed,
-            rank=_inspect.data_parallel_rank(_inspect.key_sampler(loader)),
+            rank=_inspect.data_parallel_rank(loader),
             collate=plan._python_collation,
             whole_batches=bool(plan._whole_reason),
             # It would have to run worker_init_fn a second time for one of the ids.
             spare=loader.worker_init_fn is None,
         )
+        _stats.note_for_exit(loader._measurements(), plan, self._dataset)
         self.have_processes(runtime.needs()[1])
         return runtime
 

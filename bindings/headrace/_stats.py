@@ -1,17 +1,20 @@
 """Where a loader's time went, as data and as text."""
 
+import contextlib
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
 from headrace import _core
 from headrace._format import format_bytes, format_rows, format_seconds
-from headrace._inspect import name_sample
+from headrace._inspect import LocalReference, name_sample
 from headrace._plan import Plan
 from headrace._transport import restore_key
 
 _NEGLIGIBLE_WAIT = 0.05
 _BUSY_WORKERS = 0.8
 _SLOWEST_SHOWN = 5
+_MOST_FINAL_REPORTS = 8
 
 
 @dataclass(frozen=True)
@@ -110,3 +113,32 @@ def write_report(stats: Stats, plan: Plan, dataset: object) -> str:
         rows.append(("" if rank else "slowest", text))
     rows.append(("verdict", _advice(stats, plan, load)))
     return format_rows(title, rows)
+
+
+# The latest loaders, which are usually gone by the time of their report. None unless it is wanted.
+_for_exit: dict[_core.History, tuple[int, Plan, LocalReference]] | None = None
+
+
+def keep_for_exit() -> None:
+    global _for_exit
+    _for_exit = {}
+
+
+def note_for_exit(history: _core.History, plan: Plan, dataset: object) -> None:
+    if _for_exit is None:
+        return
+    reference = LocalReference()
+    with contextlib.suppress(TypeError):  # a list, say
+        reference = LocalReference(dataset)
+    _for_exit.pop(history, None)
+    _for_exit[history] = os.getpid(), plan, reference
+    if len(_for_exit) > _MOST_FINAL_REPORTS:
+        del _for_exit[next(iter(_for_exit))]
+
+
+def final_reports() -> list[str]:
+    return [
+        f"{plan}\n{write_report(read_stats(history), plan, dataset())}"
+        for history, (process, plan, dataset) in (_for_exit or {}).items()
+        if process == os.getpid()
+    ]

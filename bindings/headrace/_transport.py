@@ -126,17 +126,28 @@ def _canonical(key: object) -> object:
     return pickle.dumps(key, _PROTOCOL)
 
 
+def _number(key: object) -> int:
+    canonical = _canonical(key)
+    if isinstance(canonical, int) and -(2**63) <= canonical < 2**63:
+        return int(canonical)
+    digest = hashlib.blake2b(ascii(canonical).encode(), digest_size=8).digest()
+    # Negative, so that it is no dataset's index.
+    return -1 - (int.from_bytes(digest, "little") >> 1)
+
+
+def key_number(key: object) -> int:
+    """The key, or a hash that is the same in every run."""
+    try:
+        return _number(key)
+    except Exception:  # it cannot be pickled, which is fine without workers
+        return -1
+
+
 def _describe_key(key: object) -> tuple[int, bytes]:
     """The number under which a key is seeded and measured, and its pickle."""
     if isinstance(key, torch.Tensor):
         key = key.clone()  # or each key would carry the whole tensor that it is a view of
-    name = pickle.dumps(key, _PROTOCOL)
-    canonical = _canonical(key)
-    if isinstance(canonical, int) and -(2**63) <= canonical < 2**63:
-        return int(canonical), name
-    digest = hashlib.blake2b(ascii(canonical).encode(), digest_size=8).digest()
-    # Negative, so that it is no dataset's index.
-    return -1 - (int.from_bytes(digest, "little") >> 1), name
+    return _number(key), pickle.dumps(key, _PROTOCOL)
 
 
 def restore_key(number: int, name: bytes | None) -> Any:

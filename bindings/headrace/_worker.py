@@ -17,6 +17,7 @@ from torch.utils.data._utils import worker as torch_worker
 
 from headrace import _core
 from headrace._inspect import name_sample
+from headrace._randomness import seed_globals
 from headrace._recognise import ImageJob, NotNativeError, recognise
 from headrace._transport import restore_key
 
@@ -35,6 +36,7 @@ class Assignment:
     base_seed: int
     batched: bool  # False with batch_size=None
     fetch_batches: bool  # through the dataset's own __getitems__
+    gather_rows: bool  # of a TensorDataset
     stacked: bool  # C collates the samples
 
 
@@ -51,13 +53,6 @@ def shed_signal_handlers() -> None:
         signal.signal(number, signal.SIG_DFL)
     # Not SIG_IGN, which programs that the dataset starts would inherit.
     signal.signal(signal.SIGINT, lambda *_: None)
-
-
-def _seed(seed: int) -> None:
-    random.seed(seed)
-    # NumPy and torch run the same generator on 32 bits of seed, so each gets its own half.
-    np.random.seed(seed >> 32)
-    torch.default_generator.manual_seed(seed)
 
 
 def _wrap_exception(where: str) -> ExceptionWrapper:
@@ -121,6 +116,8 @@ class _Worker:
             collate_seed = port.next_job()
             if collate_seed is None:
                 self._make_samples(port)
+            elif self.assignment.gather_rows:
+                self._gather_rows(port)
             else:
                 self._make_batch(port, collate_seed)
 
@@ -133,7 +130,7 @@ class _Worker:
             try:
                 if name:
                     key = restore_key(key, name)
-                _seed(seed)
+                seed_globals(seed)
                 sample = self.dataset[key]
             except Exception:
                 port.put(self._failure(key), True)
@@ -145,6 +142,18 @@ class _Worker:
                 port.keep()
             del sample
         port.finish(None, False)
+
+    def _gather_rows(self, port: _core.Port) -> None:
+        keys = [restore_key(task[0], task[1]) for task in iter(port.claim, None)]
+        try:
+            if all(type(key) is int for key in keys) and min(keys, default=-1) >= 0:
+                rows = torch.tensor(keys)
+                batch = [tensor.index_select(0, rows) for tensor in self.dataset.tensors]
+            else:
+                batch = self.assignment.collate_fn([self.dataset[key] for key in keys])
+            port.finish(batch, False)
+        except Exception:
+            port.finish(_wrap_exception(f"{self.where} while loading the keys {keys!r}"), True)
 
     def _make_batch(self, port: _core.Port, collate_seed: int) -> None:
         assignment = self.assignment
@@ -158,7 +167,7 @@ class _Worker:
                 if made:
                     samples.append(port.load())
                 elif not assignment.fetch_batches:
-                    _seed(seed)
+                    seed_globals(seed)
                     samples.append(self.dataset[key])
             except Exception:
                 port.finish(self._failure(key), True)
@@ -167,7 +176,7 @@ class _Worker:
             port.keep()
         doing = "loading"
         try:
-            _seed(collate_seed)
+            seed_globals(collate_seed)
             if assignment.fetch_batches:
                 samples = self.dataset.__getitems__(keys)
             doing = "collating"

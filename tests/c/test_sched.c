@@ -51,6 +51,7 @@ static scenario random_scenario(uint64_t seed) {
     plan.assemble_cost = times[random_below(&random, 3)];
     plan.unstackable = !random_below(&random, 6);
     plan.abandon_after = random_below(&random, 3) ? 0 : random_below(&random, 8);
+    plan.firm_every = random_below(&random, 3) ? 0 : random_below(&random, 8);
     hr_sched_settings *settings = &plan.settings;
     settings->order = (hr_order)random_below(&random, 3);
     settings->workers = 1 + random_below(&random, 9);
@@ -192,6 +193,20 @@ static void cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold(void **st
     free(found.batch_of);
 }
 
+static void cheap_samples_are_made_where_they_are_collated(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.settings.collate = true;
+    plan.keys = 403;
+    for (size_t key = 0; key < plan.keys; key++)
+        facts[key].cost = key == 300 ? 1e6 : 1e-5;
+    findings found = world_run(&plan);
+    assert_true(found.jobs < 20);
+    /* Even the short batch passes the one that is stuck. */
+    assert_int_equal(found.batch_of[300], 50);
+    free(found.batch_of);
+}
+
 static void collation_does_not_queue_behind_slow_samples(void **state) {
     (void)state;
     scenario plan = ordinary(HR_ORDER_SAMPLES);
@@ -227,6 +242,7 @@ int main(void) {
         cmocka_unit_test(known_slow_samples_do_not_gather_at_the_end),
         cmocka_unit_test(slow_samples_do_not_start_first_on_an_empty_queue),
         cmocka_unit_test(cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold),
+        cmocka_unit_test(cheap_samples_are_made_where_they_are_collated),
         cmocka_unit_test(collation_does_not_queue_behind_slow_samples),
         cmocka_unit_test(auto_order_stays_strict_on_any_sign),
     };

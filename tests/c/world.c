@@ -51,6 +51,7 @@ static void supply(world *self) {
             group->members[group->count] = zeroed(1, sizeof(hr_ticket));
             group->members[group->count++]->key = self->order[self->drawn++];
         }
+        group->firm = plan->firm_every && self->drawn % plan->firm_every == 0;
         require(hr_sched_submit(self->sched, group));
         self->live_groups++;
     }
@@ -152,13 +153,18 @@ static void receive(world *self, hr_group *group) {
     hr_order order = plan->settings.order;
     assert_true(order != HR_ORDER_STRICT || group->number == self->delivered);
     bool last = (self->delivered + 1) * plan->batch_size >= plan->keys;
-    assert_true(order == HR_ORDER_BATCHES || last || group->count == plan->batch_size);
+    bool may_go_whole = plan->settings.whole_batches || plan->settings.collate || plan->unstackable;
+    for (size_t key = 0; key < plan->keys; key++)
+        may_go_whole |= plan->facts[key].outcome == HR_OUTCOME_IMMOBILE;
+    assert_true(order == HR_ORDER_BATCHES || last || may_go_whole ||
+                group->count == plan->batch_size);
+    assert_true(!group->firm || group->number == self->delivered);
     bool failed = false;
     for (size_t index = 0; index < group->count; index++) {
         const hr_ticket *ticket = group->members[index];
         uint64_t drawn_for = ticket->position / plan->batch_size;
         assert_int_equal(self->order[ticket->position], ticket->key);
-        assert_true(order == HR_ORDER_SAMPLES ||
+        assert_true((order == HR_ORDER_SAMPLES && !group->firm) ||
                     ticket->position == group->number * plan->batch_size + index);
         assert_true(self->delivered <= drawn_for + plan->settings.max_delay);
         assert_int_equal(self->found.batch_of[ticket->key], SIZE_MAX);

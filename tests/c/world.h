@@ -19,6 +19,7 @@ typedef struct scenario {
     bool shuffle;
     bool unstackable;     /* C declines every collation */
     size_t abandon_after; /* batches of the first epoch, or 0 to finish it */
+    size_t firm_every;    /* a group is firm if it ends at a multiple of this many keys; or 0 */
     uint64_t seed;
 } scenario;
 

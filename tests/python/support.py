@@ -81,6 +81,26 @@ def draw_randomness(key):
     return key, random.random(), np.random.rand(), torch.rand(()).item()
 
 
+class Noisy(torch.utils.data.IterableDataset):
+    """Each worker's share of the keys, with random numbers."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def keys(self):
+        info = torch.utils.data.get_worker_info()
+        keys = range(self.count)
+        # Uneven shares, so that one worker ends before the others.
+        return (
+            [k for k in keys if k % (info.num_workers + 1) % info.num_workers == info.id]
+            if info
+            else keys
+        )
+
+    def __iter__(self):
+        return map(draw_randomness, self.keys())
+
+
 def flatten(batches):
     return [int(key) for batch in batches for key in batch]
 

@@ -13,7 +13,7 @@ from torch.utils import data
 from torchvision import datasets
 from torchvision import transforms as tv
 
-from headrace import DataLoader
+from headrace import DataLoader, verify
 
 NORMALIZE = tv.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 TRAINING = [tv.RandomResizedCrop(224), tv.RandomHorizontalFlip(), tv.ToTensor(), NORMALIZE]
@@ -283,3 +283,8 @@ def test_a_worker_init_fn_that_changes_the_transform_is_obeyed(root):
     for initialise, side, native in ((shrink, 4, 0), (lambda _: None, 16, 6)):
         ((images, _),), made_in_c = load(dataset, batch_size=6, worker_init_fn=initialise)
         assert (images.shape[-1], made_in_c) == (side, native)
+
+
+def test_verify_compares_native_pixels(root):
+    result = verify(DataLoader(folder_of(root, TRAINING), 2, True, num_workers=2, native=True))
+    assert (result.batches, result.differences) == (3, [])

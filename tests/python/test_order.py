@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import threading
+import time
 
 import pytest
 import torch
@@ -56,7 +57,7 @@ def test_an_epoch_is_the_keys_that_were_drawn(keys, batch_size, drop_last, optio
     elif options["order"] == "batches":
         assert sorted(batches) == sorted(drawn)
     else:
-        assert list(map(len, batches)) == list(map(len, drawn))
+        assert sorted(map(len, batches)) == sorted(map(len, drawn))
 
 
 @pytest.mark.parametrize("collate_fn", [None, list])
@@ -102,7 +103,8 @@ def test_collation_does_not_queue_behind_held_samples(tmp_path):
     gate = Gate(tmp_path)
 
     # Both workers are held before the first batch is made up by a trade.
-    loader = DataLoader(Keys(6, gate, [1, 5]), 4, num_workers=2, collate_fn=list, order="samples")
+    dataset = Computed(6, lambda key: (time.sleep(0.002), Keys(6, gate, [1, 5])[key])[1])
+    loader = DataLoader(dataset, 4, num_workers=2, collate_fn=list, order="samples")
     iterator = iter(loader)
     eventually(lambda: gate.visits() == 2)
     assert sorted(next(iterator)) == [0, 2, 3, 4]

@@ -1,0 +1,155 @@
+/* The sampler's keys, on their way into a Runtime and back out. */
+#include "bindings/extension/extension.h"
+
+typedef struct converted {
+    PyObject *objects; /* a tuple */
+    PyObject *names;   /* keeps the bytes that `keys` point into */
+    hr_key *keys;
+    size_t count;
+} converted;
+
+static bool convert_key(PyObject *object, PyObject *names, hr_key *key) {
+    int overflow = !PyLong_CheckExact(object);
+    if (!overflow)
+        key->number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (!overflow)
+        return true;
+    PyObject *described = PyObject_CallFunctionObjArgs(hooks.describe_key, object, NULL);
+    long long number = 0;
+    const char *name = NULL;
+    Py_ssize_t size = 0;
+    bool done = described && PyArg_ParseTuple(described, "Ly#", &number, &name, &size) &&
+                !PyList_Append(names, described);
+    *key = (hr_key){.number = number, .name = name, .name_size = (size_t)size};
+    Py_XDECREF(described);
+    return done;
+}
+
+/* Runs Python code, which may close the runtime. `release` is needed even if this fails. */
+static bool convert(PyObject *iterable, converted *batch) {
+    *batch = (converted){.objects = PySequence_Tuple(iterable)};
+    batch->names = batch->objects ? PyList_New(0) : NULL;
+    if (!batch->names)
+        return false;
+    batch->count = (size_t)PyTuple_Size(batch->objects);
+    batch->keys = calloc(batch->count + 1, sizeof *batch->keys);
+    if (!batch->keys) {
+        PyErr_NoMemory();
+        return false;
+    }
+    for (size_t index = 0; index < batch->count; index++)
+        if (!convert_key(PyTuple_GetItem(batch->objects, (Py_ssize_t)index), batch->names,
+                         &batch->keys[index]))
+            return false;
+    return true;
+}
+
+static void release(converted *batch) {
+    Py_XDECREF(batch->objects);
+    Py_XDECREF(batch->names);
+    free(batch->keys);
+}
+
+/* Takes over `item`, and gives up the list if there is none. */
+static void set_or_clear(PyObject **list, size_t index, PyObject *item) {
+    if (!item || PyList_SetItem(*list, (Py_ssize_t)index, item))
+        Py_CLEAR(*list);
+}
+
+PyObject *runtime_draw(PyObject *self, PyObject *keys) {
+    converted batch;
+    hr_loader *loader = convert(keys, &batch) ? loader_of(self) : NULL;
+    if (loader)
+        hr_loader_draw(loader, batch.keys, batch.count);
+    PyObject *list = loader ? PyList_New((Py_ssize_t)batch.count) : NULL;
+    for (size_t index = 0; list && index < batch.count; index++)
+        set_or_clear(&list, index,
+                     Py_BuildValue("KK", (unsigned long long)batch.keys[index].position,
+                                   (unsigned long long)batch.keys[index].seed));
+    release(&batch);
+    return list;
+}
+
+static bool read_drawn(PyObject *drawn, const converted *batch) {
+    for (size_t index = 0; index < batch->count; index++) {
+        PyObject *pair = PyList_GetItem(drawn, (Py_ssize_t)index);
+        unsigned long long position = 0;
+        unsigned long long seed = 0;
+        if (!pair || !PyArg_Parse(pair, "(KK)", &position, &seed))
+            return false;
+        batch->keys[index].position = position;
+        batch->keys[index].seed = seed;
+    }
+    return true;
+}
+
+static bool remember_odd_keys(runtime_object *self, const converted *batch) {
+    bool remembered = true;
+    for (size_t index = 0; remembered && index < batch->count; index++) {
+        if (!batch->keys[index].name_size)
+            continue;
+        PyObject *place = PyLong_FromUnsignedLongLong(batch->keys[index].position);
+        remembered = place && !PyDict_SetItem(self->odd_keys, place,
+                                              PyTuple_GetItem(batch->objects, (Py_ssize_t)index));
+        Py_XDECREF(place);
+    }
+    return remembered;
+}
+
+PyObject *runtime_submit(PyObject *self, PyObject *arguments) {
+    PyObject *keys = NULL;
+    PyObject *drawn = NULL;
+    unsigned long long number = 0;
+    int firm = 0;
+    if (!PyArg_ParseTuple(arguments, "OKpO", &keys, &number, &firm, &drawn))
+        return NULL;
+    converted batch;
+    bool usable = convert(keys, &batch) && (drawn == Py_None || read_drawn(drawn, &batch));
+    hr_loader *loader = usable ? loader_of(self) : NULL;
+    if (loader && drawn == Py_None)
+        hr_loader_draw(loader, batch.keys, batch.count);
+    PyObject *result = NULL;
+    hr_error error;
+    if (loader && remember_odd_keys((runtime_object *)self, &batch))
+        result = hr_loader_submit_keys(
+                     loader, &(hr_submission){batch.keys, batch.count, number, firm}, &error)
+                     ? raise_error(&error)
+                     : Py_NewRef(Py_None);
+    release(&batch);
+    return result;
+}
+
+PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget) {
+    if (!PyDict_Size(self->odd_keys))
+        return PyLong_FromLongLong(number);
+    PyObject *place = PyLong_FromUnsignedLongLong(position);
+    PyObject *key = place ? Py_XNewRef(PyDict_GetItemWithError(self->odd_keys, place)) : NULL;
+    if (key && forget && PyDict_DelItem(self->odd_keys, place))
+        Py_CLEAR(key);
+    Py_XDECREF(place);
+    return key || PyErr_Occurred() ? key : PyLong_FromLongLong(number);
+}
+
+PyObject *batch_keys(runtime_object *self, const hr_batch *batch) {
+    size_t count = hr_batch_size(batch);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t index = 0; list && index < count; index++)
+        set_or_clear(
+            &list, index,
+            original_key(self, hr_batch_key(batch, index), hr_batch_position(batch, index), true));
+    return list;
+}
+
+PyObject *batch_positions(const hr_batch *batch) {
+    size_t count = hr_batch_size(batch);
+    unsigned long long first = count ? hr_batch_position(batch, 0) : 0;
+    size_t run = 0;
+    while (run < count && hr_batch_position(batch, run) == first + run)
+        run++;
+    if (run == count)
+        return PyObject_CallFunction((PyObject *)&PyRange_Type, "KK", first, first + count);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t index = 0; list && index < count; index++)
+        set_or_clear(&list, index, PyLong_FromUnsignedLongLong(hr_batch_position(batch, index)));
+    return list;
+}

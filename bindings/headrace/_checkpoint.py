@@ -1,0 +1,139 @@
+"""The format of DataLoader.state_dict(), and the checks on loading one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from torch.utils import data
+
+from headrace import _inspect
+from headrace._plan import torch_reason
+from headrace._randomness import save_samplers
+
+if TYPE_CHECKING:
+    from headrace._loader import DataLoader
+
+FORMAT = "headrace loader state"
+VERSION = 1
+
+State = dict[str, Any]
+
+_EPOCH_FIELDS = {
+    "base_seed": int,
+    "number": int,
+    "finished": bool,
+    "batches": int,
+    "frontier": int,
+    "missing": list,
+    "checksum": int,
+    "start": dict,
+}
+
+
+def _identity(loader: DataLoader[Any]) -> dict[str, Any]:
+    """What must be the same for the state's positions to mean the same."""
+    batches: Any = loader.batch_sampler
+    iterable = isinstance(loader.dataset, data.IterableDataset)
+    return {
+        "dataset": type(loader.dataset).__name__,
+        "dataset length": _inspect.length(loader.dataset),
+        "batch size": getattr(batches, "batch_size", None),
+        "drop_last": getattr(batches, "drop_last", False),
+        "number of batches": None if iterable else _inspect.length(loader._index_sampler),
+    }
+
+
+def _torch_workers(loader: DataLoader[Any]) -> int | None:
+    """The worker count, where it decides what is delivered."""
+    counts = isinstance(loader.dataset, data.IterableDataset) or (
+        loader.num_workers and torch_reason(loader)
+    )
+    return loader.num_workers if counts else None
+
+
+def save(loader: DataLoader[Any], finished: bool) -> State:
+    """With `finished`, the epoch counts as over even if batches are left."""
+    progress, order = loader._observations.progress, loader._observations.order
+    epoch = progress.export(finished) if progress else None
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "identity": _identity(loader),
+        "rank": _inspect.own_rank(loader),
+        "order": order,
+        "torch_workers": _torch_workers(loader),
+        "epoch": epoch,
+        "samplers": save_samplers(loader),
+    }
+
+
+def bundle(states: list[State]) -> State:
+    """Every rank's state in one, for a framework that writes only the first rank's."""
+    return {"format": FORMAT, "version": VERSION, "ranks": states}
+
+
+def _check_format(state: object) -> None:
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+        raise ValueError("this is not a state from headrace.DataLoader.state_dict()")
+    if state.get("version") != VERSION:
+        raise ValueError(
+            f"the loader state has version {state.get('version')!r}, and this Headrace reads "
+            f"version {VERSION}; upgrade Headrace"
+        )
+
+
+def _check_fields(fields: object, kinds: Mapping[str, Any]) -> None:
+    for name, kind in kinds.items():
+        if not isinstance(fields, Mapping) or not isinstance(fields.get(name, ...), kind):
+            raise ValueError(
+                f"the loader state is damaged: {name!r} is missing or of the wrong type"
+            )
+
+
+def _is_for_any_rank(loader: DataLoader[Any], state: State) -> bool:
+    """Positions in a DistributedSampler's own order mean the same on every rank."""
+    epoch = state["epoch"]
+    return epoch is None or (
+        state["order"] in ("strict", "torch")
+        and not epoch["missing"]
+        and "workers" not in epoch
+        and type(_inspect.key_sampler(loader)) is data.DistributedSampler
+    )
+
+
+def accept(loader: DataLoader[Any], given: Mapping[str, Any]) -> State:
+    """This rank's state, checked against the loader."""
+    _check_format(given)
+    rank = _inspect.own_rank(loader)
+    if "ranks" in given:
+        ranks, world = len(given["ranks"]), _inspect.world_size()
+        if ranks != world:
+            raise ValueError(f"the loader state is of {ranks} ranks, and this job has {world}")
+        given = given["ranks"][rank]
+    state = dict(given)
+    optional = type(None)
+    _check_fields(state, {"identity": dict, "rank": int, "order": str, "samplers": list})
+    _check_fields(state, {"epoch": (dict, optional), "torch_workers": (int, optional)})
+    if state["epoch"] is not None:
+        _check_fields(state["epoch"], _EPOCH_FIELDS)
+    for name, ours in _identity(loader).items():
+        if (theirs := state["identity"].get(name)) != ours:
+            raise ValueError(
+                f"the loader state is from another loader: its {name} was {theirs!r}, "
+                f"and this one's is {ours!r}"
+            )
+    if state["rank"] != rank and not _is_for_any_rank(loader, state):
+        raise ValueError(
+            f"the loader state belongs to rank {state['rank']}, and this is rank {rank}; "
+            "save and load each rank's own"
+        )
+    epoch = state["epoch"]
+    if epoch and state["torch_workers"] != _torch_workers(loader):
+        if not epoch["finished"]:
+            raise ValueError(
+                'an epoch in "torch" order, or of an IterableDataset, resumes only in that order '
+                f"with the same num_workers; the state's was {state['torch_workers']!r}"
+            )
+        state["epoch"] = {name: epoch[name] for name in _EPOCH_FIELDS}
+    return state

@@ -1,0 +1,132 @@
+"""How far an epoch has come: which of the sampler's keys have been delivered.
+
+A key's position is its place among all that the sampler draws in the epoch. The sampler can draw
+them again, so positions are all that need be kept, with a checksum to prove that it did.
+"""
+
+import collections
+import zlib
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from headrace._randomness import Snapshot
+from headrace._transport import key_number
+
+
+def key_numbers(keys: Sequence[Any]) -> "array[int]":
+    try:
+        return array("q", keys)
+    except (TypeError, OverflowError):
+        return array("q", map(key_number, keys))
+
+
+class Progress:
+    def __init__(self, base_seed: int, epoch: int, start: Snapshot) -> None:
+        self.base_seed = base_seed
+        self.epoch = epoch  # counted from 1, since the workers were started
+        self.start = start
+        self.finished = False
+        self.batches = 0  # delivered
+        self.frontier = 0  # no position from here on has been delivered
+        self.missing: set[int] = set()  # nor have these, below it
+        self.drawn_batches = 0
+        self.drawn_keys = 0
+        self.checksum = self.first_checksum = 0
+        # The checksum at the end of each drawn batch, from the one that holds the frontier.
+        self._marks = collections.deque([(0, 0)])
+        # What torch's own iterators add to a state, given whether the epoch is finished.
+        self.details: Callable[[bool], dict[str, Any]] = lambda _: {}
+
+    def note_drawn(self, keys: Sequence[Any]) -> range:
+        self.checksum = zlib.crc32(key_numbers(keys), self.checksum)
+        if not self.drawn_batches:
+            self.first_checksum = self.checksum
+        self.drawn_batches += 1
+        self.drawn_keys += len(keys)
+        self._marks.append((self.drawn_keys, self.checksum))
+        return range(self.drawn_keys - len(keys), self.drawn_keys)
+
+    def note_delivered(self, positions: Sequence[int]) -> None:
+        self.batches += 1
+        if isinstance(positions, range) and positions.start == self.frontier:
+            self.frontier = positions.stop
+        elif positions:
+            end = max(max(positions) + 1, self.frontier)
+            self.missing.update(range(self.frontier, end))
+            self.missing.difference_update(positions)
+            self.frontier = end
+        self._drop_old_marks()
+
+    def _drop_old_marks(self) -> None:
+        while len(self._marks) > 1 and self._marks[0][0] < self.frontier:
+            self._marks.popleft()
+
+    def _frontier_checksum(self) -> int:
+        self._drop_old_marks()
+        return self._marks[0][1]
+
+    def export(self, finished: bool) -> dict[str, Any]:
+        finished = finished or self.finished
+        return {
+            "base_seed": self.base_seed,
+            "number": self.epoch,
+            "finished": finished,
+            "batches": self.batches,
+            "frontier": self.frontier,
+            "missing": sorted(self.missing),
+            "checksum": self._frontier_checksum(),
+            "start": self.start,
+            **self.details(finished),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.batches, self.frontier = saved["batches"], saved["frontier"]
+        self.missing = set(saved["missing"])
+
+    def repeats(self, saved: dict[str, Any]) -> bool:
+        """Whether the sampler, drawn again up to the frontier, gave the same keys."""
+        return self.drawn_keys >= self.frontier and self._frontier_checksum() == saved["checksum"]
+
+    def is_due(self, position: int) -> bool:
+        return position >= self.frontier or position in self.missing
+
+
+class Draw(NamedTuple):
+    """One of the sampler's batches."""
+
+    original: Any  # as the sampler gave it
+    keys: Sequence[Any]
+    number: int
+    positions: range
+
+
+def draws(sampler: Iterator[Any], batched: bool, progress: Progress) -> Iterator[Draw]:
+    for index in sampler:
+        keys = (index if type(index) is list else list(index)) if batched else (index,)
+        number = progress.drawn_batches
+        spent = batched and isinstance(index, Iterator)
+        yield Draw(keys if spent else index, keys, number, progress.note_drawn(keys))
+
+
+class Remnant(NamedTuple):
+    """A batch of keys that were drawn before the frontier and are still to be delivered."""
+
+    number: int
+    positions: list[int]
+
+
+def regroup(redrawn: Sequence[Draw], progress: Progress) -> list[Remnant]:
+    """What is left of these, the last batches up to the frontier, in the sizes that are left."""
+    parts = [Remnant(draw.number, [*filter(progress.is_due, draw.positions)]) for draw in redrawn]
+    pairs = list(zip(parts, redrawn, strict=True))
+    if all(len(part.positions) in (0, len(draw.positions)) for part, draw in pairs):
+        return [part for part in parts if part.positions]
+    left = [position for part in parts for position in part.positions]
+    slots = [draw for draw in redrawn if draw.number >= progress.batches] or [redrawn[-1]]
+    remnants = []
+    for draw in slots:
+        size = len(left) if draw is slots[-1] else len(draw.positions)
+        remnants.append(Remnant(draw.number, left[:size]))
+        del left[:size]
+    return [remnant for remnant in remnants if remnant.positions]

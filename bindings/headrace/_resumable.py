@@ -1,0 +1,94 @@
+"""What every iterator does to keep its progress, and to start from a loaded state."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from headrace import _inspect, _randomness
+from headrace._progress import Draw, Progress, draws
+
+if TYPE_CHECKING:
+    from headrace._loader import DataLoader
+    from headrace._order_log import Reader
+    from headrace._session import Session
+
+
+class Observations:
+    """What the latest iterator tells its loader, without either keeping the other alive."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        self.progress: Progress | None = None
+        self.log: Reader | None = None
+        self.order = "strict"
+        self.last_keys: list[Any] | None = None
+        self.announced_move = False
+
+
+class Resumable(_BaseDataLoaderIter):
+    """A resumed run takes from the caller's generators just what the unbroken run would have."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        state, loader._loaded_state = loader._loaded_state, None
+        saved = state and state["epoch"]
+        self._observations = loader._observations
+        self._epoch = 0
+        self._state = state if saved and not saved["finished"] else None
+        if state and not self._state:
+            _randomness.load_samplers(loader, state["samplers"], epochs=False)
+        if not (saved and (self._state or loader.persistent_workers)):
+            super().__init__(loader)
+            return
+        samplers = _randomness.save_samplers(loader)
+        with _randomness.globals_preserved():
+            super().__init__(loader)
+        _randomness.load_samplers(loader, samplers, epochs=False)
+        self._base_seed = saved["base_seed"]
+        self._epoch = saved["number"] - (not saved["finished"])
+
+    def _begin_epoch(self, loader: DataLoader[Any]) -> contextlib.AbstractContextManager[None]:
+        """The sampler's iterator is to be made, and _draw_again called, in the context returned."""
+        self._epoch += 1
+        start = self._state["epoch"]["start"] if self._state else _randomness.save_start(loader)
+        self._progress = Progress(int(self._base_seed), self._epoch, start)
+        self._observations.progress = self._progress
+        if not self._state:
+            return contextlib.nullcontext()
+        self._progress.restore(self._state["epoch"])
+        return _randomness.back_at(loader, start)
+
+    def _draws(self) -> Iterator[Draw]:
+        return draws(self._sampler_iter, self._auto_collation, self._progress)
+
+    def _draw_again(
+        self, loader: DataLoader[Any], source: Iterator[Draw], visit: Callable[[Draw], None]
+    ) -> Iterator[Draw]:
+        """On resuming, visits the sampler's batches up to the frontier. Returns the rest."""
+        state, self._state = self._state, None
+        if state is None:
+            return source
+        progress = self._progress
+        # At least one, because samplers take their seed when first asked.
+        ahead = list(itertools.islice(source, 1))
+        if progress.frontier:
+            for draw in itertools.chain(ahead, source):
+                visit(draw)
+                if progress.drawn_keys >= progress.frontier:
+                    break
+            ahead = []
+        if state["rank"] == _inspect.own_rank(loader) and not progress.repeats(state["epoch"]):
+            problem = (
+                "the sampler does not draw the keys that it drew before the state was saved; give "
+                "it state_dict and load_state_dict, or have it draw all its randomness at the start"
+            )
+            # Lightning restores any loader that has a state, whether or not the user wants it.
+            if not state.get("lightning"):
+                raise ValueError(f"the epoch cannot be resumed: {problem}")
+            warnings.warn(f"some samples of this epoch may be repeated: {problem}", stacklevel=2)
+        return itertools.chain(ahead, source)

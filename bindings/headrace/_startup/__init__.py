@@ -1,0 +1,1 @@
+"""Put first on PYTHONPATH by `headrace run`, for its sitecustomize."""

@@ -1,0 +1,219 @@
+"""torch's DataLoader is the specification: the same arguments go to both loaders."""
+
+import inspect
+import random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import build, structures
+from support import Computed, Keys, Noisy, assert_same, draw_randomness, flatten
+from torch.utils import data
+
+import headrace
+from headrace import DataLoader
+
+COUNT = 13
+SAMPLERS = {
+    "sequential": dict,
+    "shuffle": lambda: {"shuffle": True},
+    "generator": lambda: {"shuffle": True, "generator": torch.Generator().manual_seed(1)},
+    "replacement": lambda: {"sampler": data.RandomSampler(range(COUNT), True, 40)},
+    "weighted": lambda: {"sampler": data.WeightedRandomSampler(range(1, COUNT), 9)},
+    "subset": lambda: {"sampler": data.SubsetRandomSampler(np.arange(2, 9))},
+    "distributed": lambda: {"sampler": data.DistributedSampler(range(COUNT), 3, 1)},
+    "list": lambda: {"sampler": [3, 3, 0, 12]},
+    "batches": lambda: {"batch_sampler": [[4], [2, 2, 7], [0, 1]]},
+}
+WRAPPERS = {
+    "plain": lambda dataset: dataset,
+    "subset": lambda dataset: data.Subset(dataset, range(COUNT)[::-1]),
+    "concat": lambda dataset: data.ConcatDataset([data.Subset(dataset, [5, 6]), dataset]),
+    "stack": lambda dataset: data.StackDataset(first=dataset, second=dataset),
+}
+arguments = st.fixed_dictionaries(
+    {
+        "sampler": st.sampled_from(list(SAMPLERS)),
+        "batch_size": st.sampled_from([None, 1, 3, 20]),
+        "drop_last": st.booleans(),
+        "num_workers": st.integers(0, 3),
+        "persistent_workers": st.booleans(),
+        "collate_fn": st.sampled_from([None, None, repr]),
+    }
+)
+wrappers = st.sampled_from(list(WRAPPERS))
+
+
+def two_epochs(kind, dataset, chosen, **extra):
+    """Each epoch's batches, and the caller's random state after it."""
+    options = {**chosen, "sampler": None, **SAMPLERS[chosen["sampler"]]()}
+    options["persistent_workers"] &= options["num_workers"] > 0
+    options["drop_last"] &= options["batch_size"] is not None
+    if "batch_sampler" in options:
+        del options["batch_size"], options["drop_last"]
+    if isinstance(dataset, data.IterableDataset):
+        options.update(sampler=None, shuffle=None, batch_sampler=None)
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    loader = kind(dataset, **options, **extra)
+    return [(list(loader), draw_randomness(0)) for _ in range(2)]
+
+
+@settings(max_examples=40)
+@given(structures, st.none() | wrappers, arguments)
+def test_torch_order_is_torchs_bit_for_bit(shape, wrapper, chosen):
+    augmented = Computed(COUNT, lambda key: (build(shape, key), draw_randomness(key)))
+    dataset = WRAPPERS[wrapper](augmented) if wrapper else Noisy(COUNT)
+    expected = two_epochs(data.DataLoader, dataset, chosen)
+    assert_same(two_epochs(DataLoader, dataset, chosen, order="torch"), expected)
+
+
+@settings(max_examples=40)
+@given(structures, wrappers, arguments)
+def test_strict_order_is_torchs_and_leaves_the_same_random_state(shape, wrapper, chosen):
+    dataset = WRAPPERS[wrapper](Computed(COUNT, lambda key: build(shape, key)))
+    expected = two_epochs(data.DataLoader, dataset, chosen)
+    assert_same(two_epochs(DataLoader, dataset, chosen, order="strict", native=False), expected)
+
+
+@settings(max_examples=25)
+@given(st.sampled_from(["samples", "batches", "auto"]), wrappers, arguments)
+def test_the_other_orders_deliver_the_same_samples(order, wrapper, chosen):
+    dataset = WRAPPERS[wrapper](Keys(COUNT))
+    batched = chosen["batch_size"] is not None or chosen["sampler"] == "batches"
+    chosen["collate_fn"] = list if batched else lambda sample: [sample]
+
+    def samples(epochs):
+        return [(sorted(repr(s) for batch in e for s in batch), len(e), rng) for e, rng in epochs]
+
+    expected = samples(two_epochs(data.DataLoader, dataset, chosen))
+    assert samples(two_epochs(DataLoader, dataset, chosen, order=order)) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"num_workers": -1},
+        {"num_workers": "2"},
+        {"timeout": -1},
+        {"timeout": 1},
+        {"batch_size": 0},
+        {"prefetch_factor": 2},
+        {"prefetch_factor": 0, "num_workers": 1},
+        {"persistent_workers": True},
+        {"shuffle": True, "sampler": [0]},
+        {"batch_sampler": [[0]], "drop_last": True},
+        {"batch_size": None, "drop_last": True},
+        {"multiprocessing_context": "fork"},
+        {"multiprocessing_context": "thread", "num_workers": 1},
+        {"sampler": 5, "num_workers": 1},
+        {"dataset": Noisy(3), "shuffle": True},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_wrong_arguments_fail_as_under_torch(options):
+    errors = []
+    for kind in (data.DataLoader, DataLoader):
+        with pytest.raises((ValueError, TypeError, AssertionError)) as caught:
+            list(kind(**{"dataset": Keys(4), **options}))
+        errors.append((caught.type, str(caught.value)))
+    assert errors[0] == errors[1]
+
+
+def test_every_argument_of_torchs_is_taken_in_its_place():
+    ours, theirs = (inspect.signature(kind).parameters for kind in (DataLoader, data.DataLoader))
+    assert [(p.name, p.kind) for p in ours.values()][: len(theirs)] == [
+        (p.name, p.kind) for p in theirs.values()
+    ]
+
+
+def test_attributes_are_read_at_iter_and_frozen_as_under_torch():
+    dataset = Computed(4, abs)
+    loader = DataLoader(dataset, 2, num_workers=1)
+    first = iter(loader)
+    dataset.make, loader.collate_fn, loader.num_workers = str, tuple, 2
+    assert list(loader) == [("0", "1"), ("2", "3")]
+    assert loader.plan().workers == 2
+    assert flatten(first) == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="should not be set"):
+        loader.batch_size = 3
+
+
+def test_a_persistent_loader_returns_the_same_iterator():
+    loader = DataLoader(Keys(4), num_workers=1, persistent_workers=True)
+    assert iter(loader) is iter(loader)
+    assert len(iter(loader)) == 4
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("order", ["strict", "torch"])
+def test_the_start_method_changes_no_sample(method, order):
+    def run(context):
+        torch.manual_seed(0)
+        dataset = Computed(6, draw_randomness)
+        return list(
+            DataLoader(dataset, 2, num_workers=1, order=order, multiprocessing_context=context)
+        )
+
+    assert_same(run(method), run("fork"))
+
+
+@pytest.mark.parametrize("keys", [[5, 0, 5], [-1, np.int64(2)]])
+def test_a_tensor_dataset_is_gathered_by_batch(keys):
+    dataset = data.TensorDataset(torch.randn(4, 3, 6).permute(2, 0, 1), torch.arange(6) > 2)
+    loader = DataLoader(dataset, 2, sampler=keys, num_workers=2)
+    assert_same(list(loader), list(data.DataLoader(dataset, 2, sampler=keys)))
+    assert "gathered by batch" in str(loader.plan())
+    with pytest.raises(IndexError, match=r"keys \[0, 6\]"):
+        list(DataLoader(dataset, 2, sampler=[0, 6], num_workers=1))
+
+
+class Pinnable:
+    def __init__(self, samples):
+        self.pinned = False
+
+    def pin_memory(self):
+        self.pinned = True
+        return self
+
+
+def test_pinning_honours_a_batchs_own_method_and_warns_without_an_accelerator(monkeypatch):
+    loader = DataLoader(Keys(2), num_workers=1, pin_memory=True, collate_fn=Pinnable)
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+    with pytest.warns(UserWarning, match="pin_memory"):
+        assert [batch.pinned for batch in loader] == [False, False]
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    assert [batch.pinned for batch in loader] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: DataLoader(Computed(30, draw_randomness), 4, True, num_workers=2),
+        lambda: DataLoader(Computed(9, draw_randomness), None, True, num_workers=2),
+        lambda: DataLoader(Keys(30), 4, num_workers=2, collate_fn=lambda _: Pinnable([])),
+        lambda: DataLoader(Keys(30), 4, True, num_workers=2, generator=torch.Generator()),
+        lambda: DataLoader(Computed(30, draw_randomness), 4, True),
+        lambda: DataLoader(Noisy(30), 4, num_workers=2),
+    ],
+)
+def test_verify_passes_and_leaves_no_trace(make):
+    loader = make()
+    generator = loader.generator or torch.default_generator
+    before = generator.get_state()
+    result = headrace.verify(loader, batches=5)
+    assert result, str(result)
+    assert result.batches == 5
+    assert torch.equal(generator.get_state(), before)
+    assert loader.stats().batches == 0
+
+
+def test_verify_says_what_differs():
+    dataset = Computed(8, lambda key: {"key": key, "noise": np.random.default_rng().random(2)})
+    result = headrace.verify(DataLoader(dataset, num_workers=1))
+    assert not result
+    assert "batch 0 (keys [0]): batch['noise'] has other values" in str(result)
+    assert "batch['key']" not in str(result)

@@ -1,0 +1,155 @@
+"""Real training programs, as real processes: torchrun, Lightning, accelerate, the Trainer, timm."""
+
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = Path(__file__).with_name("programs")
+KEYS = list(range(61))
+HEADRACE_RUN = ["-m", "headrace", "run"]
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def torchrun(ranks):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return ["-m", "torch.distributed.run", *options] if ranks > 1 else []
+
+
+def python(*arguments, folder, status=0):
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    environment.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr[-6000:]
+    return done
+
+
+def run(launcher, program, folder, *arguments):
+    """Each rank's results, and what was written to standard error."""
+    done = python(*launcher, PROGRAMS / program, folder, *arguments, folder=folder)
+    return [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))], done.stderr
+
+
+def samples(batches):
+    return sorted(itertools.chain(*batches))
+
+
+def keys(batches):
+    return [key for key, _ in samples(batches)]
+
+
+def assert_served_and_reordered(ranks):
+    assert len({len(rank["whole"]) for rank in ranks}) == 1
+    for rank in ranks:
+        assert rank["loader"][:3] == [True, "samples", len(rank["whole"])]
+    assert sum(rank["loader"][3] for rank in ranks) > 0
+
+
+def assert_two_epochs_resume(ranks):
+    steps = len(ranks[0]["whole"]) // 2
+    for epoch in (slice(steps), slice(steps, None)):
+        assert sorted({key for rank in ranks for key in keys(rank["whole"][epoch])}) == KEYS
+    for rank in ranks:
+        for done, rest in rank["resumed"].items():
+            joined = rank["whole"][: int(done)] + rest
+            assert len(joined) == 2 * steps, done
+            assert samples(joined[:steps]) == samples(rank["whole"][:steps]), done
+            assert samples(joined[steps:]) == samples(rank["whole"][steps:]), done
+
+
+@pytest.mark.parametrize("outermost", ["headrace", "torchrun"])
+def test_an_unedited_script_under_torchrun(tmp_path, outermost):
+    launcher = HEADRACE_RUN + torchrun(2) if outermost == "headrace" else torchrun(2) + HEADRACE_RUN
+    ranks, errors = run(launcher, "plain_ddp.py", tmp_path)
+    assert [rank["loader"] for rank in ranks] == ["headrace._loader"] * 2
+    for epoch in range(2):
+        shards = [keys(rank["epochs"][epoch]) for rank in ranks]
+        assert shards == [sorted(rank["drawn"][epoch]) for rank in ranks]
+        assert len(set(shards[0]) & set(shards[1])) == 1  # the sampler's padding
+        assert [len(rank["epochs"][epoch]) for rank in ranks] == [8, 8]
+    assert keys(ranks[0]["epochs"][0]) != keys(ranks[0]["epochs"][1])
+    assert "[rank 0] Headrace plan" in errors
+    assert errors.count("62 samples in 16 batches and 2 epoch(s)") == 2
+
+
+def test_timms_loaders_unedited(tmp_path):
+    (results,), errors = run(HEADRACE_RUN, "plain_timm.py", tmp_path)
+    epochs = [list(range(12))] * 2
+    assert results == {"False": [epochs, 6, "samples"], "True": [epochs, 6, "strict"]}
+    assert errors.count("Headrace report") == 2
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_lightning(tmp_path, count):
+    ranks, _ = run(torchrun(count), "with_lightning.py", tmp_path)
+    assert len(ranks) == count
+    assert_served_and_reordered(ranks)
+    assert_two_epochs_resume(ranks)
+    for index, rank in enumerate(ranks):
+        for stage in ("validation", "prediction"):
+            described, seen = rank[stage]
+            assert described == [True, "strict", 16 // count, 0]
+            assert seen[: len(KEYS[index::count])] == KEYS[index::count]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_accelerate(tmp_path, count):
+    ranks, _ = run(torchrun(count), "with_accelerate.py", tmp_path)
+    assert len(ranks) == count
+    assert_served_and_reordered(ranks)
+    for rank in ranks:
+        assert len(rank["whole"]) == 16 // count
+        assert sorted(rank["gathered"]) == KEYS
+        for rest in rank["resumed"]:
+            assert samples(rank["whole"][:3] + rest) == samples(rank["whole"])
+
+
+@pytest.mark.parametrize(("count", "unedited"), [(1, True), (2, False)])
+def test_the_trainer_on_a_hugging_face_dataset(tmp_path, count, unedited):
+    launcher, arguments = (HEADRACE_RUN, []) if unedited else (torchrun(count), ["attach"])
+    ranks, _ = run(launcher, "with_trainer.py", tmp_path, *arguments)
+    assert len(ranks) == count
+    assert_served_and_reordered(ranks)
+    assert_two_epochs_resume(ranks)
+    assert ranks[0]["predicted"] == KEYS
+
+
+PATCHED = """
+import inspect, pickle, sys
+from torch.utils.data import DataLoader as ImportedBefore
+import torch, headrace
+
+headrace.patch()
+headrace.patch()
+for kind in (ImportedBefore, torch.utils.data.DataLoader):
+    loader = kind(range(6), 2, num_workers=1)
+    assert type(pickle.loads(pickle.dumps(loader))) is headrace.DataLoader
+    assert isinstance(loader, ImportedBefore) and "dataset" in inspect.signature(kind).parameters
+    assert len(list(loader)) == 3
+assert headrace.verify(headrace.DataLoader(range(6)))
+print(*sys.argv[1:])
+sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize("launcher", [[], HEADRACE_RUN])
+def test_patch_reaches_a_name_imported_before_it(tmp_path, launcher):
+    (tmp_path / "train.py").write_text(PATCHED)
+    done = python(*launcher, "train.py", "-m", "--help", "a b", folder=tmp_path, status=7)
+    assert done.stdout == "-m --help a b\n"
+    assert done.stderr.count("Headrace report") == 2
+
+
+def test_run_names_a_missing_script(tmp_path):
+    done = python(*HEADRACE_RUN, "tarin.py", folder=tmp_path, status=2)
+    assert done.stderr == "headrace run: tarin.py does not exist\n"
