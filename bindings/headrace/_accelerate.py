@@ -78,7 +78,7 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
     if skipped is None or owner is None or (loader := owner()) is None:
         return
     epoch = (loader._loaded_state or {}).get("epoch")
-    resumes = bool(epoch) and not epoch["finished"] and epoch["batches"] == skipped
+    resumes = epoch is not None and not epoch["finished"] and epoch["batches"] == skipped
     if resumes or not skipped:
         _replace_base(wrapper, _Remainder(loader, skipped))
         return

@@ -103,7 +103,7 @@ class InlineIterator(_SingleProcessDataLoaderIter, Resumable):
             return
         for _ in range(saved["batches"]):
             try:
-                super()._next_data()
+                super()._next_data()  # type: ignore[no-untyped-call]
             except StopIteration:
                 raise ValueError("the dataset ends before the batch to resume from") from None
 
@@ -111,7 +111,7 @@ class InlineIterator(_SingleProcessDataLoaderIter, Resumable):
         if self._loader is not None:
             self._start()
         try:
-            batch = super()._next_data()
+            batch = super()._next_data()  # type: ignore[no-untyped-call]
         except StopIteration:
             self._progress.finished = True
             raise
@@ -174,7 +174,7 @@ class _WorkerSetup:
     saved: dict[str, Any]
 
     def __call__(self, worker: int) -> None:
-        create = _DatasetKind.create_fetcher
+        create: Any = _DatasetKind.create_fetcher
         resumed = [self.saved["workers"][worker]] if "workers" in self.saved else []
 
         def create_fetcher(kind: Any, dataset: Any, *arguments: Any) -> _Fetcher:
@@ -198,7 +198,7 @@ class _WorkerSetup:
 
         if self.user_function is not None:
             self.user_function(worker)
-        _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign, assignment]
+        _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
 
 
 class _Workers:
@@ -285,7 +285,7 @@ class WorkerIterator(_MultiProcessingDataLoaderIter, _Tasks):
     def _next_data(self) -> Any:
         while True:
             try:
-                envelope = super()._next_data()
+                envelope = super()._next_data()  # type: ignore[no-untyped-call]
             except StopIteration:
                 self._progress.finished = True
                 raise

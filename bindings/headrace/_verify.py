@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -72,7 +73,7 @@ def _differences(ours: Any, theirs: Any, where: str, tolerance: float) -> Iterat
     elif isinstance(ours, Mapping | list | tuple):
         yield f"{where} has other keys or another length"
     elif hasattr(ours, "__dict__") and (
-        dataclasses.is_dataclass(ours) or type(ours).__eq__ is object.__eq__
+        dataclasses.is_dataclass(ours) or inspect.getattr_static(ours, "__eq__") is object.__eq__
     ):
         yield from _differences(vars(ours), vars(theirs), f"vars({where})", tolerance)
     elif ours != theirs and repr(ours) != repr(theirs):

@@ -52,7 +52,7 @@ def assert_served_and_reordered(ranks):
     assert len({len(rank["whole"]) for rank in ranks}) == 1
     for rank in ranks:
         assert rank["loader"][:3] == [True, "samples", len(rank["whole"])]
-    assert sum(rank["loader"][3] for rank in ranks) > 0
+        assert rank["loader"][3] > 0
 
 
 def assert_two_epochs_resume(ranks):
@@ -95,7 +95,9 @@ def test_lightning(tmp_path, count):
     assert len(ranks) == count
     assert_served_and_reordered(ranks)
     assert_two_epochs_resume(ranks)
+    assert sorted({key for rank in ranks for key in keys(rank["after_epoch"])}) == KEYS
     for index, rank in enumerate(ranks):
+        assert len(rank["after_epoch"]) == 16 // count
         for stage in ("validation", "prediction"):
             described, seen = rank[stage]
             assert described == [True, "strict", 16 // count, 0]

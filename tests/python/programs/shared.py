@@ -10,16 +10,32 @@ import torch
 
 FOLDER = Path(sys.argv[1])
 COUNT = 61
+RANK = os.environ.get("RANK", "0")
+STEPS = FOLDER / f"steps-{RANK}"
+STEPS.touch()
+
+
+def count_step():
+    with STEPS.open("a") as file:
+        file.write(".")
+
+
+def hold_the_first_sample():
+    """A rank's very first sample waits for four steps, so training must reorder to get anywhere."""
+    try:
+        (FOLDER / f"held-{RANK}").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    while STEPS.stat().st_size < 4:
+        time.sleep(0.005)
 
 
 class Uneven:
-    """A few samples are slow enough to be passed."""
-
     def __len__(self):
         return COUNT
 
     def __getitem__(self, key):
-        time.sleep(0.25 if key % 20 == 7 else 0.001)
+        hold_the_first_sample()
         return {"key": key, "noise": torch.rand(())}
 
 
@@ -31,6 +47,7 @@ class Model(torch.nn.Module):
 
     def forward(self, key, noise):
         if self.training:
+            count_step()
             self.seen.append(pairs({"key": key, "noise": noise}))
         return {"loss": self.weight * noise.mean(), "logits": key.float()}
 
@@ -40,5 +57,4 @@ def pairs(batch):
 
 
 def write(name, **results):
-    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
-    (FOLDER / f"{name}-{rank}.json").write_text(json.dumps(results))
+    (FOLDER / f"{name}-{RANK}.json").write_text(json.dumps(results))

@@ -1,6 +1,6 @@
 import torch
 from accelerate import Accelerator, skip_first_batches
-from shared import FOLDER, Uneven, pairs, write
+from shared import FOLDER, Uneven, count_step, pairs, write
 
 import headrace
 
@@ -16,6 +16,7 @@ def start(seed):
 accelerator, loader = start(0)
 whole, gathered = [], []
 for batch in loader:
+    count_step()
     whole.append(pairs(batch))
     gathered += accelerator.gather_for_metrics(batch["key"]).tolist()
     if len(whole) == 3:

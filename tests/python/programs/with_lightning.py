@@ -63,10 +63,8 @@ each_step = ModelCheckpoint(FOLDER, "{step}", every_n_train_steps=1, save_top_k=
 each_epoch = ModelCheckpoint(FOLDER, "{epoch}", save_top_k=-1)
 whole, training = fit(0, None, each_step, each_epoch)
 steps = len(whole) // 2
-resumed = {
-    done: fit(1, name)[0]
-    for done, name in ((3, "step=3"), (steps, "epoch=0"), (steps + 2, f"step={steps + 2}"))
-}
+resumed = {done: fit(1, f"step={done}")[0] for done in (3, steps, steps + 2)}
+after_epoch = fit(1, "epoch=0")[0]
 module, trainer = Module(), make_trainer()
 trainer.validate(module, headrace.DataLoader(Uneven(), 4, **OPTIONS), verbose=False)
 validation = describe(trainer.val_dataloaders)
@@ -75,6 +73,7 @@ write(
     "lightning",
     whole=whole,
     resumed=resumed,
+    after_epoch=after_epoch,
     loader=training,
     validation=[validation, module.validated],
     prediction=[describe(trainer.predict_dataloaders), torch.cat(predicted).tolist()],

@@ -1,17 +1,16 @@
 """Without a second argument it knows nothing of Headrace."""
 
 import sys
-import time
 
 import torch
-from shared import COUNT, FOLDER, Model, write
+from shared import COUNT, FOLDER, Model, hold_the_first_sample, write
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import datasets
 
 
 def augment(rows):
-    time.sleep(0.25 if any(key % 20 == 7 for key in rows["key"]) else 0.001)
+    hold_the_first_sample()
     return {"key": rows["key"], "noise": torch.rand(len(rows["key"]))}
 
 
