@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import headrace
 
-from . import memory, overhead, photos, tables, throughput, traces
+from . import endurance, memory, overhead, photos, tables, throughput, traces
 from .loaders import BenchError
 
 
@@ -58,6 +58,7 @@ def _run_suites(
         "traces": len(trace_names) * len(traces.LOADERS),
         "images": 1 + throughput.ROUNDS,
         "overhead": len(overhead.CASES),
+        "endurance": endurance.STEPS,
         "memory": len(memory.LOADERS),
     }
     # Redrawn only between measurements: a thread that animates it would disturb them.
@@ -71,7 +72,7 @@ def _run_suites(
     )
     with tempfile.TemporaryDirectory() as scratch:
         paths: list[str] = []
-        if set(suites) - {"traces"}:
+        if set(suites) & {"images", "memory", "overhead"}:
             progress.console.print("Making photos" if folder is None else "Checking the photos")
             paths, results["photos"] = _load_photos(folder, Path(scratch))
         out.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), "\n")
@@ -93,6 +94,11 @@ def _run_suites(
             with progress:
                 results["overhead"] = overhead.run(paths, announce)
             out.print(tables.overhead_table(results["overhead"]))
+        if "endurance" in suites:
+            with progress:
+                results["endurance"] = endurance.run(announce)
+            caption = "Two workers, and samples that cost nothing."
+            out.print(tables.figures_table("Endurance", caption, results["endurance"]["figures"]))
     return results
 
 

@@ -1,20 +1,14 @@
-"""Total memory on the ImageNet recipe: the PSS of the trainer and of all its descendants.
-
-Each loader runs in a fresh interpreter, which is this module run as a program.
-"""
+"""Total memory on the ImageNet recipe: the PSS of the trainer and of all its descendants."""
 
 import contextlib
-import json
-import logging
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .loaders import HEADRACE, HEADRACE_PYTHON, TORCH, BenchError, check_exactly_once, make_loader
+from .isolation import in_fresh_interpreter
+from .loaders import HEADRACE, HEADRACE_PYTHON, TORCH, check_exactly_once, make_loader
 from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
 
 LOADERS = (TORCH, HEADRACE, HEADRACE_PYTHON)
@@ -23,21 +17,21 @@ MOST_GROWTH = 0.05
 _SECONDS_TO_FILL = 0.3
 
 
-def _family() -> list[int]:
+def family(root: int | None = None) -> list[int]:
     parents = {}
     for entry in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):  # it has just ended
             parents[int(entry.parent.name)] = int(entry.read_bytes().rsplit(b")")[-1].split()[1])
-    family = [os.getpid()]
-    for member in family:
-        family.extend(pid for pid, parent in parents.items() if parent == member)
-    return family
+    members = [root or os.getpid()]
+    for member in members:
+        members.extend(pid for pid, parent in parents.items() if parent == member)
+    return members
 
 
-def _total_pss() -> int:
+def total_pss() -> int:
     return sum(
         int(line.split()[1]) * 1024
-        for pid in _family()
+        for pid in family()
         for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
         if line.startswith("Pss:")
     )
@@ -54,9 +48,9 @@ def _measure(name: str, paths: list[str]) -> dict[str, Any]:
             # The trainer pauses once, so that the loader is measured with its queues full.
             if index == len(loader) // 4:
                 time.sleep(_SECONDS_TO_FILL)
-                peak = _total_pss()
+                peak = total_pss()
         check_exactly_once(name, keys, len(paths))
-        peaks.append(max(peak, _total_pss()))
+        peaks.append(max(peak, total_pss()))
     return {
         "peak_bytes": max(peaks),
         "epoch_peak_bytes": peaks,
@@ -70,16 +64,7 @@ def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
     results = {}
     for name in LOADERS:
         announce(f"memory over {EPOCHS} epochs: {name}")
-        child = subprocess.run(
-            [sys.executable, "-m", __name__],
-            input=json.dumps([name, paths]),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if child.returncode:
-            raise BenchError(f"measuring the memory of {name} failed:\n{child.stderr}")
-        results[name] = json.loads(child.stdout)
+        results[name] = in_fresh_interpreter(_measure, name, paths)
     for name in (HEADRACE, HEADRACE_PYTHON):
         result = results[name]
         result["limit_bytes"] = results[TORCH]["peak_bytes"] + result["budget_bytes"]
@@ -92,8 +77,3 @@ def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
         "most_growth": MOST_GROWTH,
         "met": all(results[name]["met"] for name in (HEADRACE, HEADRACE_PYTHON)),
     }
-
-
-if __name__ == "__main__":
-    logging.getLogger("headrace").setLevel(logging.ERROR)
-    json.dump(_measure(*json.load(sys.stdin)), sys.stdout)

@@ -107,3 +107,12 @@ def overhead_table(results: dict[str, Any]) -> Table:
             _verdict("both", result["met"]),
         )
     return table
+
+
+def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:
+    table = _table(title, caption, "figure", "measured", "at most")
+    for name, figure in figures.items():
+        table.add_row(
+            name, f"{figure['value']:.3g}", _verdict(f"{figure['limit']:g}", figure["met"])
+        )
+    return table

@@ -1,6 +1,7 @@
 /* JPEG through libjpeg-turbo's classic interface, the one that can crop in every version. */
 #include <setjmp.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,11 +11,13 @@
 
 #define MAX_SCANS 256 /* each scan of a progressive file costs a pass over the whole image */
 #define ROWS_AT_ONCE 16
+#define TEMPORARY 0x01 /* a marker that has no length */
+#define START_OF_IMAGE 0xd8
+#define START_OF_SCAN 0xda
 
 typedef struct decoder {
     struct jpeg_decompress_struct jpeg; /* first, so that callbacks can find the rest */
     struct jpeg_error_mgr errors;
-    struct jpeg_progress_mgr progress;
     jmp_buf escape;
     hr_error *error;
 } decoder;
@@ -33,25 +36,30 @@ static void on_message(j_common_ptr jpeg, int level) {
         on_error(jpeg);
 }
 
-static void on_progress(j_common_ptr jpeg) {
-    decoder *self = (decoder *)jpeg;
-    if (self->jpeg.input_scan_number <= MAX_SCANS)
-        return;
-    hr_error_set(self->error, HR_ERROR_DATA, "has more than %d scans", MAX_SCANS);
-    longjmp(self->escape, 1);
-}
+typedef struct scans {
+    size_t count;
+    bool ended; /* by the end-of-image marker */
+    bool plain; /* no other marker comes before that */
+} scans;
 
-/* Whether a scan's data runs to the end-of-image marker. Decoding stops below the crop, so
- * without this a truncated file would fail or pass by the luck of the crop. */
-static bool scan_is_whole(const uint8_t *data, size_t size) {
+/* Walks the markers from the first scan's data on, as libjpeg will. */
+static scans survey(const uint8_t *data, size_t size) {
+    scans found = {.count = 1, .plain = true};
     const uint8_t *end = data + size;
-    while (end - data >= 2 && (data = memchr(data, 0xff, (size_t)(end - data) - 1))) {
+    while (!found.ended && end - data >= 2 &&
+           (data = memchr(data, 0xff, (size_t)(end - data) - 1))) {
         uint8_t marker = *++data;
-        bool restart = marker >= JPEG_RST0 && marker <= JPEG_RST0 + 7;
-        if (marker != 0 && marker != 0xff && !restart)
-            return marker == JPEG_EOI;
+        found.ended = marker == JPEG_EOI;
+        if (marker == 0 || marker == 0xff || (marker >= JPEG_RST0 && marker <= JPEG_EOI)) {
+            found.plain &= marker != START_OF_IMAGE;
+            continue;
+        }
+        found.plain = false;
+        found.count += marker == START_OF_SCAN;
+        ptrdiff_t length = end - data > 2 && marker != TEMPORARY ? data[1] << 8 | data[2] : 0;
+        data += length < end - data ? length : end - data;
     }
-    return false;
+    return found;
 }
 
 /* Narrows the decoder to the region's columns, and returns the first column that it gives. */
@@ -104,9 +112,13 @@ static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_regi
 static hr_status decode(decoder *self, hr_decoding *decoding) {
     j_decompress_ptr jpeg = &self->jpeg;
     jpeg_create_decompress(jpeg);
-    jpeg->progress = &self->progress;
     jpeg_mem_src(jpeg, decoding->file, decoding->size);
     jpeg_read_header(jpeg, TRUE);
+    scans found = survey(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer);
+    bool several = jpeg_has_multiple_scans(jpeg);
+    if (several && found.count > MAX_SCANS)
+        return HR_FAIL(self->error, HR_ERROR_LIMIT, "has %zu scans, and the limit is %d",
+                       found.count, MAX_SCANS);
     if (jpeg->data_precision != 8 || (jpeg->num_components != 1 && jpeg->num_components != 3))
         return HR_FAIL(self->error, HR_ERROR_DATA, "is not an 8-bit grey or colour JPEG");
     hr_region region;
@@ -114,8 +126,8 @@ static hr_status decode(decoder *self, hr_decoding *decoding) {
         hr_decode_choose(decoding, jpeg->image_width, jpeg->image_height, &region, self->error);
     if (status)
         return status;
-    if (!jpeg_has_multiple_scans(jpeg) &&
-        !scan_is_whole(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer))
+    /* Decoding stops below the crop, so a truncated file would fail or pass by the crop's luck. */
+    if (!several && !(found.ended && found.plain))
         return HR_FAIL(self->error, HR_ERROR_DATA, "is a truncated or damaged JPEG");
     jpeg->out_color_space = JCS_EXT_RGB;
     jpeg_start_decompress(jpeg);
@@ -130,7 +142,7 @@ static hr_status guarded(decoder *self, hr_decoding *decoding) {
 
 /* A decompressor is not reused: it would lend one file's tables to the next that lacks them. */
 hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error) {
-    decoder self = {.error = error, .progress.progress_monitor = on_progress};
+    decoder self = {.error = error};
     self.jpeg.err = jpeg_std_error(&self.errors);
     self.errors.error_exit = on_error;
     self.errors.emit_message = on_message;

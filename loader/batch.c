@@ -1,7 +1,15 @@
 /* A batch, from its keys to its release. */
-#include <string.h>
-
 #include "loader/runtime.h"
+
+bool hr_item_set_key(hr_item *item, hr_key key) {
+    void *name = NULL;
+    if (!hr_key_copy_name(key, &name))
+        return false;
+    free((void *)item->key.name);
+    item->key = key;
+    item->key.name = name;
+    return true;
+}
 
 hr_batch *hr_batch_create(const hr_key *keys, size_t count) {
     /* `keys` is in memory and larger than the members, so no size here can overflow. */
@@ -10,17 +18,13 @@ hr_batch *hr_batch_create(const hr_key *keys, size_t count) {
         return NULL;
     batch->group.members = batch->members;
     for (const hr_key *key = keys; batch->group.count < count; key++) {
-        hr_item *item = malloc(sizeof *item + key->name_size);
-        if (!item) {
+        hr_item *item = calloc(1, sizeof *item);
+        if (!item || !hr_item_set_key(item, *key)) {
+            free(item);
             hr_batch_release(batch);
             return NULL;
         }
-        *item = (hr_item){.ticket.key = key->number,
-                          .position = key->position,
-                          .seed = key->seed,
-                          .name_size = key->name_size};
-        if (key->name_size)
-            memcpy(item->name, key->name, key->name_size);
+        item->ticket.key = key->number;
         batch->members[batch->group.count++] = &item->ticket;
     }
     return batch;
@@ -35,8 +39,11 @@ void hr_batch_release_records(hr_batch *batch, hr_arena *arena) {
 void hr_batch_release(hr_batch *batch) {
     if (!batch)
         return;
-    for (size_t index = 0; index < batch->group.count; index++)
-        free(hr_item_of(batch->members[index]));
+    for (size_t index = 0; index < batch->group.count; index++) {
+        hr_item *item = hr_item_of(batch->members[index]);
+        free((void *)item->key.name);
+        free(item);
+    }
     hr_value_free(&batch->value);
     free(batch);
 }
@@ -50,7 +57,7 @@ int64_t hr_batch_key(const hr_batch *batch, size_t index) {
 }
 
 uint64_t hr_batch_position(const hr_batch *batch, size_t index) {
-    return hr_item_of(batch->members[index])->position;
+    return hr_item_of(batch->members[index])->key.position;
 }
 
 uint64_t hr_batch_number(const hr_batch *batch) {

@@ -29,7 +29,7 @@ static void send_messages(hr_loader *loader) {
         bool sent = hr_message_send(process->socket, &message, -1);
         hr_lock(loader);
         if (!sent)
-            hr_process_lost(loader, process, "cannot be reached");
+            hr_process_doom(loader, process);
     }
 }
 
@@ -38,13 +38,10 @@ static void receive_message(hr_loader *loader, hr_process *process) {
     int got = hr_message_receive(process->socket, &message, NULL, false);
     if (got < 0 && errno == EAGAIN)
         return;
-    /* If this fails, the loader's failure below still ends the thread. */
-    if (got <= 0)
-        (void)epoll_ctl(loader->poller, EPOLL_CTL_DEL, process->socket, NULL);
     hr_lock(loader);
     if (got <= 0)
-        hr_process_lost(loader, process, "is gone");
-    else if (!loader->failure.status)
+        hr_process_lose(loader, process);
+    else if (!loader->failure.status && process->state != HR_PROCESS_DOOMED)
         hr_process_handle(loader, process, &message);
     hr_unlock(loader);
 }
@@ -105,32 +102,28 @@ hr_status hr_dispatcher_start(hr_loader *loader, hr_error *error) {
     return status;
 }
 
-hr_status hr_loader_attach(hr_loader *loader, int socket, hr_error *error) {
-    size_t slot = loader->process_count;
-    if (!loader->processes || slot > loader->settings.workers) {
-        close(socket);
-        return HR_FAIL(error, HR_ERROR_ARGUMENT, "the loader has no room for another process");
-    }
-    hr_lock(loader);
-    hr_process *process = &loader->processes[loader->process_count++];
-    process->worker.role = slot < loader->settings.workers ? HR_ROLE_PROCESS : HR_ROLE_SPARE;
-    process->channel.arena = &loader->arena;
-    process->socket = socket;
-    process->cpu_share = 1;
-    hr_list_init(&process->outbox);
-    hr_unlock(loader);
+hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error *error) {
     /* A worker that has died already is reported like any other, by the dispatcher. */
     hr_message hello = {.type = HR_MESSAGE_ARENA};
-    if ((!hr_message_send(socket, &hello, loader->arena.mapping.file) && errno != EPIPE &&
-         errno != ECONNRESET) ||
-        !listen_to(loader, socket, process))
-        return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot connect to worker %zu: %m", slot);
-    return HR_OK;
-}
-
-void hr_loader_declare_dead(hr_loader *loader, size_t slot) {
+    bool greeted = hr_message_send(socket, &hello, loader->arena.mapping.file) || errno == EPIPE ||
+                   errno == ECONNRESET;
     hr_lock(loader);
-    if (slot < loader->process_count)
-        hr_process_lost(loader, &loader->processes[slot], "is gone");
+    hr_status status = HR_OK;
+    hr_process *process = slot < loader->slots ? &loader->processes[slot] : NULL;
+    if (!process || process->state != HR_PROCESS_VACANT) {
+        status = HR_FAIL(error, HR_ERROR_ARGUMENT, "slot %zu is not vacant", slot);
+    } else {
+        process->socket = socket;
+        if (greeted && listen_to(loader, socket, process)) {
+            process->state = HR_PROCESS_STARTING;
+            loader->attached += process->worker.role == HR_ROLE_PROCESS;
+        } else {
+            process->socket = -1;
+            status = HR_FAIL(error, HR_ERROR_SYSTEM, "cannot connect to worker %zu: %m", slot);
+        }
+    }
     hr_unlock(loader);
+    if (status)
+        close(socket);
+    return status;
 }

@@ -31,18 +31,14 @@ void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count) {
     }
 }
 
-size_t hr_processes_wanted(const hr_loader *loader) {
-    if (!loader->processes)
-        return 0;
-    hr_sched_status status = hr_sched_describe(loader->sched);
-    bool spare = status.wants_spare && loader->spare_allowed;
-    return status.wants_processes ? loader->settings.workers + spare : 0;
+static bool has_chores(const hr_loader *loader) {
+    return loader->lost || hr_sched_troubled(loader->sched) || hr_vacant_slot(loader) != HR_NO_SLOT;
 }
 
 /* Whether hr_loader_take has anything to do but sleep. */
 static bool trainer_is_needed(const hr_loader *loader) {
     return loader->trainer.job != HR_JOB_NONE || hr_sched_deliverable(loader->sched) ||
-           hr_processes_wanted(loader) > loader->process_count;
+           has_chores(loader);
 }
 
 static void start_jobs(hr_loader *loader, double now) {
@@ -80,7 +76,7 @@ void hr_loader_begin_epoch(hr_loader *loader) {
 void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) {
     hr_lock(loader);
     hr_sched_begin_epoch(loader->sched);
-    for (size_t slot = 0; slot < loader->process_count; slot++)
+    for (size_t slot = 0; slot < loader->slots; slot++)
         hr_process_cut_short(loader, &loader->processes[slot]);
     hr_keytable_clear(&loader->repeats);
     loader->seed = seed;
@@ -194,8 +190,7 @@ static hr_status take(hr_loader *loader, double deadline, hr_batch **batch) {
             *batch = hr_batch_of(group);
             return HR_OK;
         }
-        if ((waited && now >= deadline) || hr_sched_empty(loader->sched) ||
-            hr_processes_wanted(loader) > loader->process_count)
+        if ((waited && now >= deadline) || hr_sched_empty(loader->sched) || has_chores(loader))
             return HR_AGAIN;
         wait_and_help(loader, deadline);
     }

@@ -30,8 +30,7 @@ void hr_history_release(hr_history *history) {
     free(history);
 }
 
-/* False if memory is short. */
-static bool copy_name(hr_key key, void **copy) {
+bool hr_key_copy_name(hr_key key, void **copy) {
     *copy = key.name_size ? malloc(key.name_size) : NULL;
     if (*copy)
         memcpy(*copy, key.name, key.name_size);
@@ -48,7 +47,7 @@ static void rank(hr_history *history, hr_key key, double seconds) {
     while (place < count && place + 1 < HR_SLOWEST && list[place].key != key.number)
         place++;
     void *name = NULL;
-    if ((place < count && seconds <= list[place].seconds) || !copy_name(key, &name))
+    if ((place < count && seconds <= list[place].seconds) || !hr_key_copy_name(key, &name))
         return;
     if (place == count)
         history->stats.slowest_count++;
@@ -85,7 +84,7 @@ hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_S
     pthread_mutex_lock(&history->lock);
     *stats = hr_history_stats(history);
     for (size_t index = 0; index < HR_SLOWEST; index++) {
-        copied &= copy_name(history->slowest[index], &names[index]);
+        copied &= hr_key_copy_name(history->slowest[index], &names[index]);
         name_sizes[index] = history->slowest[index].name_size;
     }
     pthread_mutex_unlock(&history->lock);

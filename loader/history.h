@@ -14,6 +14,8 @@ struct hr_history {
 };
 
 hr_history *hr_history_retain(hr_history *history);
+/* `*copy` is NULL for a key without a name. False if memory is short. */
+bool hr_key_copy_name(hr_key key, void **copy);
 /* These need the lock. */
 void hr_history_observe(hr_history *history, hr_key key, hr_cost cost);
 hr_stats hr_history_stats(const hr_history *history);

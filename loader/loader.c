@@ -31,8 +31,9 @@ void hr_loader_fail(hr_loader *loader, const hr_error *error) {
 }
 
 static void close_descriptors(hr_loader *loader) {
-    for (size_t slot = 0; slot < loader->process_count; slot++)
-        close(loader->processes[slot].socket);
+    for (size_t slot = 0; slot < loader->slots; slot++)
+        if (loader->processes[slot].socket >= 0)
+            close(loader->processes[slot].socket);
     if (loader->poller >= 0)
         close(loader->poller);
     if (loader->doorbell >= 0)
@@ -47,7 +48,7 @@ void hr_loader_disown(hr_loader *loader) {
 /* Frees every batch that was not delivered. No thread is left, so no lock is needed. */
 static void drain(hr_loader *loader) {
     hr_sched_begin_epoch(loader->sched);
-    for (size_t slot = 0; slot < loader->process_count; slot++) {
+    for (size_t slot = 0; slot < loader->slots; slot++) {
         hr_worker *worker = &loader->processes[slot].worker;
         if (worker->job != HR_JOB_NONE)
             hr_sched_job_done(loader->sched, worker, 0, HR_OUTCOME_DECLINED, 0);
@@ -102,11 +103,12 @@ void hr_loader_destroy(hr_loader *loader) {
         return;
     hr_lock(loader);
     loader->stopping = true;
-    for (size_t slot = 0; slot < loader->process_count; slot++) {
+    for (size_t slot = 0; slot < loader->slots; slot++) {
         hr_process_cut_short(loader, &loader->processes[slot]);
         /* Unlike closing, this reaches the worker even if a child of ours holds a copy. It fails
          * only if the worker is gone. */
-        (void)shutdown(loader->processes[slot].socket, SHUT_RDWR);
+        if (loader->processes[slot].socket >= 0)
+            (void)shutdown(loader->processes[slot].socket, SHUT_RDWR);
     }
     for (size_t index = 0; index < loader->thread_count; index++)
         pthread_cond_signal(&loader->threads[index].wake);
@@ -130,6 +132,7 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
     hr_status status = hr_arena_init(&loader->arena, error);
     if (status)
         return status;
+    loader->arena.fits = hr_memory_fits;
     if (!settings->memory_budget) {
         settings->memory_budget = hr_default_budget();
         atomic_fetch_add(&promised_bytes, settings->memory_budget);
@@ -145,15 +148,24 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         .native = loader->source != NULL,
         .collate = processes && processes->collate,
         .whole_batches = processes && processes->whole_batches,
+        .tolerant = processes && processes->tolerant,
     };
     loader->sched = hr_sched_create(&policy, &loader->history->costs);
-    loader->buffers = hr_buffer_pool_create();
+    loader->buffers = hr_buffer_pool_create(hr_memory_fits);
     loader->trainer_wake_made = hr_condition_init(&loader->trainer_wake);
     if (processes)
         loader->processes = calloc(settings->workers + 1, sizeof *loader->processes);
     if (!loader->sched || !loader->buffers || !loader->trainer_wake_made ||
         (processes && !loader->processes))
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a loader");
+    for (; processes && loader->slots <= settings->workers; loader->slots++) {
+        hr_process *process = &loader->processes[loader->slots];
+        process->worker.role = loader->slots < settings->workers ? HR_ROLE_PROCESS : HR_ROLE_SPARE;
+        process->channel.arena = &loader->arena;
+        process->socket = -1;
+        process->cpu_share = 1;
+        hr_list_init(&process->outbox);
+    }
     hr_lock(loader);
     status = hr_pool_start(loader, error);
     if (!status)
@@ -181,6 +193,7 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     self->source = source;
     if (source)
         atomic_fetch_add(&source->references, 1);
+    self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;
     self->trainer.role = HR_ROLE_TRAINER;
     self->poller = self->doorbell = -1;
@@ -213,8 +226,10 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
                              .memory_budget = loader->settings.memory_budget,
                              .moved_samples = loader->moved,
                              .whole_batches = status.whole_batches,
-                             .processes_wanted = hr_processes_wanted(loader),
-                             .lost_slot = loader->lost_slot};
+                             .failed = loader->failure.status != HR_OK,
+                             .troubled = hr_sched_troubled(loader->sched) != NULL,
+                             .vacant_slot = hr_vacant_slot(loader),
+                             .lost_slot = hr_lost_slot(loader)};
     hr_unlock(loader);
     return state;
 }

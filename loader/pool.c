@@ -45,17 +45,17 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_error cause;
     hr_error problem;
     hr_cost cost = {hr_now(), hr_cpu_now()};
-    hr_status status = loader->source->make(loader->source, &thread->local, item->ticket.key,
-                                            item->seed, &leaves, &cause);
+    hr_status status = loader->source->make(loader->source, &thread->local, item->key.number,
+                                            item->key.seed, &leaves, &cause);
     cost = (hr_cost){hr_now() - cost.wall, hr_cpu_now() - cost.cpu};
     if (status)
-        hr_error_set(&problem, status, "sample %" PRId64 ": %s", item->ticket.key, cause.message);
+        hr_error_set(&problem, status, "sample %" PRId64 ": %s", item->key.number, cause.message);
     hr_lock(loader);
 
-    if (status && loader->processes) {
+    if (status && status != HR_ERROR_LIMIT && loader->processes) {
         hr_sched_sample_done(loader->sched, worker, HR_OUTCOME_DECLINED, 0);
     } else if (store(loader, &item->stored, &leaves, status ? problem.message : NULL)) {
-        hr_history_observe(loader->history, hr_item_key(item), cost);
+        hr_history_observe(loader->history, item->key, cost);
         loader->history->stats.native_samples += !status;
         hr_sched_sample_done(loader->sched, worker, status ? HR_OUTCOME_FAILED : HR_OUTCOME_DONE,
                              item->stored.block->size);
@@ -69,7 +69,7 @@ static size_t find_records(hr_batch *batch, hr_reader *readers) {
         readers[0] = hr_stored_reader(&batch->collated);
         return 1;
     }
-    for (size_t index = 0; index < batch->group.count; index++) {
+    for (size_t index = 0; index < batch->group.present; index++) {
         const hr_item *item = hr_item_of(batch->members[index]);
         if (item->ticket.state == HR_TICKET_FAILED) {
             batch->failed = true;
@@ -79,7 +79,12 @@ static size_t find_records(hr_batch *batch, hr_reader *readers) {
         if (item->stored.block)
             readers[index] = hr_stored_reader(&item->stored);
     }
-    return batch->group.count;
+    if (batch->group.present || !batch->group.count)
+        return batch->group.present;
+    /* Every sample is skipped. Zeros are a record of None. */
+    static const uint8_t nothing[16];
+    readers[0] = (hr_reader){.data = nothing, .size = sizeof nothing};
+    return 1;
 }
 
 static hr_status describe_mismatch(hr_batch *batch) {
@@ -110,7 +115,7 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
     hr_reader *readers = calloc(batch->group.count + 1, sizeof *readers);
     if (readers) {
         size_t count = find_records(batch, readers);
-        bool finished = batch->failed || batch->collated.block;
+        bool finished = batch->failed || batch->collated.block || count > batch->group.present;
         hr_unlock(loader);
         status = finished ? hr_detach(readers[0], loader->buffers, &batch->value)
                           : hr_collate(readers, count, loader->buffers, &batch->value);
@@ -128,9 +133,11 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
         keep_buffers_for(loader, batch->value.bytes);
     } else if (status != HR_ERROR_DATA) {
         hr_error error;
-        hr_error_set(&error, status, "%s a batch of %zu samples",
-                     status == HR_ERROR_MEMORY ? "no memory for" : "a worker has garbled",
-                     batch->group.count);
+        if (status == HR_ERROR_MEMORY)
+            hr_error_set(&error, status, "no memory for a batch of %zu samples and %zu bytes",
+                         batch->group.count, batch->value.bytes);
+        else
+            hr_error_set(&error, status, "a worker has garbled a batch in shared memory");
         hr_loader_fail(loader, &error);
     }
     hr_sched_job_done(loader->sched, worker, now, status ? HR_OUTCOME_DECLINED : HR_OUTCOME_DONE,

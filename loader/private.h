@@ -22,10 +22,14 @@ hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_S
 
 /* ---- Loaders with worker processes ---- */
 
+#define HR_NO_SLOT SIZE_MAX
+#define HR_MEMBERS_NAMED 64
+
 typedef struct hr_process_settings {
     bool collate;       /* only a process can collate */
     bool whole_batches; /* only whole batches can be made */
     bool spare;         /* one more process may be started, to collate while the others are held */
+    bool tolerant;      /* a sample that fails waits for hr_loader_settle */
 } hr_process_settings;
 
 typedef struct hr_key {
@@ -46,17 +50,21 @@ typedef struct hr_loader_state {
     size_t window, slow_pool;
     uint64_t memory_budget, moved_samples;
     bool whole_batches;
-    size_t processes_wanted; /* slots 0 to this - 1 should be attached; the spare is the last */
-    size_t lost_slot;        /* after HR_ERROR_WORKER */
+    bool failed;                   /* for good */
+    bool troubled;                 /* hr_loader_trouble has something */
+    size_t vacant_slot, lost_slot; /* to attach and to bury, or HR_NO_SLOT */
 } hr_loader_state;
 
 /* What a worker is doing. */
 typedef struct hr_activity {
-    bool busy, has_sample; /* busy without a sample: collating */
-    int64_t key;
-    uint64_t position; /* of the sample, among its epoch's keys */
-    bool abandoned;    /* that epoch is not the current one */
-    double seconds;    /* since the job began */
+    bool starting;
+    bool busy, collating;
+    bool abandoned; /* that epoch is not the current one */
+    double seconds; /* since the job began */
+    /* The sample in hand, or the first keys of a collation, and their places in the epoch. */
+    int64_t keys[HR_MEMBERS_NAMED];
+    uint64_t positions[HR_MEMBERS_NAMED];
+    size_t count;
 } hr_activity;
 
 /* With `source` NULL, processes make all samples; otherwise those that the source fails on. With
@@ -64,10 +72,18 @@ typedef struct hr_activity {
 hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_settings *settings,
                                 const hr_process_settings *processes, hr_history *history,
                                 hr_error *error);
-/* Takes over the socket, even on failure. Slots are attached in order, from 0 to `workers`. */
-hr_status hr_loader_attach(hr_loader *loader, int socket, hr_error *error);
+/* Takes over the socket, even on failure. The slots are 0 to `workers`, which is the spare's. */
+hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error *error);
 /* For a process that is dead although something else still holds its socket. */
 void hr_loader_declare_dead(hr_loader *loader, size_t slot);
+/* Frees a lost slot, whose process the caller has made sure is dead. Its work is tried again, or,
+ * if it has killed too many workers, fails with `cause`. */
+void hr_loader_bury(hr_loader *loader, size_t slot, const char *cause, bool from_outside);
+/* The next sample that has failed, and its error for the caller to free. HR_END if there is none.
+ */
+hr_status hr_loader_trouble(hr_loader *loader, hr_key *key, hr_value *problem);
+/* Makes `replacement` in that sample's place, or with NULL skips it. */
+hr_status hr_loader_settle(hr_loader *loader, const hr_key *replacement);
 /* hr_loader_begin_epoch, for an epoch that is not simply the next. */
 void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch);
 /* Numbers and seeds the sampler's next keys. Every key is drawn, in the sampler's order, even if it
@@ -77,10 +93,10 @@ hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submissi
                                 hr_error *error);
 uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number);
 /* hr_loader_next, except that a batch with a bad sample is HR_OK, and that HR_AGAIN may also
- * mean that more processes are wanted. */
+ * mean that hr_loader_describe asks for something. */
 hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);
 hr_loader_state hr_loader_describe(hr_loader *loader);
-/* The processes by slot, then the threads. False past the last. */
+/* All slots, then the threads. False past the last. */
 bool hr_loader_activity(hr_loader *loader, size_t index, hr_activity *activity);
 /* In a forked child: closes the descriptors, so that the workers still notice the parent's death.
  * The loader must not be used again, or destroyed. */
@@ -90,7 +106,7 @@ void hr_loader_disown(hr_loader *loader);
 uint64_t hr_default_budget(void);
 hr_status hr_image_recipe_check(const hr_image_recipe *recipe, hr_error *error);
 
-/* The batch, or if `*failed` its first error. The caller may take buffers from it. */
+/* The batch, or if `*failed` its first error. The caller may retain its buffers. */
 hr_value *hr_batch_value(hr_batch *batch, bool *failed);
 /* Where the sample stands among its epoch's keys. */
 uint64_t hr_batch_position(const hr_batch *batch, size_t index);

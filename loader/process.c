@@ -3,7 +3,7 @@
 
 static hr_ticket *const *job_tickets(const hr_worker *worker, size_t *count) {
     bool collating = worker->job == HR_JOB_COLLATE;
-    *count = collating ? worker->group->count : worker->count;
+    *count = collating ? worker->group->present : worker->count;
     return collating ? worker->group->members : worker->tickets;
 }
 
@@ -14,7 +14,7 @@ void hr_process_start_job(hr_loader *loader, hr_process *process) {
     hr_ticket *const *tickets = job_tickets(worker, &count);
     size_t name_bytes = 0;
     for (size_t index = 0; index < count; index++)
-        name_bytes += hr_item_of(tickets[index])->name_size;
+        name_bytes += hr_item_of(tickets[index])->key.name_size;
     hr_error error;
     if (hr_channel_begin(&process->channel, collating ? HR_MESSAGE_COLLATE : HR_MESSAGE_SAMPLES,
                          count, name_bytes, worker->reserved, &error)) {
@@ -23,33 +23,45 @@ void hr_process_start_job(hr_loader *loader, hr_process *process) {
     }
     for (size_t index = 0; index < count; index++) {
         const hr_item *item = hr_item_of(tickets[index]);
-        hr_task task = {.key = item->ticket.key, .seed = item->seed, .record = item->stored.span};
-        hr_channel_add(&process->channel, task, item->name, item->name_size);
+        hr_task task = {
+            .key = item->key.number, .seed = item->key.seed, .record = item->stored.span};
+        hr_channel_add(&process->channel, task, item->key.name, item->key.name_size);
     }
-    if (collating)
+    if (collating) {
         process->channel.outgoing.seed = hr_batch_of(worker->group)->seed;
+        process->channel.outgoing.probe = hr_batch_of(worker->group)->probe;
+    }
     hr_list_append(&loader->outbox, &process->outbox);
 }
 
-void hr_process_lost(hr_loader *loader, hr_process *process, const char *cause) {
-    size_t slot = (size_t)(process - loader->processes);
-    if (!loader->failure.status)
-        loader->lost_slot = slot;
-    hr_error error;
-    hr_error_set(&error, HR_ERROR_WORKER, "worker %zu %s", slot, cause);
-    hr_loader_fail(loader, &error);
+hr_ticket *hr_process_current(const hr_process *process) {
+    if (!process->channel.sheet)
+        return NULL;
+    size_t count = 0;
+    hr_ticket *const *tickets = job_tickets(&process->worker, &count);
+    size_t index = hr_channel_finished(&process->channel);
+    bool inside = index < count && index >= process->worker.reported &&
+                  hr_channel_claimed(&process->channel) == index + 1;
+    return inside ? tickets[index] : NULL;
+}
+
+void hr_process_fail_member(hr_loader *loader, hr_ticket *ticket, hr_stored problem) {
+    hr_item *item = hr_item_of(ticket);
+    hr_stored_release(&loader->arena, &item->stored);
+    item->stored = problem;
+    hr_sched_member_failed(loader->sched, ticket, hr_arena_align(problem.span.size));
 }
 
 static void observe(hr_loader *loader, const hr_process *process, const hr_item *item,
                     double seconds) {
-    hr_history_observe(loader->history, hr_item_key(item),
+    hr_history_observe(loader->history, item->key,
                        (hr_cost){seconds, seconds * process->cpu_share});
 }
 
 static bool collect(hr_loader *loader, hr_process *process, hr_span span, hr_stored *stored) {
     if (hr_channel_collect(&process->channel, span, stored))
         return true;
-    hr_process_lost(loader, process, "wrote a result outside its space");
+    hr_process_doom(loader, process);
     return false;
 }
 
@@ -79,12 +91,12 @@ void hr_process_cut_short(hr_loader *loader, hr_process *process) {
     hr_sched_recall(loader->sched, worker, claimed > worker->reported ? claimed : worker->reported);
 }
 
-static bool collect_batch(hr_loader *loader, hr_process *process, const hr_message *message) {
-    hr_batch *batch = hr_batch_of(process->worker.group);
+static void observe_collation(hr_loader *loader, const hr_process *process) {
+    const hr_group *group = process->worker.group;
     double seconds = hr_now() - process->worker.started;
     size_t finished = hr_channel_finished(&process->channel);
     for (size_t index = 0; index < finished; index++) {
-        const hr_item *item = hr_item_of(batch->members[index]);
+        const hr_item *item = hr_item_of(group->members[index]);
         double made_in = process->channel.sheet->tasks[index].seconds;
         if (item->ticket.state == HR_TICKET_DEFERRED) {
             observe(loader, process, item, made_in);
@@ -92,25 +104,47 @@ static bool collect_batch(hr_loader *loader, hr_process *process, const hr_messa
         }
     }
     loader->history->stats.collate_seconds += seconds;
+}
+
+static hr_outcome collect_batch(hr_loader *loader, hr_process *process, const hr_message *message) {
+    hr_batch *batch = hr_batch_of(process->worker.group);
+    hr_stored result;
+    if (message->result == HR_RESULT_RETRY || !collect(loader, process, message->space, &result)) {
+        batch->probe = true;
+        return HR_OUTCOME_DECLINED;
+    }
+    hr_ticket *culprit = message->result != HR_RESULT_VALUE ? hr_process_current(process) : NULL;
+    if (culprit && loader->tolerant) {
+        hr_process_fail_member(loader, culprit, result);
+        return HR_OUTCOME_DECLINED;
+    }
+    observe_collation(loader, process);
     hr_batch_release_records(batch, &loader->arena);
     batch->failed = message->result != HR_RESULT_VALUE;
-    return collect(loader, process, message->space, &batch->collated);
+    batch->collated = result;
+    return HR_OUTCOME_DONE;
 }
 
 static void finish_job(hr_loader *loader, hr_process *process, const hr_message *message) {
+    hr_outcome outcome = HR_OUTCOME_DONE;
     process->cpu_share = message->cpu_share;
     if (process->worker.job == HR_JOB_SAMPLES)
         collect_samples(loader, process);
-    else if (!collect_batch(loader, process, message))
+    else
+        outcome = collect_batch(loader, process, message);
+    if (process->state == HR_PROCESS_DOOMED)
         return;
+    process->strikes = 0;
     hr_channel_end(&process->channel);
-    hr_sched_job_done(loader->sched, &process->worker, hr_now(), HR_OUTCOME_DONE,
+    hr_sched_job_done(loader->sched, &process->worker, hr_now(), outcome,
                       hr_arena_align(message->space.size));
 }
 
 static void grant_more(hr_loader *loader, hr_process *process, uint64_t size) {
     if (process->worker.job == HR_JOB_SAMPLES)
         collect_samples(loader, process);
+    if (process->state == HR_PROCESS_DOOMED)
+        return;
     hr_error error;
     if (hr_channel_regrant(&process->channel, size, &error))
         hr_loader_fail(loader, &error);
@@ -118,47 +152,50 @@ static void grant_more(hr_loader *loader, hr_process *process, uint64_t size) {
         hr_list_append(&loader->outbox, &process->outbox);
 }
 
+static void welcome(hr_loader *loader, hr_process *process) {
+    process->state = HR_PROCESS_READY;
+    process->has_started = true;
+    hr_sched_enlist(loader->sched, &process->worker);
+}
+
 void hr_process_handle(hr_loader *loader, hr_process *process, const hr_message *message) {
     bool has_job = process->channel.sheet && hr_list_empty(&process->outbox);
-    if (message->type == HR_MESSAGE_READY && !process->worker.idle.next)
-        hr_sched_enlist(loader->sched, &process->worker);
+    if (message->type == HR_MESSAGE_READY && process->state == HR_PROCESS_STARTING)
+        welcome(loader, process);
     else if (message->type == HR_MESSAGE_NEED && has_job)
         grant_more(loader, process, message->space.size);
     else if (message->type == HR_MESSAGE_DONE && has_job)
         finish_job(loader, process, message);
     else
-        hr_process_lost(loader, process, "sent a message out of turn");
+        hr_process_doom(loader, process);
 }
 
-static hr_activity activity_of(const hr_worker *worker, const hr_channel *channel) {
-    hr_activity activity = {.busy = worker->job == HR_JOB_SAMPLES || worker->job == HR_JOB_COLLATE};
-    if (!activity.busy || (channel && !channel->sheet))
+static hr_activity activity_of(const hr_worker *worker, const hr_ticket *ticket) {
+    if (!ticket && worker->job != HR_JOB_COLLATE)
         return (hr_activity){0};
-    activity.seconds = hr_now() - worker->started;
-    size_t count = 0;
-    hr_ticket *const *tickets = job_tickets(worker, &count);
-    size_t index = channel ? hr_channel_finished(channel) : 0;
-    activity.has_sample = index < count && index >= worker->reported &&
-                          (!channel || index < hr_channel_claimed(channel));
-    if (activity.has_sample) {
-        activity.key = tickets[index]->key;
-        activity.position = hr_item_of(tickets[index])->position;
-        activity.abandoned = tickets[index]->group->dropped;
-    } else {
-        activity.busy = worker->job == HR_JOB_COLLATE;
+    hr_activity activity = {.busy = true, .seconds = hr_now() - worker->started};
+    activity.collating = !ticket;
+    activity.abandoned = (ticket ? ticket->group : worker->group)->dropped;
+    size_t count = ticket ? 1 : worker->group->present;
+    for (; activity.count < count && activity.count < HR_MEMBERS_NAMED; activity.count++) {
+        const hr_item *item = hr_item_of(ticket ? ticket : worker->group->members[activity.count]);
+        activity.keys[activity.count] = item->key.number;
+        activity.positions[activity.count] = item->key.position;
     }
     return activity;
 }
 
 bool hr_loader_activity(hr_loader *loader, size_t index, hr_activity *activity) {
     hr_lock(loader);
-    size_t processes = loader->process_count;
-    bool exists = index < processes + loader->thread_count;
-    if (index < processes)
-        *activity =
-            activity_of(&loader->processes[index].worker, &loader->processes[index].channel);
-    else if (exists)
-        *activity = activity_of(&loader->threads[index - processes].worker, NULL);
+    bool exists = index < loader->slots + loader->thread_count;
+    if (index < loader->slots) {
+        const hr_process *process = &loader->processes[index];
+        *activity = activity_of(&process->worker, hr_process_current(process));
+        activity->starting = process->state == HR_PROCESS_STARTING;
+    } else if (exists) {
+        const hr_worker *worker = &loader->threads[index - loader->slots].worker;
+        *activity = activity_of(worker, worker->job == HR_JOB_SAMPLES ? worker->tickets[0] : NULL);
+    }
     hr_unlock(loader);
     return exists;
 }

@@ -9,6 +9,9 @@
  * Pool threads and the waiting trainer report their own jobs; the dispatcher thread does all
  * socket I/O and reports those of the processes. None of them ever needs Python's GIL.
  *
+ * A process that dies is only marked. The trainer's thread buries it, settles failed samples and
+ * attaches new processes, since those take the bindings; meanwhile all other work goes on.
+ *
  * The first error that is not a sample's own is kept in `failure`, and stops all new work. The
  * loader is freed by hr_loader_destroy, or by the last thread to leave if that gave up waiting. */
 #ifndef HR_LOADER_RUNTIME_H
@@ -21,10 +24,8 @@
 
 typedef struct hr_item {
     hr_ticket ticket;
-    uint64_t position, seed;
+    hr_key key; /* what to make: the ticket's key or its replacement; it owns the name */
     hr_stored stored;
-    size_t name_size;
-    char name[];
 } hr_item;
 
 struct hr_batch {
@@ -32,6 +33,7 @@ struct hr_batch {
     uint64_t number, seed;
     hr_stored collated;
     bool failed;
+    bool probe; /* a collation of it has failed */
     hr_value value;
     hr_ticket *members[];
 };
@@ -44,11 +46,23 @@ typedef struct hr_pool_thread {
     void *local; /* the source's */
 } hr_pool_thread;
 
+typedef enum hr_process_state {
+    HR_PROCESS_VACANT,
+    HR_PROCESS_STARTING,
+    HR_PROCESS_READY,
+    HR_PROCESS_DOOMED, /* nothing that it says counts; the dispatcher is yet to close its socket */
+    HR_PROCESS_LOST    /* it keeps its job and its grant until it is known to be dead */
+} hr_process_state;
+
 typedef struct hr_process {
     hr_worker worker;
+    hr_process_state state;
     hr_channel channel;
-    int socket;
+    int socket;       /* -1 for none; only the dispatcher closes it while that runs */
     double cpu_share; /* of its last job */
+    bool has_started; /* some process in this slot has */
+    bool died_starting;
+    uint8_t strikes; /* for deaths in a row that no work is to blame for */
     hr_link outbox;
 } hr_process;
 
@@ -73,8 +87,9 @@ struct hr_loader {
     hr_pool_thread *threads;
     size_t thread_count;
     hr_process *processes; /* settings.workers and the spare, or NULL */
-    size_t process_count, lost_slot;
-    bool spare_allowed;
+    size_t slots;
+    size_t attached, lost; /* slots that are not vacant, the spare's aside; and lost ones */
+    bool spare_allowed, tolerant;
 
     pthread_t dispatcher;
     bool dispatcher_started;
@@ -93,10 +108,11 @@ void hr_loader_leave(hr_loader *loader);
 
 /* epoch.c */
 void hr_pump(hr_loader *loader);
-size_t hr_processes_wanted(const hr_loader *loader);
 
 /* batch.c */
 hr_batch *hr_batch_create(const hr_key *keys, size_t count);
+/* False, with nothing changed, if memory is short. */
+bool hr_item_set_key(hr_item *item, hr_key key);
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena);
 
 /* pool.c; the assembly unlocks while it copies */
@@ -112,7 +128,17 @@ void hr_process_start_job(hr_loader *loader, hr_process *process);
 /* Collects what the process has finished, and takes back what it has not started. */
 void hr_process_cut_short(hr_loader *loader, hr_process *process);
 void hr_process_handle(hr_loader *loader, hr_process *process, const hr_message *message);
-void hr_process_lost(hr_loader *loader, hr_process *process, const char *cause);
+/* The ticket that the process has started and not finished, or NULL. */
+hr_ticket *hr_process_current(const hr_process *process);
+/* Replaces a member's record by its error, during a collation that must then end as DECLINED. */
+void hr_process_fail_member(hr_loader *loader, hr_ticket *ticket, hr_stored problem);
+
+/* recovery.c */
+void hr_process_doom(hr_loader *loader, hr_process *process);
+/* For the dispatcher, once the socket has ended. */
+void hr_process_lose(hr_loader *loader, hr_process *process);
+size_t hr_vacant_slot(const hr_loader *loader);
+size_t hr_lost_slot(const hr_loader *loader);
 
 static inline void hr_lock(hr_loader *loader) {
     pthread_mutex_lock(&loader->history->lock);
@@ -128,10 +154,6 @@ static inline hr_item *hr_item_of(const hr_ticket *ticket) {
 
 static inline hr_batch *hr_batch_of(const hr_group *group) {
     return HR_OWNER(group, hr_batch, group);
-}
-
-static inline hr_key hr_item_key(const hr_item *item) {
-    return (hr_key){item->ticket.key, item->name, item->name_size, item->position, item->seed};
 }
 
 #endif

@@ -32,16 +32,28 @@ void hr_sched_set_stage(hr_sched *sched, hr_group *group, hr_stage stage) {
     hr_list_insert_after(place, &group->in_stage);
 }
 
-void hr_sched_seal_now(hr_sched *sched, hr_group *group) {
-    bool collate = sched->settings.collate;
+void hr_sched_route(hr_sched *sched, hr_group *group, bool collate) {
+    group->present = 0;
     for (size_t index = 0; index < group->count; index++) {
-        collate |= group->members[index]->state == HR_TICKET_DEFERRED;
-        group->failed |= group->members[index]->state == HR_TICKET_FAILED;
+        hr_ticket *ticket = group->members[index];
+        if (ticket->state == HR_TICKET_SKIPPED)
+            continue;
+        collate |= ticket->state == HR_TICKET_DEFERRED;
+        group->failed |= ticket->state == HR_TICKET_FAILED;
+        group->members[index] = group->members[group->present];
+        group->members[group->present++] = ticket;
     }
+    collate &= !group->failed && (group->present || !group->count);
+    hr_sched_set_stage(sched, group,
+                       group->running ? HR_STAGE_PARKED
+                       : collate      ? HR_STAGE_TO_COLLATE
+                                      : HR_STAGE_TO_ASSEMBLE);
+}
+
+void hr_sched_seal_now(hr_sched *sched, hr_group *group) {
     sched->open_groups--;
     sched->open_finished -= group->count;
-    hr_sched_set_stage(sched, group,
-                       collate && !group->failed ? HR_STAGE_TO_COLLATE : HR_STAGE_TO_ASSEMBLE);
+    hr_sched_route(sched, group, sched->settings.collate);
 }
 
 static bool complete(const hr_group *group) {
@@ -83,7 +95,7 @@ static void move(hr_ticket *ticket, hr_group *to) {
     if (ticket->state == HR_TICKET_WAITING) {
         ticket->group->waiting--;
         to->waiting++;
-    } else if (ticket->state == HR_TICKET_RUNNING) {
+    } else if (hr_ticket_running(ticket)) {
         ticket->group->running--;
         to->running++;
     }

@@ -17,12 +17,12 @@ static const char *check_group(const hr_group *group, totals *sum) {
         if (ticket->origin < group->oldest)
             return "a member is older than its group's oldest";
         waiting += ticket->state == HR_TICKET_WAITING && !group->dropped;
-        running += ticket->state == HR_TICKET_RUNNING;
+        running += hr_ticket_running(ticket);
         sum->held += ticket->bytes;
     }
     if (waiting != group->waiting || running != group->running)
         return "a group miscounts its members";
-    if (group->stage != HR_STAGE_OPEN && waiting + running)
+    if (group->stage > HR_STAGE_PARKED && waiting + running)
         return "a closed group has unfinished members";
     sum->held += group->bytes;
     sum->waiting += waiting;

@@ -81,6 +81,10 @@ void hr_sched_sample_done(hr_sched *sched, hr_worker *worker, hr_outcome outcome
         hr_sched_expect(&sched->sample_bytes, bytes);
     if (ticket->group->dropped)
         return;
+    if (outcome == HR_OUTCOME_FAILED && sched->settings.tolerant) {
+        hr_sched_trouble(sched, ticket);
+        return;
+    }
     sched->open_finished++;
     hr_sched_seal(sched, ticket->group);
     if (outcome == HR_OUTCOME_IMMOBILE && !sched->settings.whole_batches)
@@ -95,7 +99,7 @@ static void finish_group(hr_sched *sched, hr_worker *worker, double now, hr_outc
                          uint64_t bytes) {
     hr_group *group = worker->group;
     if (outcome == HR_OUTCOME_DECLINED) {
-        hr_sched_set_stage(sched, group, HR_STAGE_TO_COLLATE);
+        hr_sched_route(sched, group, true);
         return;
     }
     /* The result and what it was made of exist together for a moment. */

@@ -7,6 +7,7 @@
  * A ticket is one drawn key and a group is one batch. A group passes through these stages:
  *
  *     OPEN -> [TO_COLLATE -> COLLATING ->] TO_ASSEMBLE -> ASSEMBLING -> READY -> delivered
+ *                  ^-- PARKED <--'
  *
  * Collation is the user's function, in a worker process. Assembly is C code that writes the batch
  * into the memory that the trainer receives. Every submitted group returns to the owner exactly
@@ -27,9 +28,11 @@
 typedef enum hr_ticket_state {
     HR_TICKET_WAITING,
     HR_TICKET_RUNNING,
-    HR_TICKET_STORED,  /* the sample is made */
-    HR_TICKET_FAILED,  /* its error is stored instead */
-    HR_TICKET_DEFERRED /* the worker that collates its group will make it */
+    HR_TICKET_TROUBLED, /* it has failed, and counts as running until the owner settles it */
+    HR_TICKET_SKIPPED,  /* its batch goes without it */
+    HR_TICKET_STORED,   /* the sample is made */
+    HR_TICKET_FAILED,   /* its error is stored instead */
+    HR_TICKET_DEFERRED  /* the worker that collates its group will make it */
 } hr_ticket_state;
 
 typedef struct hr_ticket {
@@ -37,6 +40,7 @@ typedef struct hr_ticket {
     hr_ticket_state state;
     bool slow;          /* by prediction */
     bool needs_process; /* a thread has declined it */
+    uint8_t strikes;    /* for hr_strike */
     uint64_t position;  /* among the epoch's keys */
     uint64_t origin;    /* the number of the group that it was drawn into */
     uint64_t bytes;
@@ -48,6 +52,7 @@ typedef struct hr_ticket {
 
 typedef enum hr_stage {
     HR_STAGE_OPEN,
+    HR_STAGE_PARKED, /* a member has failed during its collation, and is troubled */
     HR_STAGE_TO_COLLATE,
     HR_STAGE_COLLATING,
     HR_STAGE_TO_ASSEMBLE,
@@ -60,6 +65,8 @@ typedef struct hr_group {
     size_t count;
     bool firm; /* set by the owner: it keeps its members and its place in any order */
     hr_stage stage;
+    size_t present;  /* once it is closed: the members that are not skipped, which come first */
+    uint8_t strikes; /* for hr_strike */
     bool overran;    /* its collation has */
     bool collated;   /* a worker process has turned the members into one value */
     bool failed;     /* a member has failed */
@@ -102,7 +109,7 @@ typedef struct hr_worker {
 typedef enum hr_outcome {
     HR_OUTCOME_DONE,
     HR_OUTCOME_FAILED,   /* the result is an error for the user */
-    HR_OUTCOME_DECLINED, /* a thread leaves this sample, or this collation, to a process */
+    HR_OUTCOME_DECLINED, /* a thread leaves it to a process, or a collation must be repeated */
     HR_OUTCOME_IMMOBILE  /* the sample cannot leave its process until it is collated */
 } hr_outcome;
 
@@ -115,6 +122,7 @@ typedef struct hr_sched_settings {
     bool native;        /* threads make the samples */
     bool collate;       /* every group needs a process to collate it */
     bool whole_batches; /* a group's samples must be made by one worker */
+    bool tolerant;      /* a sample that fails is troubled, instead of failing its group */
 } hr_sched_settings;
 
 typedef struct hr_sched_status {
@@ -167,6 +175,18 @@ void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcom
                        uint64_t bytes);
 /* When to ask for overruns and assignments even if nothing happens; may be INFINITY. */
 double hr_sched_alarm(const hr_sched *sched);
+
+/* ---- Failures ---- */
+
+/* Counts a worker's death against what it was doing; true once that has had all its tries. A kill
+ * from outside says less about the work than a crash does, and so counts for less. */
+bool hr_strike(uint8_t *strikes, bool from_outside);
+/* Reports a member of the group that a worker is collating. The job must end as DECLINED. */
+void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes);
+/* The ticket that has been troubled for longest, or NULL. */
+hr_ticket *hr_sched_troubled(const hr_sched *sched);
+/* Has the ticket made `again`, as whatever the owner puts in its place, or else skips it. */
+void hr_sched_settle(hr_sched *sched, hr_ticket *ticket, bool again);
 
 /* ---- The trainer ---- */
 

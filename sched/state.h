@@ -27,6 +27,7 @@ struct hr_sched {
     hr_heap by_start;  /* the position at which it must start to finish in its turn */
     hr_heap by_length; /* longest first */
     size_t tickets, waiting, running;
+    hr_link troubled;
 
     hr_link idle[HR_ROLE_COUNT];
     hr_heap overruns;
@@ -53,9 +54,15 @@ void hr_sched_set_stage(hr_sched *sched, hr_group *group, hr_stage stage);
 /* Closes every group whose members are final. */
 void hr_sched_seal(hr_sched *sched, hr_group *changed);
 void hr_sched_seal_now(hr_sched *sched, hr_group *group);
+/* Sends a closed group to the stage that its members call for. */
+void hr_sched_route(hr_sched *sched, hr_group *group, bool collate);
 /* When the first open group should stop waiting for its late members; may be INFINITY. */
 double hr_sched_trade_time(const hr_sched *sched);
 void hr_sched_trade(hr_sched *sched, double now);
+
+/* failures.c */
+void hr_sched_trouble(hr_sched *sched, hr_ticket *ticket);
+void hr_sched_end_trouble(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state);
 
 /* budget.c */
 void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes);
@@ -82,8 +89,12 @@ static inline hr_role hr_sched_maker(const hr_sched *sched) {
     return sched->settings.native ? HR_ROLE_THREAD : HR_ROLE_PROCESS;
 }
 
+static inline bool hr_ticket_running(const hr_ticket *ticket) {
+    return ticket->state == HR_TICKET_RUNNING || ticket->state == HR_TICKET_TROUBLED;
+}
+
 static inline bool hr_ticket_finished(const hr_ticket *ticket) {
-    return ticket->state != HR_TICKET_WAITING && ticket->state != HR_TICKET_RUNNING;
+    return ticket->state != HR_TICKET_WAITING && !hr_ticket_running(ticket);
 }
 
 static inline size_t hr_group_finished(const hr_group *group) {

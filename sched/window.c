@@ -16,9 +16,9 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     sched->costs = costs;
     sched->step = -1;
     sched->needs_collation = settings->collate;
-    hr_link *lists[] = {&sched->window,     &sched->dropped,     &sched->open,
-                        &sched->to_collate, &sched->to_assemble, &sched->ready,
-                        &sched->fast,       &sched->slow,        &sched->declined};
+    hr_link *lists[] = {&sched->window,      &sched->dropped, &sched->open, &sched->to_collate,
+                        &sched->to_assemble, &sched->ready,   &sched->fast, &sched->slow,
+                        &sched->declined,    &sched->troubled};
     for (size_t index = 0; index < sizeof lists / sizeof lists[0]; index++)
         hr_list_init(lists[index]);
     for (size_t role = 0; role < HR_ROLE_COUNT; role++)
@@ -146,6 +146,8 @@ bool hr_sched_epoch_over(const hr_sched *sched) {
 }
 
 void hr_sched_begin_epoch(hr_sched *sched) {
+    while (hr_sched_troubled(sched))
+        hr_sched_end_trouble(sched, hr_sched_troubled(sched), HR_TICKET_SKIPPED);
     for (hr_group *group = hr_sched_front(sched); group; group = hr_sched_front(sched)) {
         for (size_t index = 0; index < group->count; index++)
             if (group->members[index]->state == HR_TICKET_WAITING)

@@ -1,12 +1,15 @@
 /* Free blocks are kept in bins by size, four to the octave, and merge with their neighbours. */
 #include "workers/arena.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define TRIES_IN_OWN_BIN 8
+#define BACKING_STEP ((uint64_t)256 << 10)
 
 hr_status hr_arena_init(hr_arena *arena, hr_error *error) {
     *arena = (hr_arena){.mapping.file = memfd_create("headrace", MFD_CLOEXEC)};
@@ -71,6 +74,27 @@ static hr_block *find_free(const hr_arena *arena, uint64_t size) {
     return NULL;
 }
 
+/* Pages are claimed here, where a lack of them is an error. At the first write it would be a bus
+ * error. */
+static bool back(hr_arena *arena, unsigned segment, uint64_t end) {
+    uint64_t start = hr_segment_start(segment) + arena->backed[segment];
+    if (end <= start)
+        return true;
+    uint64_t size = (end - start + BACKING_STEP - 1) / BACKING_STEP * BACKING_STEP;
+    if (arena->fits && !arena->fits(size)) {
+        errno = ENOMEM;
+        return false;
+    }
+    for (; size; size -= BACKING_STEP, start += BACKING_STEP) {
+        /* In steps, because a signal undoes the call that it interrupts. */
+        while (fallocate(arena->mapping.file, 0, (off_t)start, BACKING_STEP) && errno != EOPNOTSUPP)
+            if (errno != EINTR)
+                return false;
+        arena->backed[segment] += BACKING_STEP;
+    }
+    return true;
+}
+
 static hr_block *extend(hr_arena *arena, uint64_t size) {
     uint64_t offset = arena->top;
     unsigned segment = hr_segment_of(offset);
@@ -85,7 +109,7 @@ static hr_block *extend(hr_arena *arena, uint64_t size) {
         arena->file_size = end;
     }
     uint8_t *data = hr_mapping_at(&arena->mapping, offset, size);
-    hr_block *block = data ? malloc(sizeof *block) : NULL;
+    hr_block *block = data && back(arena, segment, offset + size) ? malloc(sizeof *block) : NULL;
     if (!block)
         return NULL;
     *block = (hr_block){.data = data, .offset = offset, .size = size};

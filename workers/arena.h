@@ -24,7 +24,9 @@ typedef struct hr_block {
 
 typedef struct hr_arena {
     hr_mapping mapping;
+    bool (*fits)(size_t bytes); /* whether that much fresh memory can be had; may be set */
     uint64_t file_size;
+    uint64_t backed[HR_SEGMENTS]; /* the bytes of each segment that have their pages */
     uint64_t top; /* what lies beyond is taken last, so that touched pages are reused first */
     hr_block *highest;
     hr_block *bins[HR_ARENA_BINS];

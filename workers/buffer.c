@@ -15,16 +15,18 @@ struct hr_buffer_pool {
     pid_t process;   /* in a forked child, the lock may be held by a thread that is not there */
     hr_buffer *kept; /* newest first */
     size_t limit, lent;
+    bool (*fits)(size_t bytes);
     bool closed;
 };
 
-hr_buffer_pool *hr_buffer_pool_create(void) {
+hr_buffer_pool *hr_buffer_pool_create(bool (*fits)(size_t bytes)) {
     hr_buffer_pool *pool = calloc(1, sizeof *pool);
     if (!pool || pthread_mutex_init(&pool->lock, NULL)) {
         free(pool);
         return NULL;
     }
     pool->process = getpid();
+    pool->fits = fits;
     return pool;
 }
 
@@ -68,21 +70,35 @@ void hr_buffer_pool_close(hr_buffer_pool *pool) {
     unlock_and_tidy(pool);
 }
 
-static hr_buffer *map(hr_buffer_pool *pool, size_t bytes) {
-    /* Sixteen sizes to the octave, so that batches of nearly the same size share buffers. */
-    size_t grain = (size_t)1 << (59 - __builtin_clzl(bytes));
-    size_t capacity = (bytes + grain - 1) / grain * grain;
+static hr_buffer *map(size_t bytes, int flags, int file) {
     hr_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer)
         return NULL;
-    void *data = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
     if (data == MAP_FAILED) {
         free(buffer);
         return NULL;
     }
+    *buffer = (hr_buffer){.data = data, .capacity = bytes, .references = 1, .mapped = true};
+    return buffer;
+}
+
+hr_buffer *hr_buffer_map_file(int file, size_t bytes) {
+    return map(bytes, MAP_SHARED, file);
+}
+
+static hr_buffer *map_fresh(hr_buffer_pool *pool, size_t bytes) {
+    /* Sixteen sizes to the octave, so that batches of nearly the same size share buffers. */
+    size_t grain = (size_t)1 << (59 - __builtin_clzl(bytes));
+    size_t capacity = (bytes + grain - 1) / grain * grain;
+    if (pool->fits && !pool->fits(bytes))
+        return NULL;
+    hr_buffer *buffer = map(capacity, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (!buffer)
+        return NULL;
     if (capacity >= HUGE_PAGE)
-        (void)madvise(data, capacity, MADV_HUGEPAGE); /* only a hint */
-    *buffer = (hr_buffer){.data = data, .capacity = capacity, .pool = pool};
+        (void)madvise(buffer->data, capacity, MADV_HUGEPAGE); /* only a hint */
+    buffer->pool = pool;
     return buffer;
 }
 
@@ -93,9 +109,9 @@ static hr_buffer *take_pooled(hr_buffer_pool *pool, size_t bytes) {
         link = &(*link)->next;
     hr_buffer *buffer = *link;
     if (buffer)
-        *link = buffer->next;
+        *link = hr_buffer_retain(buffer)->next;
     else
-        buffer = map(pool, bytes);
+        buffer = map_fresh(pool, bytes);
     pool->lent += buffer != NULL;
     pthread_mutex_unlock(&pool->lock);
     return buffer;
@@ -110,15 +126,18 @@ hr_buffer *hr_buffer_take(hr_buffer_pool *pool, size_t bytes) {
     if (!buffer)
         return NULL;
     char *after = (char *)(buffer + 1);
-    *buffer = (hr_buffer){.data = after + (-(uintptr_t)after & 63), .capacity = bytes};
+    *buffer =
+        (hr_buffer){.data = after + (-(uintptr_t)after & 63), .capacity = bytes, .references = 1};
     return buffer;
 }
 
 void hr_buffer_release(hr_buffer *buffer) {
-    hr_buffer_pool *pool = buffer ? buffer->pool : NULL;
-    if (!pool) {
+    if (!buffer || atomic_fetch_sub(&buffer->references, 1) > 1)
+        return;
+    hr_buffer_pool *pool = buffer->pool;
+    if (!buffer->mapped) {
         free(buffer);
-    } else if (pool->process != getpid()) {
+    } else if (!pool || pool->process != getpid()) {
         unmap(buffer);
     } else {
         pthread_mutex_lock(&pool->lock);

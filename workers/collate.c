@@ -146,9 +146,12 @@ static hr_status stack_all(walk *self) {
 }
 
 static hr_status detach_all(walk *self) {
-    while (self->readers->offset < self->readers->size) {
+    for (size_t expected = 1; expected; expected--) {
         hr_node node;
         if (!hr_read(self->readers, &node) || (hr_kind_is_array(node.kind) && node.detached))
+            return HR_ERROR_DATA;
+        if (hr_kind_has_children(node.kind) &&
+            __builtin_add_overflow(expected, node.count, &expected))
             return HR_ERROR_DATA;
         if (!hr_kind_is_array(node.kind)) {
             hr_write(&self->writer, &node);
@@ -172,6 +175,7 @@ static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
     *value = (hr_value){0};
     hr_status status = pass(&self);
     size_t buffers = value->buffer_count;
+    size_t needed = value->bytes;
     *value = (hr_value){0};
     if (status || !self.writer.size)
         return status ? status : HR_ERROR_DATA;
@@ -184,8 +188,10 @@ static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
     self.writer = (hr_writer){.data = value->record, .capacity = value->size};
     self.copying = true;
     status = value->record && value->buffers ? pass(&self) : HR_ERROR_MEMORY;
-    if (status)
+    if (status) {
         hr_value_free(value);
+        value->bytes = needed;
+    }
     return status;
 }
 

@@ -9,9 +9,9 @@
 typedef struct hr_value {
     uint8_t *record;
     size_t size;
-    hr_buffer **buffers; /* one for each array, in order; one that is taken away becomes NULL */
+    hr_buffer **buffers; /* one for each array, in order */
     size_t buffer_count;
-    size_t bytes; /* of all of it */
+    size_t bytes; /* of all of it; after HR_ERROR_MEMORY, what it would have had */
 } hr_value;
 
 /* What torch's default_collate makes of these samples. HR_ERROR_DATA if they are not all alike,

@@ -1,6 +1,7 @@
 #include "workers/port.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,23 +10,29 @@
 #include "workers/thread.h"
 
 /* How long a worker whose loader is gone may take to finish its sample and leave by itself. */
-#define GRACE_MILLISECONDS 1000
+#define GRACE_MILLISECONDS 500
+/* The descriptor can outlive the trainer, in a child that it has forked. */
+#define PARENT_CHECK_MILLISECONDS 250
+
+typedef struct watched {
+    struct pollfd peer;
+    pid_t parent;
+} watched;
 
 static void *watch(void *argument) {
-    struct pollfd socket = {.fd = *(int *)argument, .events = POLLRDHUP};
+    watched self = *(watched *)argument;
     free(argument);
-    while (poll(&socket, 1, -1) < 0)
-        if (errno != EINTR && errno != ENOMEM)
-            return NULL;
+    while (poll(&self.peer, 1, PARENT_CHECK_MILLISECONDS) <= 0 && getppid() == self.parent)
+        continue;
     (void)poll(NULL, 0, GRACE_MILLISECONDS);
     _exit(0);
 }
 
-hr_status hr_port_watch(int socket, hr_error *error) {
-    int *argument = malloc(sizeof *argument);
+hr_status hr_port_watch(int descriptor, hr_error *error) {
+    watched *argument = malloc(sizeof *argument);
     if (!argument)
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory to start a worker");
-    *argument = socket;
+    *argument = (watched){{.fd = descriptor, .events = POLLRDHUP}, getppid()};
     pthread_t thread;
     hr_status status = hr_thread_start(&thread, "headrace-watch", watch, argument, error);
     if (status)
@@ -52,7 +59,10 @@ static hr_status hear(const hr_port *port, hr_message *message, int *descriptor,
 
 static hr_status locate(hr_port *port, hr_span span, void **data, hr_error *error) {
     *data = hr_mapping_at(&port->mapping, span.offset, span.size);
-    return *data ? HR_OK : HR_FAIL(error, HR_ERROR_MEMORY, "a worker cannot map shared memory: %m");
+    return *data
+               ? HR_OK
+               : HR_FAIL(error, HR_ERROR_MEMORY,
+                         "a worker cannot map shared memory for %" PRIu64 " bytes: %m", span.size);
 }
 
 static hr_status accept_grant(hr_port *port, hr_span grant, hr_error *error) {
@@ -151,7 +161,7 @@ void hr_port_finish_task(hr_port *port, hr_result result) {
 
 hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error) {
     hr_message message = {.type = HR_MESSAGE_DONE, .result = result};
-    if (port->job.type == HR_MESSAGE_COLLATE)
+    if (port->job.type == HR_MESSAGE_COLLATE && result != HR_RESULT_RETRY)
         message.space = keep_written(port);
     double cpu = hr_cpu_now() - port->cpu_started;
     double wall = hr_now() - port->job_started;

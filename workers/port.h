@@ -18,8 +18,9 @@ typedef struct hr_port {
     double job_started, cpu_started, task_started;
 } hr_port;
 
-/* Ends this process soon after the loader's end of the socket closes, whatever it is doing. */
-hr_status hr_port_watch(int socket, hr_error *error);
+/* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is
+ * doing. The descriptor must stay open. */
+hr_status hr_port_watch(int descriptor, hr_error *error);
 
 /* Borrows the socket, and tells the loader that this worker is ready. hr_port_close is needed
  * even if this fails. */

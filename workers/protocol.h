@@ -22,7 +22,8 @@
 typedef enum hr_result {
     HR_RESULT_VALUE,
     HR_RESULT_ERROR,
-    HR_RESULT_IMMOBILE /* the sample was made, but cannot be written */
+    HR_RESULT_IMMOBILE, /* the sample was made, but cannot be written */
+    HR_RESULT_RETRY     /* a batch has failed as a whole; the worker asks to probe its samples */
 } hr_result;
 
 typedef struct hr_span {
@@ -60,6 +61,7 @@ typedef struct hr_message {
     hr_span sheet;
     hr_span space;    /* a grant, the size that is needed, or a collation's record */
     uint64_t seed;    /* for a collation */
+    uint64_t probe;   /* 1: try each sample alone first, so that a failure is laid to its key */
     double cpu_share; /* of the job's wall time */
 } hr_message;
 

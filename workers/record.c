@@ -72,6 +72,18 @@ static inline bool get(hr_reader *reader, void *to, size_t size) {
     return from != NULL;
 }
 
+/* Whether the last element lies within the data. */
+static bool strides_fit(const hr_node *node) {
+    uint64_t last = 0;
+    for (int axis = 0; axis < node->array.dimensions; axis++) {
+        uint64_t reach = 0;
+        if (__builtin_mul_overflow(node->array.shape[axis] - 1, node->strides[axis], &reach) ||
+            __builtin_add_overflow(last, reach, &last))
+            return false;
+    }
+    return last < node->count / (node->array.dtype.bits / 8U);
+}
+
 static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
     node->strided = top->strided;
     node->array.dtype = top->dtype;
@@ -80,11 +92,13 @@ static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
     size_t bytes = 0;
     if (top->dimensions > HR_MAX_DIMENSIONS || !get(reader, node->array.shape, axes) ||
         (node->strided && !get(reader, node->strides, axes)) ||
-        !hr_array_bytes(&node->array, &bytes) || bytes != node->count)
+        !hr_array_bytes(&node->array, &bytes) || bytes != node->count ||
+        (node->strided && (node->kind == HR_KIND_IMAGE || (bytes && !strides_fit(node)))))
         return false;
     return node->kind != HR_KIND_IMAGE ||
-           (top->dimensions == 3 && node->array.shape[2] == 3 && top->dtype.bits == 8 &&
-            get(reader, &node->finish, sizeof node->finish));
+           (bytes && top->dimensions == 3 && node->array.shape[2] == 3 && top->dtype.bits == 8 &&
+            get(reader, &node->finish, sizeof node->finish) &&
+            *(const uint8_t *)&node->finish.flip <= 1);
 }
 
 bool hr_read(hr_reader *reader, hr_node *node) {

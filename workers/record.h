@@ -9,6 +9,7 @@
 
 /* Whoever writes a record keeps within this, so readers may recurse. */
 #define HR_MAX_NESTING 32
+#define HR_MAX_RECORD_BYTES ((size_t)32 << 30)
 
 typedef enum hr_kind {
     HR_KIND_NONE,

@@ -5,7 +5,7 @@
 
 typedef struct decoder {
     hr_reader reader;
-    hr_value *value;
+    const hr_value *value;
     size_t next_buffer;
 } decoder;
 
@@ -69,9 +69,8 @@ static PyObject *decode_tensor(decoder *self, const hr_node *node) {
     if (node->detached) {
         if (!self->value || self->next_buffer == self->value->buffer_count)
             return damaged();
-        hr_buffer *buffer = self->value->buffers[self->next_buffer];
-        self->value->buffers[self->next_buffer++] = NULL;
-        return make_tensor(node, &array, buffer);
+        return make_tensor(node, &array,
+                           hr_buffer_retain(self->value->buffers[self->next_buffer++]));
     }
     /* A copy, because a collate_fn may keep its samples after the arena has moved on. */
     size_t bytes = 0;
@@ -149,7 +148,8 @@ static PyObject *decode(decoder *self, int depth) {
     case HR_KIND_PICKLE:
         return decode_pickle(self, node.count, depth);
     case HR_KIND_TEXT:
-        return PyUnicode_FromStringAndSize(node.array.data, (Py_ssize_t)node.count);
+        /* A message from C may hold a path in any encoding. */
+        return PyUnicode_DecodeUTF8(node.array.data, (Py_ssize_t)node.count, "backslashreplace");
     case HR_KIND_BYTES:
         return PyBytes_FromStringAndSize(node.array.data, (Py_ssize_t)node.count);
     default:
@@ -157,6 +157,34 @@ static PyObject *decode(decoder *self, int depth) {
     }
 }
 
-PyObject *decode_record(hr_reader reader, hr_value *value) {
+PyObject *decode_record(hr_reader reader, const hr_value *value) {
     return decode(&(decoder){.reader = reader, .value = value}, 0);
+}
+
+PyObject *decode_value(const hr_value *value, bool *failed) {
+    PyObject *object =
+        decode_record((hr_reader){.data = value->record, .size = value->size}, value);
+    if (object || !PyErr_ExceptionMatches(PyExc_Exception))
+        return object;
+    PyObject *type = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &object, &traceback);
+    PyErr_NormalizeException(&type, &object, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    *failed = true;
+    return object;
+}
+
+PyObject *map_file(PyObject *module, PyObject *arguments) {
+    (void)module;
+    int file = -1;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(arguments, "in", &file, &size))
+        return NULL;
+    hr_buffer *buffer = hr_buffer_map_file(file, (size_t)size);
+    if (!buffer)
+        return PyErr_Format(PyExc_MemoryError, "cannot map %zd bytes of a batch: %s", size,
+                            strerror(errno));
+    return make_tensor(&(hr_node){0}, &(hr_array){NULL, {HR_UNSIGNED, 8}, 1, {size}}, buffer);
 }

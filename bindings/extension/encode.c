@@ -10,9 +10,13 @@ typedef enum verdict {
     RAISED
 } verdict;
 
+/* A tree that is larger than this probably shares its branches, which a pickle writes only once. */
+#define LARGEST_TREE_NODES ((size_t)1 << 22)
+
 typedef struct encoder {
     hr_writer *writer;
     bool keep_layout;
+    size_t nodes;
 } encoder;
 
 /* Whether the axes, in their own order or with `any_order` in some order, leave no gaps. */
@@ -34,7 +38,7 @@ static bool is_dense(const hr_node *node, bool any_order) {
 }
 
 /* False if the array must be made contiguous first. */
-static bool write_array(const encoder *self, hr_node *node) {
+static bool write_array(encoder *self, hr_node *node) {
     if (node->strided && is_dense(node, false))
         node->strided = false;
     if (node->strided && !(self->keep_layout && is_dense(node, true)))
@@ -77,7 +81,14 @@ static bool describe_ndarray(const numpy_array *array, hr_node *node) {
     return hr_array_bytes(&node->array, &node->count);
 }
 
-static verdict encode_array(const encoder *self, PyObject *object, hr_kind kind, bool compacted) {
+static bool within_limit(size_t bytes) {
+    if (bytes > HR_MAX_RECORD_BYTES)
+        PyErr_Format(too_large, "it has %zu bytes or more, and the limit is %zu GiB", bytes,
+                     HR_MAX_RECORD_BYTES >> 30);
+    return bytes <= HR_MAX_RECORD_BYTES;
+}
+
+static verdict encode_array(encoder *self, PyObject *object, hr_kind kind, bool compacted) {
     bool tensor = kind == HR_KIND_TENSOR;
     PyObject *capsule = tensor ? PyObject_CallFunctionObjArgs(hooks.export_tensor, object, NULL)
                                : PyObject_GetAttrString(object, "__array_struct__");
@@ -89,6 +100,10 @@ static verdict encode_array(const encoder *self, PyObject *object, hr_kind kind,
     hr_node node = {.kind = kind};
     bool suited =
         layout && (tensor ? describe_tensor(layout, &node) : describe_ndarray(layout, &node));
+    if (suited && !within_limit(self->writer->size + node.count)) {
+        Py_DECREF(capsule);
+        return RAISED;
+    }
     bool written = suited && write_array(self, &node);
     Py_DECREF(capsule);
     if (written || !suited || compacted)
@@ -99,10 +114,10 @@ static verdict encode_array(const encoder *self, PyObject *object, hr_kind kind,
     return result;
 }
 
-static verdict encode(const encoder *self, PyObject *object, int depth);
+static verdict encode(encoder *self, PyObject *object, int depth);
 
 /* An export runs Python code, which might drop the container's reference. */
-static verdict encode_child(const encoder *self, PyObject *child, int depth) {
+static verdict encode_child(encoder *self, PyObject *child, int depth) {
     if (!child)
         return RAISED;
     Py_INCREF(child);
@@ -111,7 +126,7 @@ static verdict encode_child(const encoder *self, PyObject *child, int depth) {
     return result;
 }
 
-static verdict encode_sequence(const encoder *self, PyObject *object, hr_kind kind, int depth) {
+static verdict encode_sequence(encoder *self, PyObject *object, hr_kind kind, int depth) {
     bool list = kind == HR_KIND_LIST;
     Py_ssize_t count = list ? PyList_Size(object) : PyTuple_Size(object);
     hr_write_plain(self->writer, kind, (uint64_t)count);
@@ -122,7 +137,7 @@ static verdict encode_sequence(const encoder *self, PyObject *object, hr_kind ki
     return result;
 }
 
-static verdict encode_dict(const encoder *self, PyObject *object, int depth) {
+static verdict encode_dict(encoder *self, PyObject *object, int depth) {
     Py_ssize_t left = PyDict_Size(object);
     hr_write_plain(self->writer, HR_KIND_DICT, 2 * (uint64_t)left);
     verdict result = WRITTEN;
@@ -139,7 +154,7 @@ static verdict encode_dict(const encoder *self, PyObject *object, int depth) {
     return result == WRITTEN && left ? UNSUITED : result;
 }
 
-static verdict encode_string(const encoder *self, PyObject *object, hr_kind kind) {
+static verdict encode_string(encoder *self, PyObject *object, hr_kind kind) {
     Py_ssize_t size = kind == HR_KIND_BYTES ? PyBytes_Size(object) : 0;
     const char *data =
         kind == HR_KIND_BYTES ? PyBytes_AsString(object) : PyUnicode_AsUTF8AndSize(object, &size);
@@ -151,7 +166,7 @@ static verdict encode_string(const encoder *self, PyObject *object, hr_kind kind
     return WRITTEN;
 }
 
-static verdict encode_number(const encoder *self, PyObject *object, hr_kind kind) {
+static verdict encode_number(encoder *self, PyObject *object, hr_kind kind) {
     int overflow = 0;
     union {
         uint64_t bits;
@@ -166,9 +181,9 @@ static verdict encode_number(const encoder *self, PyObject *object, hr_kind kind
     return overflow ? UNSUITED : WRITTEN;
 }
 
-static verdict encode(const encoder *self, PyObject *object, int depth) {
+static verdict encode(encoder *self, PyObject *object, int depth) {
     PyTypeObject *type = Py_TYPE(object);
-    if (depth > HR_MAX_NESTING)
+    if (depth > HR_MAX_NESTING || ++self->nodes > LARGEST_TREE_NODES)
         return UNSUITED;
     if (type == &PyLong_Type || type == &PyBool_Type)
         return encode_number(self, object, type == &PyLong_Type ? HR_KIND_INTEGER : HR_KIND_BOOL);
@@ -196,17 +211,17 @@ static verdict encode(const encoder *self, PyObject *object, int depth) {
 }
 
 bool encode_object(hr_writer *writer, PyObject *object, purpose use) {
-    verdict result = encode(&(encoder){writer, use != FOR_STACKING}, object, 0);
+    verdict result = encode(&(encoder){writer, use != FOR_STACKING, 0}, object, 0);
     if (result != UNSUITED)
-        return result == WRITTEN;
+        return result == WRITTEN && within_limit(writer->size);
     writer->size = 0;
     PyObject *parts = PyObject_CallFunctionObjArgs(hooks.dumps, object,
                                                    use == FOR_TRAINER ? Py_False : Py_True, NULL);
     if (!parts)
         return false;
-    result = encode_sequence(&(encoder){writer, true}, parts, HR_KIND_PICKLE, 0);
+    result = encode_sequence(&(encoder){writer, true, 0}, parts, HR_KIND_PICKLE, 0);
     Py_DECREF(parts);
     if (result == UNSUITED)
         PyErr_SetString(PyExc_TypeError, "a tensor in it cannot be shared");
-    return result == WRITTEN;
+    return result == WRITTEN && within_limit(writer->size);
 }

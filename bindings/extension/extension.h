@@ -14,7 +14,7 @@ typedef struct py_hooks {
 } py_hooks;
 
 extern py_hooks hooks;
-extern PyObject *worker_lost; /* the exception; its arguments are a message and a slot */
+extern PyObject *too_large; /* the exception for a record past the limit */
 
 extern PyType_Spec history_spec, source_spec, runtime_spec, port_spec;
 extern PyObject *history_type, *source_type;
@@ -43,6 +43,8 @@ hr_loader *loader_of(PyObject *object);
 /* keys.c */
 PyObject *runtime_draw(PyObject *self, PyObject *keys);
 PyObject *runtime_submit(PyObject *self, PyObject *arguments);
+PyObject *runtime_trouble(PyObject *self, PyObject *unused);
+PyObject *runtime_settle(PyObject *self, PyObject *replacement);
 /* The key as the sampler gave it. */
 PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget);
 PyObject *batch_keys(runtime_object *self, const hr_batch *batch);
@@ -68,7 +70,10 @@ typedef enum purpose {
 /* encode.c. False with an exception set on failure. */
 bool encode_object(hr_writer *writer, PyObject *object, purpose use);
 
-/* decode.c. Detached arrays take over the buffers of `value`; other arrays are copied. */
-PyObject *decode_record(hr_reader reader, hr_value *value);
+/* decode.c. Detached arrays share the buffers of `value`; other arrays are copied. */
+PyObject *decode_record(hr_reader reader, const hr_value *value);
+/* A value that cannot be unpickled gives its exception instead, and sets `*failed`. */
+PyObject *decode_value(const hr_value *value, bool *failed);
+PyObject *map_file(PyObject *module, PyObject *arguments);
 
 #endif

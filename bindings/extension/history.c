@@ -45,15 +45,15 @@ static PyObject *history_read(PyObject *self, PyObject *unused) {
     if (!slowest)
         return NULL;
     return Py_BuildValue(
-        "{sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sN}", COUNT("epochs", epochs),
+        "{sK sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sN}", COUNT("epochs", epochs),
         COUNT("batches", batches), COUNT("samples", samples),
         COUNT("native_samples", native_samples), COUNT("moved_samples", moved_samples),
-        COUNT("longest_delay", longest_delay), COUNT("peak_bytes", peak_bytes), "elapsed_seconds",
-        stats.elapsed, "wait_seconds", stats.waited, "first_batch_wait_seconds",
-        stats.waited_for_first, "sample_seconds", stats.sample_seconds, "sample_cpu_seconds",
-        stats.sample_cpu_seconds, "collate_seconds", stats.collate_seconds, "mean_cost", stats.mean,
-        "median_cost", stats.median, "p90_cost", stats.p90, "p99_cost", stats.p99, "slowest",
-        slowest);
+        COUNT("longest_delay", longest_delay), COUNT("peak_bytes", peak_bytes),
+        COUNT("replaced_workers", replaced_workers), "elapsed_seconds", stats.elapsed,
+        "wait_seconds", stats.waited, "first_batch_wait_seconds", stats.waited_for_first,
+        "sample_seconds", stats.sample_seconds, "sample_cpu_seconds", stats.sample_cpu_seconds,
+        "collate_seconds", stats.collate_seconds, "mean_cost", stats.mean, "median_cost",
+        stats.median, "p90_cost", stats.p90, "p99_cost", stats.p99, "slowest", slowest);
 }
 
 static PyMethodDef methods[] = {{"read", history_read, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};

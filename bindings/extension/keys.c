@@ -119,6 +119,36 @@ PyObject *runtime_submit(PyObject *self, PyObject *arguments) {
     return result;
 }
 
+PyObject *runtime_trouble(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_loader *loader = loader_of(self);
+    if (!loader)
+        return NULL;
+    hr_key key;
+    hr_value value;
+    hr_status status = hr_loader_trouble(loader, &key, &value);
+    if (status)
+        return status == HR_END ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    bool failed = true;
+    PyObject *problem = decode_value(&value, &failed);
+    hr_value_free(&value);
+    if (!problem)
+        return NULL;
+    return Py_BuildValue("KKNN", (unsigned long long)key.position, (unsigned long long)key.seed,
+                         original_key((runtime_object *)self, key.number, key.position, false),
+                         problem);
+}
+
+PyObject *runtime_settle(PyObject *self, PyObject *replacement) {
+    converted batch;
+    hr_loader *loader = convert(replacement, &batch) ? loader_of(self) : NULL;
+    hr_status status = loader ? hr_loader_settle(loader, batch.count ? batch.keys : NULL) : HR_OK;
+    release(&batch);
+    if (status == HR_ERROR_MEMORY)
+        return PyErr_NoMemory();
+    return loader ? Py_NewRef(Py_None) : NULL;
+}
+
 PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget) {
     if (!PyDict_Size(self->odd_keys))
         return PyLong_FromLongLong(number);

@@ -1,8 +1,11 @@
 /* headrace._core: the module's functions, and what its types share. */
 #include "bindings/extension/extension.h"
 
+#include <signal.h>
+#include <sys/prctl.h>
+
 py_hooks hooks;
-PyObject *worker_lost;
+PyObject *too_large;
 PyObject *history_type;
 PyObject *source_type;
 
@@ -57,15 +60,20 @@ static PyObject *default_budget(PyObject *module, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(hr_default_budget());
 }
 
-static PyObject *become_worker(PyObject *module, PyObject *argument) {
+static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     (void)module;
-    int socket = -1;
-    if (!PyArg_Parse(argument, "i", &socket))
+    int descriptor = -1;
+    int die_with_parent = 0;
+    int patient = 0;
+    if (!PyArg_ParseTuple(arguments, "ipp", &descriptor, &die_with_parent, &patient))
         return NULL;
+    if (die_with_parent && prctl(PR_SET_PDEATHSIG, SIGKILL))
+        return PyErr_SetFromErrno(PyExc_OSError);
     hr_error error;
-    if (hr_port_watch(socket, &error))
+    if (hr_port_watch(descriptor, &error))
         return raise_error(&error);
-    hr_thread_be_patient();
+    if (patient)
+        hr_thread_be_patient();
     Py_RETURN_NONE;
 }
 
@@ -74,7 +82,8 @@ static PyMethodDef functions[] = {
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
     {"check_recipe", check_recipe, METH_O, NULL},
     {"default_budget", default_budget, METH_NOARGS, NULL},
-    {"become_worker", become_worker, METH_O, NULL},
+    {"become_worker", become_worker, METH_VARARGS, NULL},
+    {"map_file", map_file, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "headrace._core", .m_size = -1,
@@ -94,11 +103,11 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module)
         return NULL;
-    worker_lost = PyErr_NewException("headrace._core.WorkerLostError", PyExc_RuntimeError, NULL);
-    history_type = worker_lost ? add_type(module, &history_spec) : NULL;
+    too_large = PyErr_NewException("headrace._core.TooLargeError", PyExc_ValueError, NULL);
+    history_type = too_large ? add_type(module, &history_spec) : NULL;
     source_type = history_type ? add_type(module, &source_spec) : NULL;
     if (!source_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
-        PyModule_AddObjectRef(module, "WorkerLostError", worker_lost))
+        PyModule_AddObjectRef(module, "TooLargeError", too_large))
         Py_CLEAR(module);
     return module;
 }

@@ -1,5 +1,6 @@
 /* _core.Port: a worker process's end of the protocol. headrace/_core.pyi describes the methods.
- * Once the loader is gone, they raise SystemExit, so that the worker leaves from wherever it is. */
+ * Once the loader is gone, they raise SystemExit, so that the worker leaves from wherever it is.
+ * If the port itself fails, the SystemExit's code is that error. */
 #include "bindings/extension/extension.h"
 
 typedef struct port_object {
@@ -9,10 +10,13 @@ typedef struct port_object {
 } port_object;
 
 static PyObject *leave(hr_status status, const hr_error *error) {
-    if (status == HR_END)
+    PyObject *type = status == HR_ERROR_MEMORY ? PyExc_MemoryError : PyExc_OSError;
+    PyObject *cause = status == HR_END ? NULL : PyObject_CallFunction(type, "s", error->message);
+    if (!cause)
         PyErr_SetNone(PyExc_SystemExit);
     else
-        PyErr_SetString(PyExc_SystemExit, error->message);
+        PyErr_SetObject(PyExc_SystemExit, cause);
+    Py_XDECREF(cause);
     return NULL;
 }
 
@@ -65,7 +69,8 @@ static PyObject *port_next_job(PyObject *self, PyObject *unused) {
     if (status)
         return leave(status, &error);
     if (port->job.type == HR_MESSAGE_COLLATE)
-        return PyLong_FromUnsignedLongLong(port->job.seed);
+        return Py_BuildValue("KO", (unsigned long long)port->job.seed,
+                             port->job.probe ? Py_True : Py_False);
     Py_RETURN_NONE;
 }
 
@@ -142,13 +147,21 @@ static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     return status ? leave(status, &error) : Py_NewRef(Py_None);
 }
 
-static PyMethodDef methods[] = {{"next_job", port_next_job, METH_NOARGS, NULL},
-                                {"claim", port_claim, METH_NOARGS, NULL},
-                                {"load", port_load, METH_NOARGS, NULL},
-                                {"put", port_put, METH_VARARGS, NULL},
-                                {"keep", port_keep, METH_NOARGS, NULL},
-                                {"finish", port_finish, METH_VARARGS, NULL},
-                                {NULL, NULL, 0, NULL}};
+static PyObject *port_retry(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = port_of(self, false);
+    if (!port)
+        return NULL;
+    hr_error error;
+    hr_status status = hr_port_finish_job(port, HR_RESULT_RETRY, &error);
+    return status ? leave(status, &error) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef methods[] = {
+    {"next_job", port_next_job, METH_NOARGS, NULL}, {"claim", port_claim, METH_NOARGS, NULL},
+    {"load", port_load, METH_NOARGS, NULL},         {"put", port_put, METH_VARARGS, NULL},
+    {"keep", port_keep, METH_NOARGS, NULL},         {"finish", port_finish, METH_VARARGS, NULL},
+    {"retry", port_retry, METH_NOARGS, NULL},       {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, port_new}, {Py_tp_dealloc, port_dealloc}, {Py_tp_methods, methods}, {0, NULL}};

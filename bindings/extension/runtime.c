@@ -47,9 +47,9 @@ static void runtime_dealloc(PyObject *object) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history",       "source", "order",  "workers", "max_delay",
-                            "memory_budget", "window", "deepen", "rank",    "collate",
-                            "whole_batches", "spare",  NULL};
+    static char *names[] = {"history",       "source", "order",    "workers", "max_delay",
+                            "memory_budget", "window", "deepen",   "rank",    "collate",
+                            "whole_batches", "spare",  "tolerant", NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -57,14 +57,15 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     int collate = 0;
     int whole = 0;
     int spare = 0;
+    int tolerant = 0;
     unsigned long long workers = 0;
     unsigned long long delay = 0;
     unsigned long long budget = 0;
     unsigned long long window = 0;
     unsigned long long rank = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppp", names, history_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKpppp", names, history_type,
                                      &history, &source, &order, &workers, &delay, &budget, &window,
-                                     &deepen, &rank, &collate, &whole, &spare))
+                                     &deepen, &rank, &collate, &whole, &spare, &tolerant))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be an ImageSource or None");
@@ -77,19 +78,32 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
-            &(hr_process_settings){collate, whole, spare}, history->history, &error))
+            &(hr_process_settings){collate, whole, spare, tolerant}, history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);
     return raise_error(&error);
 }
 
-static PyObject *runtime_attach(PyObject *self, PyObject *argument) {
+static PyObject *runtime_attach(PyObject *self, PyObject *arguments) {
+    Py_ssize_t slot = 0;
     int socket = -1;
     hr_loader *loader = loader_of(self);
-    if (!loader || !PyArg_Parse(argument, "i", &socket))
+    if (!loader || !PyArg_ParseTuple(arguments, "ni", &slot, &socket))
         return NULL;
     hr_error error;
-    return hr_loader_attach(loader, socket, &error) ? raise_error(&error) : Py_NewRef(Py_None);
+    return hr_loader_attach(loader, (size_t)slot, socket, &error) ? raise_error(&error)
+                                                                  : Py_NewRef(Py_None);
+}
+
+static PyObject *runtime_bury(PyObject *self, PyObject *arguments) {
+    Py_ssize_t slot = 0;
+    const char *cause = NULL;
+    int from_outside = 0;
+    hr_loader *loader = loader_of(self);
+    if (!loader || !PyArg_ParseTuple(arguments, "nyp", &slot, &cause, &from_outside))
+        return NULL;
+    hr_loader_bury(loader, (size_t)slot, cause, from_outside);
+    Py_RETURN_NONE;
 }
 
 static PyObject *runtime_declare_dead(PyObject *self, PyObject *argument) {
@@ -129,31 +143,37 @@ static PyObject *runtime_collate_seed(PyObject *self, PyObject *argument) {
     return loader ? PyLong_FromUnsignedLongLong(hr_loader_collate_seed(loader, number)) : NULL;
 }
 
-static PyObject *unpack(runtime_object *self, hr_batch *batch) {
-    bool failed = false;
-    hr_value *value = hr_batch_value(batch, &failed);
-    hr_reader record = {.data = value->record, .size = value->size};
+/* Takes over `data`. */
+static PyObject *describe_batch(runtime_object *self, hr_batch *batch, PyObject *data,
+                                bool failed) {
     PyObject *keys = batch_keys(self, batch);
     PyObject *positions = keys ? batch_positions(batch) : NULL;
-    PyObject *data = positions ? decode_record(record, value) : NULL;
-    PyObject *result = data ? Py_BuildValue("OOOOK", data, failed ? Py_True : Py_False, keys,
-                                            positions, (unsigned long long)hr_batch_number(batch))
-                            : NULL;
-    Py_XDECREF(data);
+    PyObject *result = positions
+                           ? Py_BuildValue("OOOOK", data, failed ? Py_True : Py_False, keys,
+                                           positions, (unsigned long long)hr_batch_number(batch))
+                           : NULL;
+    Py_DECREF(data);
     Py_XDECREF(positions);
     Py_XDECREF(keys);
     return result;
 }
 
-static PyObject *raise_failure(hr_loader *loader, const hr_error *error) {
-    if (error->status != HR_ERROR_WORKER)
-        return raise_error(error);
-    PyObject *arguments =
-        Py_BuildValue("sn", error->message, (Py_ssize_t)hr_loader_describe(loader).lost_slot);
-    if (arguments)
-        PyErr_SetObject(worker_lost, arguments);
-    Py_XDECREF(arguments);
-    return NULL;
+/* Unpickling runs Python code, so a Ctrl-C can end it. The batch then stays for the next call. */
+static PyObject *unpack(runtime_object *self) {
+    hr_batch *batch = self->pending;
+    bool failed = false;
+    self->taking = true;
+    PyObject *data = decode_value(hr_batch_value(batch, &failed), &failed);
+    self->taking = false;
+    PyObject *result = NULL;
+    if (data) {
+        self->pending = NULL;
+        result = describe_batch(self, batch, data, failed);
+        hr_batch_release(batch);
+    }
+    if (self->closed)
+        Py_DECREF(runtime_close((PyObject *)self, NULL));
+    return result;
 }
 
 static PyObject *runtime_take(PyObject *object, PyObject *argument) {
@@ -178,16 +198,17 @@ static PyObject *runtime_take(PyObject *object, PyObject *argument) {
     if (status == HR_AGAIN || status == HR_END)
         return Py_NewRef(status == HR_END ? Py_False : Py_None);
     if (status)
-        return raise_failure(loader, &error);
+        return raise_error(&error);
     /* A signal that came during the wait would otherwise be handled in the middle of unpacking. */
     if (PyErr_CheckSignals())
         return NULL;
     if (self->pending != batch) /* the handler has used the iterator */
         Py_RETURN_NONE;
-    self->pending = NULL;
-    PyObject *result = unpack(self, batch);
-    hr_batch_release(batch);
-    return result;
+    return unpack(self);
+}
+
+static PyObject *slot_or_none(size_t slot) {
+    return slot == HR_NO_SLOT ? Py_NewRef(Py_None) : PyLong_FromSize_t(slot);
 }
 
 static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
@@ -196,9 +217,16 @@ static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
     if (!loader)
         return NULL;
     hr_loader_state state = hr_loader_describe(loader);
-    return Py_BuildValue("nnO", (Py_ssize_t)hr_loader_wanted(loader),
-                         (Py_ssize_t)state.processes_wanted,
+    return Py_BuildValue("nNNOO", (Py_ssize_t)hr_loader_wanted(loader),
+                         slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
+                         state.troubled ? Py_True : Py_False,
                          state.moved_samples ? Py_True : Py_False);
+}
+
+static PyObject *runtime_has_failed(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    return PyBool_FromLong(!self->closed && hr_loader_describe(self->loader).failed);
 }
 
 static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
@@ -214,11 +242,17 @@ static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
 
 static PyObject *describe_activity(runtime_object *self, size_t index,
                                    const hr_activity *activity) {
-    if (!activity->has_sample)
-        return Py_BuildValue("nd()", (Py_ssize_t)index, activity->seconds);
-    uint64_t position = activity->abandoned ? UINT64_MAX : activity->position;
-    return Py_BuildValue("nd(N)", (Py_ssize_t)index, activity->seconds,
-                         original_key(self, activity->key, position, false));
+    if (activity->starting)
+        return Py_BuildValue("ndO", (Py_ssize_t)index, 0.0, Py_None);
+    Py_ssize_t count = (Py_ssize_t)activity->count;
+    PyObject *keys = activity->collating ? PyList_New(count) : PyTuple_New(count);
+    for (Py_ssize_t place = 0; keys && place < count; place++) {
+        uint64_t position = activity->abandoned ? UINT64_MAX : activity->positions[place];
+        PyObject *key = original_key(self, activity->keys[place], position, false);
+        if (!key || (activity->collating ? PyList_SetItem : PyTuple_SetItem)(keys, place, key))
+            Py_CLEAR(keys);
+    }
+    return Py_BuildValue("ndN", (Py_ssize_t)index, activity->seconds, keys);
 }
 
 static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
@@ -228,7 +262,7 @@ static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
     hr_activity activity;
     for (size_t index = 0;
          list && !self->closed && hr_loader_activity(self->loader, index, &activity); index++) {
-        if (!activity.busy)
+        if (!activity.busy && !activity.starting)
             continue;
         PyObject *entry = describe_activity(self, index, &activity);
         if (!entry || PyList_Append(list, entry))
@@ -240,7 +274,11 @@ static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
 
 static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"disown", runtime_disown, METH_NOARGS, NULL},
-                                {"attach", runtime_attach, METH_O, NULL},
+                                {"attach", runtime_attach, METH_VARARGS, NULL},
+                                {"bury", runtime_bury, METH_VARARGS, NULL},
+                                {"trouble", runtime_trouble, METH_NOARGS, NULL},
+                                {"settle", runtime_settle, METH_O, NULL},
+                                {"has_failed", runtime_has_failed, METH_NOARGS, NULL},
                                 {"declare_dead", runtime_declare_dead, METH_O, NULL},
                                 {"begin_epoch", runtime_begin_epoch, METH_VARARGS, NULL},
                                 {"end_of_keys", runtime_end_of_keys, METH_NOARGS, NULL},

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from headrace import _inspect
+from headrace import _checkpoint, _inspect
 from headrace._loader import OPTIONS, DataLoader, InOrder
 
 _SETTINGS = [
@@ -29,6 +29,12 @@ class _Prepared(DataLoader[Any]):
     """accelerate fetches a batch ahead, and asks for the state at the moment that is the user's."""
 
     users_state: dict[str, Any] | None = None
+    # From a checkpoint. As with a stock loader, its epoch goes on only if batches are skipped.
+    interrupted: dict[str, Any] | None = None
+
+    def _get_iterator(self) -> Any:
+        self.interrupted = None
+        return super()._get_iterator()
 
     def state_dict(self) -> dict[str, Any]:
         self.users_state = super().state_dict()
@@ -77,8 +83,11 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
     owner = getattr(getattr(skipper, "batch_sampler", None), "_headrace_loader", None)
     if skipped is None or owner is None or (loader := owner()) is None:
         return
-    epoch = (loader._loaded_state or {}).get("epoch")
-    resumes = epoch is not None and not epoch["finished"] and epoch["batches"] == skipped
+    states = filter(None, (loader.interrupted, loader._loaded_state))
+    state = next((s for s in states if s["epoch"] and not s["epoch"]["finished"]), None)
+    resumes = state is not None and state["epoch"]["batches"] == skipped
+    if resumes:
+        loader.load_state_dict(state)
     if resumes or not skipped:
         _replace_base(wrapper, _Remainder(loader, skipped))
         return
@@ -88,9 +97,10 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
             "skipped; if that epoch was reordered, some samples are repeated and others left out",
             stacklevel=4,
         )
-    if epoch and not epoch["finished"]:
+    if state is not None:
         loader._loaded_state = None
-    _replace_base(wrapper, _rebuild(stock, in_order=True, native=loader.native))
+    options = {name: getattr(loader, name) for name in ("native", "on_error", "max_errors")}
+    _replace_base(wrapper, _rebuild(stock, in_order=True, **options))
 
 
 @functools.cache
@@ -163,11 +173,18 @@ class _Attachment:
 
     def load(self, folder: str) -> None:
         for wrapper, path in self._files(folder):
-            if path.exists():
-                state = torch.load(path, weights_only=True)
-                wrapper.base_dataloader.load_state_dict(state)
-                wrapper.dl_state_dict = wrapper.base_dataloader.state_dict()
-                wrapper.iteration = state["accelerate_iteration"]
+            if not path.exists():
+                continue
+            loader = wrapper.base_dataloader
+            try:
+                state = _checkpoint.accept(loader, torch.load(path, weights_only=True))
+            except ValueError:
+                continue  # the program has changed; skipping batches will warn of it
+            stateful = getattr(wrapper, "use_stateful_dataloader", False)
+            loader.load_state_dict(state if stateful else _checkpoint.as_finished(state))
+            loader.interrupted = state
+            wrapper.dl_state_dict = loader.state_dict()
+            wrapper.iteration = state["accelerate_iteration"]
 
 
 def _attach_trainer(trainer: Any, attachment: _Attachment) -> None:

@@ -9,7 +9,7 @@ from torch.utils import data
 
 from headrace import _inspect
 from headrace._plan import torch_reason
-from headrace._randomness import save_samplers
+from headrace._randomness import load_samplers, save_samplers
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
@@ -52,10 +52,11 @@ def _torch_workers(loader: DataLoader[Any]) -> int | None:
     return loader.num_workers if counts else None
 
 
-def save(loader: DataLoader[Any], finished: bool) -> State:
-    """With `finished`, the epoch counts as over even if batches are left."""
+def save(loader: DataLoader[Any], finished: bool = False, one_back: bool = False) -> State:
+    """With `finished`, the epoch counts as over even if batches are left. With `one_back`, the
+    last batch counts as not delivered."""
     progress, order = loader._observations.progress, loader._observations.order
-    epoch = progress.export(finished) if progress else None
+    epoch = progress and ((one_back and progress.before_last) or progress.export(finished))
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -66,6 +67,27 @@ def save(loader: DataLoader[Any], finished: bool) -> State:
         "epoch": epoch,
         "samplers": save_samplers(loader),
     }
+
+
+def as_finished(state: State) -> State:
+    return {**state, "epoch": state["epoch"] and {**state["epoch"], "finished": True}}
+
+
+def before_iterating(loader: DataLoader[Any], state: State) -> State:
+    """Unless the state's epoch is to go on, puts the samplers where that epoch left them."""
+    epoch = state["epoch"]
+    if (
+        epoch
+        and not epoch["finished"]
+        and epoch["batches"] == state["identity"]["number of batches"]
+    ):
+        # Nothing is left of it, and set_epoch shows that the program has gone on to the next.
+        pairs = zip(save_samplers(loader), epoch["start"]["samplers"], strict=False)
+        if any(now.get("epoch", 0) > then.get("epoch", 0) for now, then in pairs):
+            state = as_finished(state)
+    if not epoch or state["epoch"]["finished"]:
+        load_samplers(loader, state["samplers"], epochs=False)
+    return state
 
 
 def bundle(states: list[State]) -> State:

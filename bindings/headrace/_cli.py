@@ -11,6 +11,7 @@ import headrace
 from headrace._patch import RUN_VARIABLE
 
 _SUITES = ("traces", "images", "memory", "overhead")
+_LONG_SUITES = ("endurance",)
 _INTERRUPTED = 130
 
 
@@ -30,7 +31,10 @@ def _parser() -> argparse.ArgumentParser:
         help="photos for the ImageNet recipe, at any depth below it (default: made-up ones)",
     )
     bench.add_argument(
-        "--suite", action="append", choices=_SUITES, help="run only this suite; may be repeated"
+        "--suite",
+        action="append",
+        choices=_SUITES + _LONG_SUITES,
+        help=f"run only this suite; may be repeated (default: {', '.join(_SUITES)})",
     )
     bench.add_argument(
         "--trace",

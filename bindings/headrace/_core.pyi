@@ -1,8 +1,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
-class WorkerLostError(RuntimeError):
-    """Its arguments are a message and the worker's slot."""
+class TooLargeError(ValueError): ...
 
 def set_hooks(
     tensor_type: type,
@@ -28,8 +27,11 @@ def choose_order(
 
 def check_recipe(recipe: tuple[object, ...], /) -> None: ...
 def default_budget() -> int: ...
-def become_worker(socket: int, /) -> None:
-    """Ties this process's life to the loader's end of the socket."""
+def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
+    """Ties this process's life to the descriptor's far end, and to its parent."""
+
+def map_file(file: int, size: int, /) -> Any:
+    """A DLPack capsule of the file's bytes, which needs no descriptor."""
 
 class History:
     def __init__(self, key_count: int, /) -> None: ...
@@ -54,15 +56,24 @@ class Runtime:
         collate: bool,
         whole_batches: bool,
         spare: bool,
+        tolerant: bool,
     ) -> None: ...
     def close(self) -> None: ...
     def disown(self) -> None:
         """In a forked child, gives up the parent's runtime without disturbing it."""
 
-    def attach(self, socket: int, /) -> None:
-        """Takes over the socket of the next slot's worker."""
+    def has_failed(self) -> bool: ...
+    def attach(self, slot: int, socket: int, /) -> None:
+        """Takes over the socket."""
 
     def declare_dead(self, slot: int, /) -> None: ...
+    def bury(self, slot: int, cause: bytes, from_outside: bool, /) -> None: ...
+    def trouble(self) -> tuple[int, int, Any, Any] | None:
+        """The next failed sample: its position, its seed, its key and its error."""
+
+    def settle(self, replacement: tuple[Any, ...], /) -> None:
+        """Makes the one key in that sample's place, or with none skips it."""
+
     def begin_epoch(self, seed: int, epoch: int, /) -> None: ...
     def draw(self, keys: Iterable[object], /) -> list[tuple[int, int]]:
         """Counts the sampler's next keys without submitting them: each one's position and seed."""
@@ -85,19 +96,21 @@ class Runtime:
         """None for not yet, False at the end, or else: the batch or its error, whether it is an
         error, its keys, their positions, and its number."""
 
-    def needs(self) -> tuple[int, int, bool]:
-        """Batches of keys to submit, processes to have, and whether a sample has been moved."""
+    def needs(self) -> tuple[int, int | None, int | None, bool, bool]:
+        """Batches of keys to submit, a slot to bury, a slot to attach, whether there is trouble,
+        and whether a sample has been moved."""
 
     def describe(self) -> tuple[int, int, int, bool] | None:
         """The window, the slow pool, the budget, and whether batches stay whole; None if closed."""
 
-    def activity(self) -> list[tuple[int, float, tuple[Any, ...]]]:
-        """For each busy worker: its slot, its job's age, and (key,), or () while it collates."""
+    def activity(self) -> list[tuple[int, float, tuple[Any] | list[Any] | None]]:
+        """For each busy worker: its slot, its job's age, and (key,) for a sample, a list of keys
+        for a collation, or None while it starts."""
 
 class Port:
     def __init__(self, socket: int, stacked: bool, /) -> None: ...
-    def next_job(self) -> int | None:
-        """Waits for a job. Returns the seed of a collation, or None for loose samples."""
+    def next_job(self) -> tuple[int, bool] | None:
+        """Waits for a job: None for loose samples, or a collation's seed and whether to probe."""
 
     def claim(self) -> tuple[int, bytes | None, int, bool] | None:
         """The next task: its key, its pickled key, its seed, and whether it is made already."""
@@ -108,3 +121,5 @@ class Port:
         """Ends the task without handing its sample over."""
 
     def finish(self, batch: object, failed: bool, /) -> None: ...
+    def retry(self) -> None:
+        """Ends a collation, which will come again as one to probe."""

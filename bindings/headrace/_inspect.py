@@ -172,7 +172,7 @@ def is_default_collation(collate_fn: object) -> bool:
     return not any(issubclass(kind, added) for kind in (tuple, list, dict, bool, *SCALAR_TYPES))
 
 
-def _path_of(dataset: Any, key: Any) -> object:
+def _path_of(dataset: Any, key: Any) -> str | None:
     if isinstance(dataset, data.Subset):
         return _path_of(dataset.dataset, dataset.indices[key])
     if isinstance(dataset, data.ConcatDataset):
@@ -181,16 +181,20 @@ def _path_of(dataset: Any, key: Any) -> object:
         return _path_of(dataset.datasets[part], key - ends[part])
     folder = sys.modules.get("torchvision.datasets.folder")
     if folder and isinstance(dataset, folder.DatasetFolder):
-        return os.fspath(dataset.samples[key][0])
+        return os.fsdecode(dataset.samples[key][0])
     return None
+
+
+def path_of(dataset: Any, key: Any) -> str | None:
+    try:
+        return _path_of(dataset, key)
+    except (LookupError, TypeError):  # the key itself may be what is wrong
+        return None
 
 
 def name_sample(dataset: Any, key: Any) -> str:
     """The key, and its file where that is known, for a message."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 500
-    try:
-        path = _path_of(dataset, key)
-    except (LookupError, TypeError):  # the key itself may be what is wrong
-        path = None
+    path = path_of(dataset, key)
     return f"sample {shortener.repr(key)}" + (f" ({path!r})" if path else "")

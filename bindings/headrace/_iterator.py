@@ -8,17 +8,20 @@ import logging
 import multiprocessing.util
 import os
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from headrace import _core, _inspect
+from headrace import _inspect
+from headrace._failures import Incident, as_exception
 from headrace._feed import Feed, Submission
 from headrace._order_log import Reader, Recorder
 from headrace._plan import Plan, make_plan
+from headrace._progress import Draw, Progress
 from headrace._recognise import ImageJob
-from headrace._resumable import Resumable
+from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
 from headrace._session import Session
 from headrace._watch import Watch
 
@@ -32,6 +35,26 @@ _log = logging.getLogger("headrace")
 
 
 _Taken = tuple[Any, bool, list[Any], Sequence[int], int]
+_Result = TypeVar("_Result")
+
+_live: weakref.WeakSet[Iterator] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for iterator in _live:
+        iterator._lock = threading.RLock()  # a thread that is not in this process may hold it
+        iterator._fatal = IN_FORKED_CHILD
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _noting_mates(
+    source: collections.abc.Iterator[Draw], progress: Progress, mates: dict[int, Sequence[Any]]
+) -> collections.abc.Iterator[Draw]:
+    for draw in source:
+        mates.update(dict.fromkeys(filter(progress.is_due, draw.positions), tuple(draw.keys)))
+        yield draw
 
 
 class Iterator(Resumable):
@@ -41,6 +64,7 @@ class Iterator(Resumable):
         super().__init__(loader)
         self._announce = loader.order == "auto"
         self._lock = threading.RLock()
+        _live.add(self)
         self._start(loader, plan, job)
         try:
             self._reset(loader, first_iter=True)
@@ -62,19 +86,22 @@ class Iterator(Resumable):
             raise
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        loader = served_by(loader)
         with self._lock:
-            if self._session.resources.closed:  # the last epoch lost a worker
+            if self._session.resources.closed:  # it has failed, or this is a forked child
                 self._start(loader, *make_plan(loader))
             self._ended = False
             self._fatal: str | None = None
             self._sampler_error: Exception | None = None
             self._taken: _Taken | None = None
             self._submitted = 0
+            self._incidents: dict[int, Incident] = {}  # by position
+            self._mates: dict[int, Sequence[Any]] = {}  # the keys that each was drawn with
             with self._begin_epoch(loader):
                 super()._reset(loader, first_iter)
                 self._runtime.begin_epoch(self._progress.base_seed, self._epoch)
                 self._submissions = self._open_feed(loader)
-            self._supply()
+            self._guarded(self._supply)
             if not self._submitted:
                 self._raise_sampler_error()
 
@@ -82,7 +109,10 @@ class Iterator(Resumable):
         progress = self._progress
         last = len(self._index_sampler) - 1 if loader._firm_last_batch else -1
         feed = Feed(self._runtime, progress, last)
-        source = self._draw_again(loader, self._draws(), feed.hold_again)
+        source = self._draws()
+        if self._ledger and self._ledger.policy.replaces and self._ledger.policy.population is None:
+            source = _noting_mates(source, progress, self._mates)
+        source = self._draw_again(loader, source, feed.hold_again)
         self._recorder: Recorder | None = None
         if loader.record is None and loader.replay is None:
             return feed.follow_sampler(source)
@@ -101,8 +131,8 @@ class Iterator(Resumable):
         return feed.follow_log(source, self._observations.log.batches(name), path)
 
     def _supply(self) -> None:
-        """Gives the runtime the keys and the processes that it asks for."""
-        batches, processes, moved = self._runtime.needs()
+        """Gives the runtime the keys, the processes and the verdicts that it asks for."""
+        batches, lost, vacant, troubled, moved = self._runtime.needs()
         try:
             for _ in range(batches):
                 self._runtime.submit(*next(self._submissions))
@@ -111,7 +141,10 @@ class Iterator(Resumable):
             # The sampler is read ahead, so its error waits until the batches before it are out.
             self._sampler_error = None if isinstance(error, StopIteration) else error
             self._runtime.end_of_keys()
-        self._session.have_processes(processes)
+        if lost is not None or vacant is not None:
+            self._session.tend()
+        if troubled:
+            self._settle_failures()
         if moved and self._announce and not self._observations.announced_move:
             self._observations.announced_move = True
             _log.warning(
@@ -124,44 +157,71 @@ class Iterator(Resumable):
         if error is not None:
             raise error
 
-    def _take(self) -> _Taken | None:
-        """The next batch, or None at the end."""
-        watch = Watch(self._timeout)
-        poll = min(self._timeout or _POLL_SECONDS, _POLL_SECONDS)
+    def _settle_failures(self) -> None:
+        assert self._ledger is not None
+        for position, seed, key, problem in iter(self._runtime.trouble, None):
+            if position not in self._incidents:
+                mates = self._mates.get(position, ())
+                self._incidents[position] = self._ledger.policy.open(key, problem, seed, mates)
+            self._incidents[position].try_next()
+            self._runtime.settle(self._incidents[position].replacement)
+
+    def _guarded(self, action: Callable[[], _Result]) -> _Result:
+        """After a failure that is not a sample's, the workers go; the next epoch gets new ones."""
         try:
-            while (taken := self._runtime.take(poll)) is None:
-                self._supply()
-                self._session.check_processes()
-                watch.check(self._session.describe_work)
-        except _core.WorkerLostError as lost:
-            try:
-                self._session.raise_loss(lost.args[1])
-            except Exception as error:
+            return action()
+        except Exception as error:
+            if self._session.has_failed():
                 self._fatal = f"this epoch cannot go on: {error}"
                 self._shut_down()
-                raise
+            raise
+
+    def _wait(self) -> _Taken | None:
+        watch = Watch(self._timeout)
+        poll = min(self._timeout or _POLL_SECONDS, _POLL_SECONDS)
+        while (taken := self._runtime.take(poll)) is None:
+            self._supply()
+            self._session.check_processes()
+            watch.check(self._session.describe_work)
         return taken or None
+
+    def _take(self) -> _Taken | None:
+        """The next batch, or None at the end."""
+        # Kept on the iterator, so that a Ctrl-C in the sampler does not lose the batch.
+        if self._taken is None and not self._ended:
+            self._taken = self._wait()
+        if self._taken is not None:
+            self._supply()
+        return self._taken
+
+    def _deliver(self, taken: _Taken) -> bool:
+        """False for a batch whose samples are all skipped."""
+        batch, failed, keys, positions, number = taken
+        if self._recorder is not None:
+            self._recorder.write(self._progress.batches, number, positions, keys)
+        self._taken = None
+        self._progress.note_delivered(positions)
+        self._observations.last_keys = held = keys
+        for position in positions if self._mates else ():
+            self._mates.pop(position, None)
+        if self._incidents and self._ledger is not None:
+            incidents = [self._incidents.pop(position, None) for position in positions]
+            self._observations.last_keys = held = self._ledger.enter(keys, incidents)
+        if failed:
+            raise as_exception(batch, keys)
+        return bool(held or not keys)
 
     def _next_data(self) -> Any:
         with self._lock:
             if self._fatal is not None:
                 raise RuntimeError(self._fatal)
-            # Kept on the iterator, so that a Ctrl-C in the sampler does not lose the batch.
-            if self._taken is None and not self._ended:
-                self._taken = self._take()
-            if self._taken is None:
+            while (taken := self._guarded(self._take)) is not None:
+                if self._deliver(taken):
+                    break
+            else:
                 self._ended = self._progress.finished = True
                 if not self._persistent_workers:
                     self._shut_down()
                 self._raise_sampler_error()
                 raise StopIteration
-            self._supply()
-            batch, failed, keys, positions, number = self._taken
-            if self._recorder is not None:
-                self._recorder.write(self._progress.batches, number, positions, keys)
-            self._taken = None
-            self._progress.note_delivered(positions)
-            self._observations.last_keys = keys
-        if failed:
-            batch.reraise()
-        return pin_memory(batch) if self._pin_memory else batch
+        return pin_memory(taken[0]) if self._pin_memory else taken[0]

@@ -8,21 +8,43 @@ import torch.distributed
 
 from headrace import _checkpoint, _inspect, _randomness
 
-_FRAMES_SEARCHED = 8
+_FRAMES_SEARCHED = 24
+
+
+def _caller_in(module: str, method: str | None = None) -> Any:
+    frame = inspect.currentframe()
+    for _ in range(_FRAMES_SEARCHED):
+        frame = frame.f_back if frame else None
+        name = str(frame.f_globals.get("__name__")) if frame else ""
+        if (
+            frame
+            and "lightning" in name
+            and name.endswith(module)
+            and method in (None, frame.f_code.co_name)
+        ):
+            return frame.f_locals.get("self")
+    return None
 
 
 def saving_trainer() -> Any:
     """The Lightning trainer that is writing a checkpoint, if one is the caller."""
-    frame = inspect.currentframe()
-    for _ in range(_FRAMES_SEARCHED):
-        frame = frame.f_back if frame else None
-        if (
-            frame is not None
-            and frame.f_code.co_name == "on_save_checkpoint"
-            and frame.f_globals.get("__name__", "").endswith(".loops.fit_loop")
-        ):
-            return frame.f_locals["self"].trainer
-    return None
+    return getattr(_caller_in(".loops.fit_loop", "on_save_checkpoint"), "trainer", None)
+
+
+def reads_ahead() -> bool:
+    """Lightning fetches one batch more than it has used if any of its loaders has no length."""
+    fetcher = _caller_in(".loops.fetchers")
+    return hasattr(fetcher, "prefetch_batches") and any(
+        _inspect.length(loader) is None for loader in fetcher.combined_loader.flattened
+    )
+
+
+def holds_a_batch(trainer: Any) -> bool:
+    return bool(getattr(trainer.fit_loop._data_fetcher, "batches", None))
+
+
+def is_loading() -> bool:
+    return _caller_in(".loops.fit_loop", "_load_combined_loader_states") is not None
 
 
 def ends_epoch(trainer: Any) -> bool:

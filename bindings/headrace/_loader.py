@@ -3,6 +3,7 @@
 import enum
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -11,15 +12,27 @@ from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from headrace import _checkpoint, _core, _inspect, _lightning
+from headrace._failures import Failure
+from headrace._inline import InlineIterator
 from headrace._iterator import Iterator
 from headrace._plan import RUNTIME_ORDERS, Plan, make_plan
 from headrace._resumable import Observations
 from headrace._stats import Stats, read_stats, write_report
-from headrace._torch_iterators import InlineIterator, WorkerIterator
+from headrace._torch_iterators import WorkerIterator
 
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
 _ORDERS = ("auto", *RUNTIME_ORDERS, "torch")
-OPTIONS = ("order", "native", "max_delay", "memory_budget", "record", "replay")
+_ON_ERROR = ("raise", "skip", "replace")
+OPTIONS = (
+    "order",
+    "native",
+    "on_error",
+    "max_errors",
+    "max_delay",
+    "memory_budget",
+    "record",
+    "replay",
+)
 
 
 class InOrder(enum.Enum):
@@ -49,6 +62,9 @@ class DataLoader(data.DataLoader[_Sample]):
             torch's own loader. "auto" moves samples only where they are shuffled anyway.
         native: Whether a recognised dataset and its transforms run in C. With True, one that
             cannot is an error.
+        on_error: What becomes of a sample that fails: "raise", "skip", or "replace", which loads
+            another key in its place. Skipped and replaced samples are listed in `errors`.
+        max_errors: How many may fail in an epoch before a failure raises all the same.
         max_delay: The most batches by which a sample may arrive later than the sampler placed it.
         memory_budget: Bytes for prepared data that has not yet been received. By default it suits
             the machine, and is 2 GiB at most.
@@ -82,6 +98,8 @@ class DataLoader(data.DataLoader[_Sample]):
         in_order: bool | InOrder = InOrder.DEFAULT,
         order: Literal["auto", "samples", "batches", "strict", "torch"] = "auto",
         native: bool | Literal["auto"] = "auto",
+        on_error: Literal["raise", "skip", "replace"] = "raise",
+        max_errors: int = 100,
         max_delay: int = 64,
         memory_budget: int | None = None,
         record: str | os.PathLike[str] | None = None,
@@ -108,6 +126,8 @@ class DataLoader(data.DataLoader[_Sample]):
         )
         self.order = order
         self.native = native
+        self.on_error = on_error
+        self.max_errors = max_errors
         self.max_delay = max_delay
         self.memory_budget = memory_budget
         self.record = record
@@ -131,6 +151,13 @@ class DataLoader(data.DataLoader[_Sample]):
         for name, path in (("record", self.record), ("replay", self.replay)):
             if not isinstance(path, str | os.PathLike | None):
                 raise ValueError(f"{name} should be a path, but got {path!r}")
+        if self.on_error not in _ON_ERROR:
+            raise ValueError(f"on_error should be one of {_ON_ERROR}, but got {self.on_error!r}")
+        if self.on_error != "raise" and isinstance(self.dataset, data.IterableDataset):
+            raise ValueError(
+                f"on_error={self.on_error!r} needs keys, and an IterableDataset has none"
+            )
+        self.max_errors = _whole_number("max_errors", self.max_errors, 0)
         self.max_delay = _whole_number("max_delay", self.max_delay, 0)
         if self.memory_budget is not None:
             self.memory_budget = _whole_number("memory_budget", self.memory_budget, 1)
@@ -145,6 +172,8 @@ class DataLoader(data.DataLoader[_Sample]):
         self._check_options()
         plan, job = make_plan(self)
         self._observations.order = plan.order
+        if self._loaded_state is not None:
+            self._loaded_state = _checkpoint.before_iterating(self, self._loaded_state)
         if plan.order == "torch":
             if self.record is not None or self.replay is not None:
                 raise ValueError(f"there is no order to record or replay: {plan._order_reason}")
@@ -168,17 +197,33 @@ class DataLoader(data.DataLoader[_Sample]):
         """The sampler's keys for the batch just delivered; None for an IterableDataset."""
         return self._observations.last_keys
 
+    @property
+    def errors(self) -> list[Failure]:
+        """The samples that were skipped or replaced in the latest epoch."""
+        return self._observations.errors
+
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, on this rank. It is cheap enough for every step."""
         trainer = _lightning.saving_trainer()
-        finished = trainer is not None and _lightning.ends_epoch(trainer)
-        state = dict(self._loaded_state or _checkpoint.save(self, finished))
-        return state if trainer is None else _lightning.gather(state)
+        if trainer is None:
+            return dict(self._loaded_state or _checkpoint.save(self))
+        state = _checkpoint.save(
+            self, _lightning.ends_epoch(trainer), _lightning.holds_a_batch(trainer)
+        )
+        return _lightning.gather(self._loaded_state or state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next iterator goes on where that state was taken."""
-        self._loaded_state = _checkpoint.accept(self, state_dict)
+        try:
+            self._loaded_state = _checkpoint.accept(self, state_dict)
+        except ValueError as error:
+            # Lightning restores any loader that has a state, whether or not the user wants it.
+            if not _lightning.is_loading():
+                raise
+            warnings.warn(f"the loader starts its epoch afresh, because {error}", stacklevel=2)
+            return
         self._iterator = None
+        self._observations.state_is_waiting = True
         _lightning.prepare_next_epoch(self, self._loaded_state)
 
     def plan(self) -> Plan:
@@ -195,3 +240,13 @@ class DataLoader(data.DataLoader[_Sample]):
     def report(self) -> str:
         """`stats()` as text."""
         return write_report(self.stats(), self.plan(), self.dataset)
+
+
+def copy_of(loader: Any, into: DataLoader[Any] | None = None) -> DataLoader[Any]:
+    """A plain Headrace loader with whatever torch's attributes are on any kind of loader."""
+    copy: DataLoader[Any] = DataLoader(data.TensorDataset()) if into is None else into
+    stock = object.__new__(data.DataLoader)
+    stock.__init__(data.TensorDataset())  # type: ignore[misc]
+    names = vars(stock).keys() - {"_iterator"}
+    vars(copy).update({name: getattr(loader, name) for name in names if hasattr(loader, name)})
+    return copy

@@ -79,7 +79,8 @@ def _is_batch(entry: dict[str, Any]) -> bool:
     if not isinstance(entry.get("epoch"), str) or not all(isinstance(x, list) for x in lists):
         return False
     counts = [entry.get("batch"), entry.get("number"), *entry["positions"]]
-    return all(type(count) is int and count >= 0 for count in counts)
+    paired = len(entry["positions"]) == len(entry["keys"])
+    return paired and all(type(count) is int and 0 <= count < 2**63 for count in counts)
 
 
 class Reader:

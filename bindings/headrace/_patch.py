@@ -12,7 +12,7 @@ import torch.utils.data
 
 from headrace import _stats
 from headrace._accelerate import attach
-from headrace._loader import DataLoader
+from headrace._loader import DataLoader, InOrder, copy_of
 from headrace._startup.headrace_imports import after_import
 
 RUN_VARIABLE = "HEADRACE_RUN"
@@ -29,6 +29,22 @@ def _attach_on_creation(kind: Any) -> None:
         attach(self)
 
     kind.__init__ = initialise
+
+
+def _serve_subclasses() -> None:
+    """A subclass keeps its own attributes and methods; a Headrace loader makes its iterators."""
+    original = _StockLoader._get_iterator
+
+    def get_iterator(self: Any) -> Any:
+        if (
+            type(self) is _StockLoader
+            or type(self)._index_sampler is not _StockLoader._index_sampler
+        ):
+            return original(self)
+        self._headrace_companion = copy_of(self, vars(self).get("_headrace_companion"))
+        return self._headrace_companion._get_iterator()
+
+    _StockLoader._get_iterator = get_iterator  # type: ignore[method-assign]
 
 
 def _print_reports() -> None:
@@ -56,13 +72,14 @@ def patch() -> None:
     imported, and accelerate and the Hugging Face Trainer keep them. Reports are printed at exit.
     """
 
-    # For modules that have imported the class already. Its subclasses stay as they are.
+    # The name keeps its class, so that isinstance and earlier imports mean what they did.
     def create(kind: type, *_: Any, **__: Any) -> Any:
         return object.__new__(DataLoader if kind is _StockLoader else kind)
 
     create.__signature__ = inspect.signature(_StockLoader.__init__)  # type: ignore[attr-defined]
     _StockLoader.__new__ = staticmethod(create)  # type: ignore[assignment, method-assign]
-    torch.utils.data.DataLoader = DataLoader  # type: ignore[misc]
+    _StockLoader.__init__.__kwdefaults__["in_order"] = InOrder.DEFAULT  # type: ignore[index]
+    _serve_subclasses()
     after_import("accelerate.accelerator", _patch_accelerate)
     after_import("transformers.trainer", _patch_transformers)
     _stats.keep_for_exit()

@@ -6,6 +6,8 @@ and a changed dataset.
 """
 
 import contextlib
+import errno
+import itertools
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -14,15 +16,26 @@ import signal
 import socket
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
-from torch._utils import ExceptionWrapper
+from headrace._stacks import Stacks
+from headrace._worker import (
+    LARGEST_REPORT,
+    Assignment,
+    Lines,
+    forget_thread_pools,
+    report,
+    run_worker,
+    shed_signal_handlers,
+)
 
-from headrace._worker import LARGEST_REPORT, Assignment, report, run_worker, shed_signal_handlers
-
-# A worker ends itself a second after its loader is gone. This is for one that cannot.
-_SECONDS_TO_LEAVE = 1.5
-_POLL_SECONDS = 0.25
+# A worker ends itself half a second after its loader is gone. This is for one that cannot.
+SECONDS_TO_LEAVE = 1.0
+_POLL_SECONDS = 0.05
+_TEMPLATE_POLL_SECONDS = 0.25
+_DESCRIPTORS_FOR_WORKER = 3
+_DESCRIPTORS_BESIDES = 12
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -32,62 +45,109 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
-def _reap(processes: Iterable[Any], seconds: float) -> None:
+def reap(processes: Iterable[Any], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     for process in processes:
         process.join(max(deadline - time.monotonic(), 0))
         if process.exitcode is None:
             process.kill()
-            process.join()
+            process.join(SECONDS_TO_LEAVE)
 
 
-def _run_template(assignment: Assignment, control: socket.socket) -> None:
-    shed_signal_handlers()
-    multiprocessing.current_process().daemon = False  # or it may have no children
+def forget(processes: Iterable[Any]) -> None:
+    """In a forked child, whose multiprocessing would otherwise end them when it exits."""
+    multiprocessing.process._children.difference_update(processes)  # type: ignore[attr-defined]
+
+
+def explain_shortage(error: OSError, workers: int) -> OSError:
+    descriptors = _DESCRIPTORS_FOR_WORKER * workers + _DESCRIPTORS_BESIDES
+    needs = (
+        f"a DataLoader with {workers} workers needs up to {workers + 2} processes, "
+        f"{2 * workers + 2} threads and {descriptors} open files; lower num_workers, or raise the "
+        "limits (ulimit -u, ulimit -n)"
+    )
+    text = f"{error.strerror or error}: {needs}"
+    return OSError(error.errno, text) if error.errno else OSError(text)
+
+
+def _start(process: Any) -> None:
+    # multiprocessing makes two pipes, and leaks the first if it cannot have the second.
+    with contextlib.ExitStack() as pipes:
+        for _ in range(2):
+            for end in os.pipe():
+                pipes.callback(os.close, end)
+    process.start()
+
+
+def _fork_worker(assignment: Assignment, slot: int, lines: Lines) -> Any:
     context = multiprocessing.get_context("fork")
+    worker = context.Process(target=run_worker, args=(assignment, slot, lines), daemon=True)
+    _start(worker)
+    report(lines.reports, "pid", lines.serial, worker.pid)
+    return worker
+
+
+def _run_template(assignment: Assignment, control: socket.socket, stacks: socket.socket) -> None:
+    shed_signal_handlers()
+    forget_thread_pools()
+    multiprocessing.current_process().daemon = False  # or it may have no children
     trainer = os.getppid()
     workers: dict[int, Any] = {}
     while os.getppid() == trainer:
         sentinels = [worker.sentinel for worker in workers.values()]
-        ready = multiprocessing.connection.wait([control, *sentinels], _POLL_SECONDS)
-        for slot, worker in list(workers.items()):
+        ready = multiprocessing.connection.wait([control, *sentinels], _TEMPLATE_POLL_SECONDS)
+        for serial, worker in list(workers.items()):
             if worker.sentinel in ready:
-                worker.join(_POLL_SECONDS)
+                worker.join(_TEMPLATE_POLL_SECONDS)
             if worker.exitcode is not None:
-                report(control, "exited", slot, workers.pop(slot).exitcode)
+                report(control, "code", serial, worker.exitcode)
+                workers.pop(serial).close()
         if control not in ready:
             continue
         try:
-            request, descriptors, _, _ = socket.recv_fds(control, 32, 1)
+            request, descriptors, _, _ = socket.recv_fds(control, 64, 1)
         except ConnectionResetError:
             break
         if not request:
             break
-        slot = int(request)
+        slot, serial = map(int, request.split())
         try:
+            if not descriptors:
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             with socket.socket(fileno=descriptors[0]) as channel:
-                channel.settimeout(None)
                 channel.set_inheritable(False)
-                arguments = (assignment, slot, channel, control)
-                worker = context.Process(target=run_worker, args=arguments, daemon=True)
-                worker.start()
-                workers[slot] = worker
-        except (OSError, IndexError):
-            where = "while starting a DataLoader worker process"
-            report(control, "failed", slot, ExceptionWrapper(where=where))
-    _reap(workers.values(), _SECONDS_TO_LEAVE)
+                lines = Lines(serial, channel, control, stacks, dies_with_parent=True)
+                workers[serial] = _fork_worker(assignment, slot, lines)
+        except OSError as error:
+            report(control, "failure", serial, error)
+    reap(workers.values(), SECONDS_TO_LEAVE)
 
 
-def describe_exit(code: int | None) -> str:
-    if code is None:
-        return "was lost"
-    if code >= 0:
-        return f"exited with status {code}"
-    try:
-        name = signal.Signals(-code).name
-    except ValueError:
-        name = f"signal {-code}"
-    return f"was killed by {name}" + (" (out of memory?)" if -code == signal.SIGKILL else "")
+@dataclass
+class Worker:
+    """What is known of one process. The fields after `serial` are named as they are reported."""
+
+    channel: socket.socket | None  # until the runtime has it
+    child: Any  # unless it is the template's
+    serial: int
+    pid: int | None = None
+    kept_recipe: bool | None = None  # whether worker_init_fn did, once that has returned
+    failure: Any = None
+    code: int | None = None
+
+    def describe_exit(self) -> str:
+        if self.code is None:
+            return "was lost"
+        if self.code >= 0:
+            return f"exited with status {self.code}"
+        try:
+            name = signal.Signals(-self.code).name
+        except ValueError:
+            name = f"signal {-self.code}"
+        return f"was killed by {name}" + (" (out of memory?)" if name == "SIGKILL" else "")
+
+    def was_killed_from_outside(self) -> bool:
+        return self.code is None or -self.code in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
 class Processes:
@@ -95,71 +155,117 @@ class Processes:
 
     def __init__(self, context: Any) -> None:
         self._context = context or multiprocessing.get_context()
-        self._control, self._their_control = _socket_pair()
+        self._method = self._context.get_start_method()
+        self._serials = itertools.count()
+        self._control: tuple[socket.socket, ...] = ()  # our end, and theirs
+        self._stacks: Stacks | None = None
         self._template: Any = None
-        self._children: dict[int, Any] = {}
-        self.channels: list[socket.socket] = []  # started, and not yet handed to the runtime
-        self.count = 0
-        self.ready: dict[int, bool] = {}  # whether worker_init_fn left the recipe alone
-        self.failures: dict[int, ExceptionWrapper] = {}
-        self.exits: dict[int, int | None] = {}
+        self.workers: dict[int, Worker] = {}  # by slot
 
     def prepare(self, assignment: Assignment) -> None:
-        if self._context.get_start_method() == "fork":
-            arguments = (assignment, self._their_control)
+        self._stacks = self._stacks or Stacks()
+        for end in self._control:
+            end.close()
+        self._control = _socket_pair()
+        if self._method == "fork":
+            arguments = (assignment, self._control[1], self._stacks.theirs)
             template = self._context.Process(target=_run_template, args=arguments, daemon=True)
-            template.start()
+            _start(template)
             self._template = template
-            self._their_control.close()
 
-    def start_one(self, assignment: Assignment) -> None:
+    def start(self, assignment: Assignment, slot: int) -> Worker:
+        self.poll()  # also so that reports never fill the socket
+        if self._method == "fork" and self._template is None:
+            self.prepare(assignment)
+        assert self._stacks is not None
         ours, theirs = _socket_pair()
-        self.channels.append(ours)
+        worker = self.workers[slot] = Worker(ours, None, next(self._serials))
         with theirs:
-            if self._template is None:
-                arguments = (assignment, self.count, theirs, self._their_control)
-                child = self._context.Process(target=run_worker, args=arguments, daemon=True)
-                child.start()
-                self._children[self.count] = child
-            else:
-                # If the template is dead, the closed channel says so.
-                with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-                    socket.send_fds(self._control, [b"%d" % self.count], [theirs.fileno()])
-        self.count += 1
-        self.poll()  # so that reports never fill the socket
+            if self._template is not None:
+                request = b"%d %d" % (slot, worker.serial)
+                socket.send_fds(self._control[0], [request], [theirs.fileno()])
+                return worker
+            # The kernel would take the end of the thread that spawned it for its parent's death.
+            tied = self._method != "spawn"
+            lines = Lines(worker.serial, theirs, self._control[1], self._stacks.theirs, tied)
+            arguments = (assignment, slot, lines)
+            child = self._context.Process(target=run_worker, args=arguments, daemon=True)
+            _start(child)
+            worker.child, worker.pid = child, child.pid
+        return worker
 
     def poll(self, seconds: float = 0) -> None:
         """Takes in what the processes have reported, waiting up to `seconds` for news."""
         if seconds:
-            multiprocessing.connection.wait([self._control], seconds)
-        for slot, child in self._children.items():
-            if child.exitcode is not None:
-                self.exits[slot] = child.exitcode
-        with contextlib.suppress(BlockingIOError, ConnectionResetError):
-            while message := self._control.recv(LARGEST_REPORT, socket.MSG_DONTWAIT):
-                event, slot, detail = pickle.loads(message)
-                records: dict[str, dict[int, Any]] = {
-                    "ready": self.ready,
-                    "failed": self.failures,
-                    "exited": self.exits,
-                }
-                records[event][slot] = detail
-        if self._template is not None and self._template.exitcode is not None:
-            for slot in range(self.count):
-                self.exits.setdefault(slot, None)
+            multiprocessing.connection.wait(self._control[:1], seconds)
+        for worker in self.workers.values():
+            if worker.child is not None:
+                worker.code = worker.child.exitcode
+        orphaned = self._template is not None and self._template.exitcode is not None
+        with contextlib.suppress(BlockingIOError):
+            while message := self._control[0].recv(LARGEST_REPORT, socket.MSG_DONTWAIT):
+                field, serial, detail = pickle.loads(message)
+                for worker in self.workers.values():
+                    if worker.serial == serial:
+                        setattr(worker, field, detail)
+        if orphaned:  # the kernel has killed its children with it
+            self._template.close()
+            self._template = None
+            for worker in self.workers.values():
+                worker.code = -signal.SIGKILL if worker.code is None else worker.code
 
-    def close_sockets(self) -> None:
+    def _await_end(self, worker: Worker) -> bool:
+        deadline = time.monotonic() + SECONDS_TO_LEAVE
+        self.poll()
+        while worker.code is None and worker.failure is None and time.monotonic() < deadline:
+            self.poll(_POLL_SECONDS)
+        return worker.code is not None or worker.failure is not None
+
+    def finish(self, slot: int) -> Worker:
+        """Makes sure that a worker whose channel has ended can write no more."""
+        worker = self.workers[slot]
+        if not self._await_end(worker) and worker.pid is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(worker.pid, signal.SIGKILL)
+            self._await_end(worker)
+        if worker.channel is not None:
+            worker.channel.close()
+        return worker
+
+    def stack(self, slot: int) -> str:
+        self.poll()
+        worker = self.workers.get(slot)
+        alive = worker is not None and worker.code is None
+        return self._stacks.ask(worker.pid) if self._stacks and worker and alive else ""
+
+    def _children(self) -> list[Any]:
+        children = [self._template, *(worker.child for worker in self.workers.values())]
+        return [child for child in children if child is not None]
+
+    def _close_channels(self) -> None:
+        for worker in self.workers.values():
+            if worker.channel is not None:
+                worker.channel.close()
+
+    def disown(self) -> None:
         """All that a forked child does, so that the workers still notice the trainer's death."""
-        for end in (self._control, *self.channels):
+        self._close_channels()
+        for end in self._control[:1]:
             end.close()
+        forget(self._children())
+
+    def hang_up(self) -> None:
+        self._close_channels()
+        for end in self._control[:1]:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
     def stop(self) -> None:
         """Waits for the workers, whose channels the runtime has closed, and kills any that stay."""
-        with contextlib.suppress(OSError):
-            self._control.shutdown(socket.SHUT_RDWR)
-        self.close_sockets()
-        self._their_control.close()
-        _reap(self._children.values(), _SECONDS_TO_LEAVE)
-        if self._template is not None:
-            _reap([self._template], 2 * _SECONDS_TO_LEAVE)
-        self._children, self._template = {}, None
+        self.hang_up()
+        reap(self._children(), SECONDS_TO_LEAVE + 2 * _TEMPLATE_POLL_SECONDS)
+        for end in self._control:
+            end.close()
+        if self._stacks is not None:
+            self._stacks.close()
+        self.workers, self._template = {}, None

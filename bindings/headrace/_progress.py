@@ -37,6 +37,7 @@ class Progress:
         self._marks = collections.deque([(0, 0)])
         # What torch's own iterators add to a state, given whether the epoch is finished.
         self.details: Callable[[bool], dict[str, Any]] = lambda _: {}
+        self.before_last: dict[str, Any] | None = None  # kept only if the caller reads ahead
 
     def note_drawn(self, keys: Sequence[Any]) -> range:
         self.checksum = zlib.crc32(key_numbers(keys), self.checksum)

@@ -72,6 +72,16 @@ def is_stateful(value: object) -> bool:
     return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
+def has_own_state(dataset: object) -> bool:
+    return isinstance(dataset, torch.utils.data.IterableDataset) and is_stateful(dataset)
+
+
+def unpin_state(dataset: object) -> None:
+    """Once it has resumed. A Hugging Face stream would start every later epoch there too."""
+    if hasattr(dataset, "_starting_state_dict"):
+        dataset._starting_state_dict = None
+
+
 def save_samplers(loader: Any) -> list[Snapshot]:
     """The loader's generator, and the generator, epoch and state of each sampler in its chain."""
     snapshots = []

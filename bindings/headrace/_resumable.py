@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import multiprocessing.util
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from headrace import _inspect, _randomness
+from headrace import _inspect, _lightning, _randomness
+from headrace._failures import Failure, Ledger
 from headrace._progress import Draw, Progress, draws
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
     from headrace._order_log import Reader
     from headrace._session import Session
+
+IN_FORKED_CHILD = "this iterator is the parent process's; call iter() on the loader again"
 
 
 class Observations:
@@ -29,6 +34,13 @@ class Observations:
         self.order = "strict"
         self.last_keys: list[Any] | None = None
         self.announced_move = False
+        self.errors: list[Failure] = []
+        self.state_is_waiting = False  # for the next iterator
+
+
+def served_by(loader: Any) -> Any:
+    """After patch(), a Headrace loader works behind each subclass of torch's."""
+    return vars(loader).get("_headrace_companion", loader)
 
 
 class Resumable(_BaseDataLoaderIter):
@@ -40,8 +52,7 @@ class Resumable(_BaseDataLoaderIter):
         self._observations = loader._observations
         self._epoch = 0
         self._state = state if saved and not saved["finished"] else None
-        if state and not self._state:
-            _randomness.load_samplers(loader, state["samplers"], epochs=False)
+        self._observations.state_is_waiting = False
         if not (saved and (self._state or loader.persistent_workers)):
             super().__init__(loader)
             return
@@ -52,10 +63,37 @@ class Resumable(_BaseDataLoaderIter):
         self._base_seed = saved["base_seed"]
         self._epoch = saved["number"] - (not saved["finished"])
 
-    def _begin_epoch(self, loader: DataLoader[Any]) -> contextlib.AbstractContextManager[None]:
+    def __next__(self) -> Any:
+        observations, progress = self._observations, self._progress
+        observations.progress = progress
+        if observations.state_is_waiting:
+            observations.state_is_waiting = False
+            message = "the loaded state applies to the loader's next iterator, not to this one"
+            warnings.warn(message, stacklevel=2)
+        if self._is_read_ahead:
+            progress.before_last = progress.export(False)
+        try:
+            return super().__next__()
+        except Exception:
+            # The workers were stopped at exit, under a daemon thread. This ends it quietly.
+            in_main = threading.current_thread() is threading.main_thread()
+            if multiprocessing.util.is_exiting() and not in_main:
+                raise SystemExit from None
+            raise
+
+    def _begin_epoch(
+        self, loader: DataLoader[Any], start: _randomness.Snapshot | None = None
+    ) -> contextlib.AbstractContextManager[None]:
         """The sampler's iterator is to be made, and _draw_again called, in the context returned."""
         self._epoch += 1
-        start = self._state["epoch"]["start"] if self._state else _randomness.save_start(loader)
+        start = (
+            self._state["epoch"]["start"]
+            if self._state
+            else start or _randomness.save_start(loader)
+        )
+        self._is_read_ahead = _lightning.reads_ahead()
+        self._ledger = None if loader.on_error == "raise" else Ledger(loader)
+        self._observations.errors = self._ledger.failures if self._ledger else []
         self._progress = Progress(int(self._base_seed), self._epoch, start)
         self._observations.progress = self._progress
         if not self._state:
@@ -74,6 +112,11 @@ class Resumable(_BaseDataLoaderIter):
         if state is None:
             return source
         progress = self._progress
+        if "first" in state["epoch"]:  # saved without workers, where the sampler is asked later
+            _randomness.import_globals(state["epoch"]["first"]["globals"])
+            _randomness.load_samplers(loader, state["epoch"]["first"]["samplers"])
+            first = state["epoch"]["first"]
+            progress.details = lambda _: {"first": first}
         # At least one, because samplers take their seed when first asked.
         ahead = list(itertools.islice(source, 1))
         if progress.frontier:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import logging
+import multiprocessing.util
 import os
-import time
 import weakref
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from headrace import _core, _inspect, _stats
+from headrace._failures import as_exception
 from headrace._format import format_seconds
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
-from headrace._processes import Processes, describe_exit
+from headrace._processes import Processes, Worker, explain_shortage
 from headrace._recognise import ImageJob, NotNativeError
 from headrace._watch import Watch
 from headrace._worker import Assignment
@@ -18,9 +23,12 @@ from headrace._worker import Assignment
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
 
-_SECONDS_FOR_EXIT_STATUS = 1.0
 _POLL_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62
+_MOST_WORKERS_DESCRIBED = 3
+_TRIES_TO_START = 10
+
+_log = logging.getLogger("headrace")
 
 
 class Resources:
@@ -39,20 +47,24 @@ class Resources:
             self._last_state = self.runtime.describe() or self._last_state
         return self._last_state
 
-    def close(self) -> None:
-        if self.closed:
-            return
+    def _hang_up(self) -> None:
         self.closed = True
         self.state()
         if self.runtime is not None:
             self.runtime.close()
+        self.processes.hang_up()
+
+    def close(self) -> None:
+        # At exit all loaders' workers are told at once, so that their time to leave overlaps.
+        for resources in list(_live) if multiprocessing.util.is_exiting() else [self]:
+            resources._hang_up()
         self.processes.stop()
 
     def disown(self) -> None:
         self.closed = True
         if self.runtime is not None:
             self.runtime.disown()
-        self.processes.close_sockets()
+        self.processes.disown()
 
 
 _live: weakref.WeakSet[Resources] = weakref.WeakSet()
@@ -61,6 +73,7 @@ _live: weakref.WeakSet[Resources] = weakref.WeakSet()
 def _disown_all() -> None:
     for resources in list(_live):
         resources.disown()
+    _live.clear()
 
 
 os.register_at_fork(after_in_child=_disown_all)
@@ -70,6 +83,7 @@ class Session:
     def __init__(self, loader: DataLoader[Any], plan: Plan, base_seed: int) -> None:
         self._dataset = loader.dataset
         self._plan = plan
+        self._failed = False
         self.resources = Resources(loader.multiprocessing_context)
         self._processes = self.resources.processes
         batched = loader.batch_sampler is not None
@@ -83,6 +97,7 @@ class Session:
             fetch_batches=batched and _inspect.fetches_batches(loader.dataset),
             gather_rows=_inspect.gathers_rows(loader),
             stacked=not plan._python_collation,
+            tolerant=loader.on_error != "raise",
         )
 
     @property
@@ -90,10 +105,28 @@ class Session:
         return self.resources.runtime
 
     def start(self, loader: DataLoader[Any], job: ImageJob | None) -> _core.Runtime:
-        self._processes.prepare(self._assignment)
+        with self._explaining_shortage():
+            self._processes.prepare(self._assignment)
         source = self._open_source(loader, job) if job else None
+        with self._explaining_shortage():
+            runtime = self.resources.runtime = self._create_runtime(loader, source)
+        _stats.note_for_exit(loader._measurements(), self._plan, self._dataset)
+        self.tend()
+        return runtime
+
+    @contextlib.contextmanager
+    def _explaining_shortage(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failed = True
+            raise explain_shortage(error, self._plan.workers) from None
+
+    def _create_runtime(
+        self, loader: DataLoader[Any], source: _core.ImageSource | None
+    ) -> _core.Runtime:
         plan = self._plan
-        runtime = self.resources.runtime = _core.Runtime(
+        return _core.Runtime(
             history=loader._measurements(),
             source=source,
             order=RUNTIME_ORDERS.index(plan.order),
@@ -107,10 +140,8 @@ class Session:
             whole_batches=bool(plan._whole_reason),
             # It would have to run worker_init_fn a second time for one of the ids.
             spare=loader.worker_init_fn is None,
+            tolerant=self._assignment.tolerant,
         )
-        _stats.note_for_exit(loader._measurements(), plan, self._dataset)
-        self.have_processes(runtime.needs()[1])
-        return runtime
 
     def _open_source(self, loader: DataLoader[Any], job: ImageJob) -> _core.ImageSource | None:
         try:
@@ -123,59 +154,105 @@ class Session:
 
     def _workers_keep_recipe(self, timeout: float) -> bool:
         """C reads the trainer's copy of the dataset, so the workers' copies must stay the same."""
-        processes = self._processes
-        while processes.count < self._plan.workers:
-            processes.start_one(self._assignment)
+        workers = [self._start_worker(slot) for slot in range(self._plan.workers)]
         watch = Watch(timeout)
-        while len(processes.ready) < processes.count:
-            processes.poll(_POLL_SECONDS)
-            for slot in (*processes.failures, *processes.exits):
-                self.raise_loss(slot)
-            watch.check(lambda: "worker_init_fn has not returned")
-        return all(processes.ready.values())
+        for slot, worker in enumerate(workers):
+            tries = 1
+            while worker.kept_recipe is None:
+                self._processes.poll(_POLL_SECONDS)
+                if worker.code is not None or worker.failure is not None:
+                    self._finish(slot)
+                    if tries == _TRIES_TO_START or not worker.was_killed_from_outside():
+                        raise RuntimeError(f"{self._describe_loss(slot, worker)} while starting")
+                    worker, tries = self._start_worker(slot), tries + 1
+                watch.check(functools.partial(self._describe_start, slot))
+        return all(worker.kept_recipe for worker in self._processes.workers.values())
 
-    def have_processes(self, count: int) -> None:
-        assert self._runtime is not None
-        processes = self._processes
-        while processes.channels or processes.count < count:
-            if not processes.channels:
-                processes.start_one(self._assignment)
-            self._runtime.attach(processes.channels.pop(0).detach())
+    def _describe_start(self, slot: int) -> str:
+        return f"worker_init_fn has not returned{self._processes.stack(slot)}"
+
+    def _start_worker(self, slot: int) -> Worker:
+        with self._explaining_shortage():
+            return self._processes.start(self._assignment, slot)
+
+    def has_failed(self) -> bool:
+        return self._failed or (self._runtime is not None and self._runtime.has_failed())
+
+    def tend(self) -> None:
+        """Buries the workers that have died, and starts those that the runtime asks for."""
+        runtime = self._runtime
+        assert runtime is not None
+        while not runtime.has_failed():
+            _, lost, vacant, _, _ = runtime.needs()
+            if lost is not None:
+                self._bury(runtime, lost)
+            elif vacant is not None:
+                worker = self._processes.workers.get(vacant)
+                if worker is None or worker.channel is None or worker.channel.fileno() < 0:
+                    worker = self._start_worker(vacant)
+                channel, worker.channel = worker.channel, None
+                assert channel is not None
+                with self._explaining_shortage():
+                    runtime.attach(vacant, channel.detach())
+            else:
+                return
+
+    def _finish(self, slot: int) -> Worker:
+        """Raises the reason if the worker could not start, or could not go on."""
+        worker = self._processes.finish(slot)
+        if worker.failure is None:
+            return worker
+        self._failed = True
+        if isinstance(worker.failure, OSError):
+            raise explain_shortage(worker.failure, self._plan.workers)
+        if isinstance(worker.failure, MemoryError):
+            raise worker.failure
+        raise as_exception(worker.failure, ())
+
+    def _bury(self, runtime: _core.Runtime, slot: int) -> None:
+        worker = self._finish(slot)
+        cause = self._describe_loss(slot, worker)
+        runtime.bury(
+            slot, cause.encode(errors="backslashreplace"), worker.was_killed_from_outside()
+        )
+        if not runtime.has_failed():
+            _log.warning("%s; another takes its place.", cause)
 
     def check_processes(self) -> None:
         """Finds a dead worker whose socket lives on in a child of its own."""
         assert self._runtime is not None
         self._processes.poll()
-        for slot in self._processes.exits:
-            self._runtime.declare_dead(slot)
+        for slot, worker in self._processes.workers.items():
+            if worker.code is not None:
+                self._runtime.declare_dead(slot)
 
     def plan(self) -> Plan:
         state = self.resources.state()
         return as_running(self._plan, state) if state else self._plan
 
-    def _describe_job(self, keys: tuple[Any, ...]) -> str:
-        return (
-            f"loading {_inspect.name_sample(self._dataset, keys[0])}" if keys else "making a batch"
-        )
+    def _describe_job(self, keys: tuple[Any, ...] | list[Any]) -> str:
+        if isinstance(keys, list):
+            return f"making the batch of the keys {keys!r:.500}"
+        return f"loading {_inspect.name_sample(self._dataset, keys[0])}"
+
+    def _jobs(self) -> list[tuple[int, float, tuple[Any] | list[Any] | None]]:
+        return self._runtime.activity() if self._runtime else []
+
+    def _describe_loss(self, slot: int, worker: Worker) -> str:
+        jobs = [keys for place, _, keys in self._jobs() if place == slot and keys is not None]
+        doing = "".join(f" while {self._describe_job(keys)}" for keys in jobs)
+        return f"DataLoader worker process {slot} {worker.describe_exit()}{doing}"
 
     def describe_work(self) -> str:
-        """What the longest-running workers are doing."""
-        jobs = sorted(self._runtime.activity() if self._runtime else [], key=lambda job: -job[1])
-        texts = [
-            f"a worker has been {self._describe_job(keys)} for {format_seconds(seconds)}"
-            for _, seconds, keys in jobs[:3]
-        ]
-        return "; ".join(texts) or "the workers have not finished starting"
-
-    def raise_loss(self, slot: int) -> NoReturn:
-        processes = self._processes
-        deadline = time.monotonic() + _SECONDS_FOR_EXIT_STATUS
-        processes.poll()
-        while slot not in {*processes.exits, *processes.failures} and time.monotonic() < deadline:
-            processes.poll(_POLL_SECONDS)
-        if slot in processes.failures:
-            processes.failures[slot].reraise()
-        jobs = self._runtime.activity() if self._runtime else []
-        doing = "".join(f" while {self._describe_job(job[2])}" for job in jobs if job[0] == slot)
-        ending = describe_exit(processes.exits.get(slot))
-        raise RuntimeError(f"DataLoader worker process {slot} {ending}{doing}") from None
+        """What the longest-running workers are doing, and where."""
+        texts = []
+        for slot, seconds, keys in sorted(self._jobs(), key=lambda job: -job[1])[
+            :_MOST_WORKERS_DESCRIBED
+        ]:
+            doing = (
+                "starting"
+                if keys is None
+                else f"{self._describe_job(keys)} for {format_seconds(seconds)}"
+            )
+            texts.append(f"a worker has been {doing}{self._processes.stack(slot)}")
+        return "\n".join(texts) or "no worker has begun its job; one may be stopped"

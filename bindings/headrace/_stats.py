@@ -34,6 +34,7 @@ class Stats:
     moved_samples: int = 0
     longest_delay: int = 0
     peak_bytes: int = 0
+    replaced_workers: int = 0
     elapsed_seconds: float = 0.0
     wait_seconds: float = 0.0
     first_batch_wait_seconds: float = 0.0
@@ -108,6 +109,8 @@ def write_report(stats: Stats, plan: Plan, dataset: object) -> str:
         ),
         ("memory", f"at most {format_bytes(stats.peak_bytes)} of prepared data"),
     ]
+    if stats.replaced_workers:
+        rows.append(("died", f"{stats.replaced_workers} workers, which were replaced"))
     for rank, slow in enumerate(stats.slowest[:_SLOWEST_SHOWN]):
         text = f"{format_seconds(slow.seconds):>9}  {name_sample(dataset, slow.key)}"
         rows.append(("" if rank else "slowest", text))

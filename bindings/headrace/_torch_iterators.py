@@ -1,122 +1,45 @@
-"""torch's own iterators, with only what it takes to resume them.
-
-They serve num_workers=0, order="torch" and IterableDataset, and deliver what torch delivers.
-"""
+"""torch's own workers, for order="torch" and IterableDataset. They deliver what torch delivers,
+and can also be resumed, obey on_error, and end with the trainer."""
 
 from __future__ import annotations
 
 import collections
 import copy
+import errno
+import functools
 import itertools
+import multiprocessing
+import os
+import socket
+import threading
+import time
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch._utils import ExceptionWrapper
-from torch.utils import data
+from torch.utils.data._utils import MP_STATUS_CHECK_INTERVAL
 from torch.utils.data._utils.pin_memory import pin_memory
 from torch.utils.data.dataloader import (
     _DatasetKind,
     _MultiProcessingDataLoaderIter,
-    _SingleProcessDataLoaderIter,
 )
 
-from headrace import _randomness
-from headrace._progress import Draw, regroup
-from headrace._resumable import Resumable
+from headrace import _core, _randomness, _stacks
+from headrace._failures import Incident, Policy, TolerantFetcher, as_exception, wrap_exception
+from headrace._processes import SECONDS_TO_LEAVE, explain_shortage, forget
+from headrace._progress import Draw
+from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
+from headrace._shared_batches import Packed, Unreadable, collate_into_anonymous_memory
+from headrace._watch import Watch
+from headrace._worker import forget_thread_pools
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
 
-
-def _has_own_state(dataset: object) -> bool:
-    return isinstance(dataset, data.IterableDataset) and _randomness.is_stateful(dataset)
-
-
-class InlineIterator(_SingleProcessDataLoaderIter, Resumable):
-    """Samples draw on the caller's own generators here, so a state holds and restores those."""
-
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        super().__init__(loader)
-        self._loader: DataLoader[Any] | None = loader
-        self._observations.progress = None
-        if self._state:
-            self._start()
-
-    def _start(self) -> None:
-        """Not before the first batch is asked for, which is when torch's samplers draw."""
-        loader, self._loader = self._loader, None
-        assert loader is not None
-        saved = self._state and self._state["epoch"]
-        with self._begin_epoch(loader):
-            if self._dataset_kind == _DatasetKind.Map:
-                self._resume_keys(loader)
-            elif saved:
-                self._resume_stream(saved)
-        if saved and "globals" in saved:
-            _randomness.import_globals(saved["globals"])
-        dataset, fetcher = self._dataset, self._dataset_fetcher
-
-        def details(_: bool) -> dict[str, Any]:
-            found: dict[str, Any] = {
-                "globals": _randomness.export_globals(_randomness.save_globals())
-            }
-            if _has_own_state(dataset):
-                found.update(dataset=copy.deepcopy(dataset.state_dict()), ended=fetcher.ended)  # type: ignore[attr-defined]
-            return found
-
-        self._progress.details = details
-
-    def _resume_keys(self, loader: DataLoader[Any]) -> None:
-        progress, observations, batched = self._progress, self._observations, self._auto_collation
-        redrawn: list[Draw] = []
-
-        def keep(draw: Draw) -> None:
-            if redrawn or any(map(progress.is_due, draw.positions)):
-                redrawn.append(draw)
-
-        if self._state:
-            self._sampler_iter = iter(self._index_sampler)
-        rest = self._draw_again(loader, self._draws(), keep)
-        keys = {
-            p: key for draw in redrawn for p, key in zip(draw.positions, draw.keys, strict=True)
-        }
-
-        def indices() -> Iterator[Any]:
-            for remnant in regroup(redrawn, progress):
-                progress.note_delivered(remnant.positions)
-                observations.last_keys = [keys[position] for position in remnant.positions]
-                yield list(observations.last_keys) if batched else observations.last_keys[0]
-            for draw in rest:
-                progress.note_delivered(draw.positions)
-                observations.last_keys = list(draw.keys)
-                yield draw.original
-
-        self._sampler_iter = indices()
-
-    def _resume_stream(self, saved: dict[str, Any]) -> None:
-        self._state = None
-        if "dataset" in saved:
-            self._dataset.load_state_dict(copy.deepcopy(saved["dataset"]))  # type: ignore[attr-defined]
-            self._dataset_fetcher.dataset_iter = iter(() if saved["ended"] else self._dataset)
-            self._dataset_fetcher.ended = saved["ended"]
-            return
-        for _ in range(saved["batches"]):
-            try:
-                super()._next_data()  # type: ignore[no-untyped-call]
-            except StopIteration:
-                raise ValueError("the dataset ends before the batch to resume from") from None
-
-    def _next_data(self) -> Any:
-        if self._loader is not None:
-            self._start()
-        try:
-            batch = super()._next_data()  # type: ignore[no-untyped-call]
-        except StopIteration:
-            self._progress.finished = True
-            raise
-        self._progress.batches += self._dataset_kind == _DatasetKind.Iterable
-        return batch
+_POLL_SECONDS = 1.0
 
 
 @dataclass
@@ -128,18 +51,42 @@ class _Envelope:
     repeated: bool  # delivered before the resume; made again only for its effect on the worker
     batch: Any = None
     state: dict[str, Any] | None = None
+    incidents: list[Incident | None] | None = None
 
     def pin_memory(self) -> _Envelope:
         self.batch = pin_memory(self.batch)
         return self
 
 
+@dataclass
 class _Fetcher:
     """Stands in for torch's fetcher in a worker."""
 
-    def __init__(self, fetcher: Any, worker: int, repeat: int, idle: int, tell: bool) -> None:
-        self.fetcher, self.worker, self.repeat, self.idle = fetcher, worker, repeat, idle
-        self.tell = tell
+    fetcher: Any
+    worker: int
+    repeat: int
+    idle: int
+    tell: bool
+    resumed: bool
+
+    def _make(self, index: Any, envelope: _Envelope) -> None:
+        doing = "loading"
+        try:
+            batch = self.fetcher.fetch(index)
+            if isinstance(self.fetcher, TolerantFetcher):
+                batch, envelope.incidents = batch
+            doing = "pickling"
+            envelope.batch = None if envelope.repeated else Packed(batch)
+        except Exception as error:
+            if isinstance(error, StopIteration) and envelope.number is None:
+                raise
+            what = "a batch" if envelope.number is None else f"the keys {index!r}"
+            envelope.batch = wrap_exception(
+                f"in DataLoader worker process {self.worker} while {doing} {what}"
+            )
+        finally:
+            if self.resumed:
+                _randomness.unpin_state(self.fetcher.dataset)
 
     def fetch(self, task: tuple[int | None, bool, Any]) -> _Envelope:
         number, repeated, index = task
@@ -149,16 +96,10 @@ class _Fetcher:
         envelope = _Envelope(self.worker, number, repeated or self.repeat > 0)
         self.repeat -= 1
         dataset = self.fetcher.dataset
-        try:
-            batch = self.fetcher.fetch(index)
-        except Exception as error:
-            if isinstance(error, StopIteration) and isinstance(dataset, data.IterableDataset):
-                raise
-            batch = ExceptionWrapper(where=f"in DataLoader worker process {self.worker}")
-        envelope.batch = None if envelope.repeated else batch
+        self._make(index, envelope)
         if self.tell:
             envelope.state = {"globals": _randomness.save_globals()}
-        if envelope.state and _has_own_state(dataset):
+        if envelope.state and _randomness.has_own_state(dataset):
             envelope.state.update(
                 dataset=copy.deepcopy(dataset.state_dict()), ended=self.fetcher.ended
             )
@@ -172,15 +113,22 @@ class _WorkerSetup:
     user_function: Callable[[int], None] | None
     persistent: bool
     saved: dict[str, Any]
+    policy: Policy | None
+    stacks: socket.socket
 
     def __call__(self, worker: int) -> None:
+        trainer: Any = multiprocessing.parent_process()
+        _core.become_worker(trainer.sentinel, False, False)
+        _stacks.answer_on(self.stacks)
+        collate_into_anonymous_memory()
+        forget_thread_pools()
         create: Any = _DatasetKind.create_fetcher
         resumed = [self.saved["workers"][worker]] if "workers" in self.saved else []
 
         def create_fetcher(kind: Any, dataset: Any, *arguments: Any) -> _Fetcher:
             saved = resumed.pop() if resumed else {}
             finished = self.saved.get("finished", True)
-            own_state = _has_own_state(dataset)
+            own_state = _randomness.has_own_state(dataset)
             if "dataset" in saved and not finished:
                 dataset.load_state_dict(saved["dataset"])
             if "globals" in saved:
@@ -194,7 +142,11 @@ class _WorkerSetup:
                     fetcher.ended = True
             elif saved and not finished and kind == _DatasetKind.Iterable:
                 repeat = saved["batches"]
-            return _Fetcher(fetcher, worker, repeat, idle, self.persistent or own_state)
+            if self.policy is not None:
+                where = f"in DataLoader worker process {worker}"
+                fetcher = TolerantFetcher(fetcher, self.policy, torch.initial_seed(), where)
+            tell = self.persistent or own_state
+            return _Fetcher(fetcher, worker, repeat, idle, tell, "dataset" in saved)
 
         if self.user_function is not None:
             self.user_function(worker)
@@ -244,6 +196,7 @@ class _Tasks(Resumable):
     _worker_states: _Workers
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        loader = served_by(loader)
         if not self._state:
             self._worker_states.begin_epoch()
         self._in_flight: dict[int, Draw] = {}
@@ -275,14 +228,67 @@ class WorkerIterator(_MultiProcessingDataLoaderIter, _Tasks):
         saved = (loader._loaded_state or {}).get("epoch") or {}
         if saved and saved["finished"] and not loader.persistent_workers:
             saved = {}
-        self._worker_states = _Workers(loader.num_workers, _has_own_state(loader.dataset), saved)
+        self._worker_states = _Workers(
+            loader.num_workers, _randomness.has_own_state(loader.dataset), saved
+        )
         stand_in = object.__new__(type(loader))
-        setup = _WorkerSetup(loader.worker_init_fn, loader.persistent_workers, saved)
+        self._stacks = _stacks.Stacks()
+        self._lock = threading.RLock()
+        policy = None if loader.on_error == "raise" else Policy(loader)
+        setup = _WorkerSetup(
+            loader.worker_init_fn, loader.persistent_workers, saved, policy, self._stacks.theirs
+        )
         vars(stand_in).update(vars(loader), worker_init_fn=setup)
         loader._loaded_state = None
-        super().__init__(stand_in)
+        self._process = os.getpid()
+        try:
+            super().__init__(stand_in)
+        except OSError as error:
+            shortages = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+            raise (
+                explain_shortage(error, loader.num_workers) if error.errno in shortages else error
+            ) from None
+        _live.add(self)
 
-    def _next_data(self) -> Any:
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        if self._process == os.getpid():
+            super()._reset(loader, first_iter)
+        else:
+            WorkerIterator.__init__(self, served_by(loader))
+
+    def _describe_work(self) -> str:
+        number = self._rcvd_idx
+        worker = self._task_info.get(number, (0,))[0]
+        draw = next(iter(self._in_flight.values()), None)
+        batch = f"the batch of the keys {draw.keys!r:.500}" if draw else "a batch"
+        return (
+            f"worker {worker} has not finished {batch}{self._stacks.ask(self._workers[worker].pid)}"
+        )
+
+    def _get_data(self) -> Any:
+        self._watch = Watch(self._timeout)
+        return super()._get_data()  # type: ignore[no-untyped-call]
+
+    def _try_get_data(self, timeout: float = MP_STATUS_CHECK_INTERVAL) -> Any:
+        while True:
+            result = super()._try_get_data(min(timeout, _POLL_SECONDS))  # type: ignore[no-untyped-call]
+            if not result[0]:
+                self._watch.check(self._describe_work)
+            if result[0] or not self._timeout:
+                return result
+
+    def _shutdown_workers(self) -> None:
+        """torch would wait five seconds for each worker that is deep in a sample."""
+        if getattr(self, "_shutdown", True):
+            return
+        for worker in getattr(self, "_workers", ()):
+            worker.join = functools.partial(
+                _join_briefly, weakref.ref(worker), time.monotonic() + SECONDS_TO_LEAVE
+            )
+        super()._shutdown_workers()
+        self._stacks.close()
+
+    def _next_envelope(self) -> tuple[_Envelope, Draw | None]:
         while True:
             try:
                 envelope = super()._next_data()  # type: ignore[no-untyped-call]
@@ -292,9 +298,43 @@ class WorkerIterator(_MultiProcessingDataLoaderIter, _Tasks):
             self._worker_states.note(envelope)
             draw = self._in_flight.pop(envelope.number, None)
             if not envelope.repeated:
-                break
-        self._progress.note_delivered(draw.positions if draw else ())
-        self._observations.last_keys = list(draw.keys) if draw else None
-        if isinstance(envelope.batch, ExceptionWrapper):
-            envelope.batch.reraise()
-        return envelope.batch
+                return envelope, draw
+
+    def _next_data(self) -> Any:
+        if self._process != os.getpid():
+            raise RuntimeError(IN_FORKED_CHILD)
+        with self._lock:
+            while True:
+                envelope, draw = self._next_envelope()
+                self._progress.note_delivered(draw.positions if draw else ())
+                keys = held = list(draw.keys) if draw else []
+                if self._ledger is not None and envelope.incidents is not None:
+                    held = self._ledger.enter(keys, envelope.incidents)
+                self._observations.last_keys = held if draw else None
+                if isinstance(envelope.batch, ExceptionWrapper):
+                    envelope.batch.reraise()
+                if isinstance(envelope.batch, Unreadable):
+                    raise as_exception(envelope.batch.error, keys)
+                if held or not keys:
+                    return envelope.batch
+
+
+def _join_briefly(reference: Any, deadline: float, timeout: float | None = None) -> None:
+    worker = reference()
+    del worker.join
+    worker.join(max(deadline - time.monotonic(), 0))
+
+
+_live: weakref.WeakSet[WorkerIterator] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for iterator in _live:
+        iterator._shutdown = True
+        forget(iterator._workers)
+        if iterator._worker_pids_set:
+            iterator._worker_pids_set = False
+            torch._C._remove_worker_pids(id(iterator))
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -48,7 +48,7 @@ def _storage_of(data: torch.Tensor, dtype: torch.dtype) -> object:
     return torch.TypedStorage(wrap_storage=data.untyped_storage(), dtype=dtype, _internal=True)
 
 
-def _compacted(tensor: torch.Tensor) -> torch.Tensor:
+def compacted(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or a copy if it views a far larger storage, all of which a pickle would hold."""
     with torch._C.DisableTorchFunctionSubclass():
         try:
@@ -78,7 +78,7 @@ class _Pickler(pickle.Pickler):
             self.tensors.append(value)
             return _tensor_at, (len(self.tensors) - 1,)
         if isinstance(value, torch.Tensor):
-            return _compacted(value).__reduce_ex__(_PROTOCOL)
+            return compacted(value).__reduce_ex__(_PROTOCOL)
         if kind is torch.TypedStorage and value._untyped_storage.device.type == "cpu":
             data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(value._untyped_storage)
             return _storage_of, (data, value.dtype)

@@ -1,5 +1,6 @@
 """headrace.verify: does Headrace give, on this dataset, what torch's loader gives?"""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -13,7 +14,7 @@ from torch.utils import data
 from torch.utils.data.dataloader import DataLoader as StockLoader
 
 from headrace import _inspect, _randomness
-from headrace._loader import DataLoader
+from headrace._loader import DataLoader, copy_of
 from headrace._plan import torch_reason
 
 _MOST_DIFFERENCES = 10
@@ -131,11 +132,17 @@ def _outcomes(loader: Any, count: int) -> Iterator[Any]:
             yield f"<{type(error).__name__} raised>"
 
 
+def _copy(loader: DataLoader[Any]) -> DataLoader[Any]:
+    ours = copy_of(loader)
+    vars(ours).update(order=loader.order, native=loader.native)
+    return ours
+
+
 def _runtime_pair(loader: DataLoader[Any], count: int) -> tuple[Any, Any, Sequence[Any]]:
     drawn = list(itertools.islice(loader._index_sampler, count))
     batched = loader.batch_sampler is not None
-    ours = copy.copy(loader)
-    vars(ours).update(order="strict", persistent_workers=False, record=None, replay=None)
+    ours = _copy(loader)
+    vars(ours).update(order="strict", persistent_workers=False)
     vars(ours).update({"batch_sampler" if batched else "sampler": drawn})
     # The seeds come from a first epoch, which is then run again with the same base seed.
     start = _randomness.save_start(ours)
@@ -164,10 +171,15 @@ def _runtime_pair(loader: DataLoader[Any], count: int) -> tuple[Any, Any, Sequen
 
 
 def _torch_pair(loader: DataLoader[Any]) -> tuple[Any, Any]:
-    ours = copy.copy(loader)
+    ours = _copy(loader)
     vars(ours).update(persistent_workers=False, in_order=True)
     theirs = object.__new__(StockLoader)
     vars(theirs).update(vars(ours))
+    if not loader.num_workers and isinstance(loader.dataset, data.IterableDataset):
+        # Reading it may change it, and no worker's copy stands between.
+        for contender in (ours, theirs):
+            with contextlib.suppress(TypeError):
+                vars(contender).update(dataset=copy.deepcopy(loader.dataset))
     return ours, theirs
 
 

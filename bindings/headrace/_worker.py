@@ -6,6 +6,7 @@ import pickle
 import random
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,8 @@ import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data._utils import worker as torch_worker
 
-from headrace import _core
+from headrace import _core, _stacks
+from headrace._failures import wrap_exception
 from headrace._inspect import name_sample
 from headrace._randomness import seed_globals
 from headrace._recognise import ImageJob, NotNativeError, recognise
@@ -38,12 +40,30 @@ class Assignment:
     fetch_batches: bool  # through the dataset's own __getitems__
     gather_rows: bool  # of a TensorDataset
     stacked: bool  # C collates the samples
+    tolerant: bool  # on_error is not "raise"
 
 
-def report(reports: socket.socket, event: str, slot: int, detail: object) -> None:
+@dataclass(frozen=True)
+class Lines:
+    """One worker's ties to the trainer."""
+
+    serial: int
+    channel: socket.socket
+    reports: socket.socket
+    stacks: socket.socket
+    dies_with_parent: bool
+
+
+def report(reports: socket.socket, field: str, serial: int, detail: object) -> None:
     """Tells the trainer, if it is still there."""
     with contextlib.suppress(OSError):
-        reports.send(pickle.dumps((event, slot, detail)), socket.MSG_NOSIGNAL)
+        reports.send(pickle.dumps((field, serial, detail)), socket.MSG_NOSIGNAL)
+
+
+def forget_thread_pools() -> None:
+    """If a pool's thread forked this process, Python before 3.12 would try to join it at exit."""
+    if pools := sys.modules.get("concurrent.futures.thread"):
+        pools._threads_queues.clear()
 
 
 def shed_signal_handlers() -> None:
@@ -53,19 +73,6 @@ def shed_signal_handlers() -> None:
         signal.signal(number, signal.SIG_DFL)
     # Not SIG_IGN, which programs that the dataset starts would inherit.
     signal.signal(signal.SIGINT, lambda *_: None)
-
-
-def _wrap_exception(where: str) -> ExceptionWrapper:
-    """The exception being handled, in a form that is sure to reach the user."""
-    wrapper: Any = ExceptionWrapper(where=where)
-    try:
-        pickle.dumps(wrapper.exc_type)
-    except Exception:
-        wrapper.exc_type = RuntimeError
-    # Raised in the trainer's loop, it would end the epoch without a word.
-    if issubclass(wrapper.exc_type, StopIteration):
-        wrapper.exc_type = RuntimeError
-    return wrapper  # type: ignore[no-any-return]
 
 
 def _keep_batches_out_of_dev_shm() -> None:
@@ -113,16 +120,16 @@ class _Worker:
     def serve(self, port: _core.Port) -> None:
         """Returns only by SystemExit, once the loader is gone."""
         while True:
-            collate_seed = port.next_job()
-            if collate_seed is None:
+            collation = port.next_job()
+            if collation is None:
                 self._make_samples(port)
-            elif self.assignment.gather_rows:
+            elif self.assignment.gather_rows and not collation[1]:
                 self._gather_rows(port)
             else:
-                self._make_batch(port, collate_seed)
+                self._make_batch(port, *collation)
 
     def _failure(self, key: object) -> ExceptionWrapper:
-        return _wrap_exception(f"{self.where} while loading {name_sample(self.dataset, key)}")
+        return wrap_exception(f"{self.where} while loading {name_sample(self.dataset, key)}")
 
     def _make_samples(self, port: _core.Port) -> None:
         while task := port.claim():
@@ -137,6 +144,8 @@ class _Worker:
                 continue
             try:
                 port.put(sample, False)
+            except _core.TooLargeError:
+                port.put(self._failure(key), True)
             except Exception:
                 # It may still pickle once it is collated. If not, the user hears of it then.
                 port.keep()
@@ -153,9 +162,15 @@ class _Worker:
                 batch = self.assignment.collate_fn([self.dataset[key] for key in keys])
             port.finish(batch, False)
         except Exception:
-            port.finish(_wrap_exception(f"{self.where} while loading the keys {keys!r}"), True)
+            self._fail_batch(port, "loading", keys, may_probe=True)
 
-    def _make_batch(self, port: _core.Port, collate_seed: int) -> None:
+    def _fail_batch(self, port: _core.Port, doing: str, keys: list[Any], may_probe: bool) -> None:
+        if may_probe and self.assignment.tolerant:
+            port.retry()
+        else:
+            port.finish(wrap_exception(f"{self.where} while {doing} the keys {keys!r}"), True)
+
+    def _make_batch(self, port: _core.Port, collate_seed: int, probe: bool) -> None:
         assignment = self.assignment
         keys: list[Any] = []
         samples = []
@@ -169,6 +184,9 @@ class _Worker:
                 elif not assignment.fetch_batches:
                     seed_globals(seed)
                     samples.append(self.dataset[key])
+                elif probe:
+                    seed_globals(seed)
+                    self.dataset.__getitems__([key])
             except Exception:
                 port.finish(self._failure(key), True)
                 return
@@ -184,35 +202,39 @@ class _Worker:
             doing = "pickling"
             port.finish(batch, False)
         except Exception:
-            port.finish(_wrap_exception(f"{self.where} while {doing} the keys {keys!r}"), True)
+            self._fail_batch(port, doing, keys, may_probe=doing == "loading" and not probe)
 
 
-def _initialise_and_serve(
-    worker: _Worker, slot: int, channel: socket.socket, reports: socket.socket
-) -> None:
+def _initialise_and_serve(worker: _Worker, lines: Lines) -> None:
+    try:
+        # A descriptor of its own, never closed, for the thread that watches it.
+        _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True)
+        _stacks.answer_on(lines.stacks)
+    except (OSError, MemoryError) as error:
+        raise SystemExit(error) from None
     try:
         unchanged = worker.initialise()
     except Exception:
-        failure: Any = _wrap_exception(worker.where)
+        failure: Any = wrap_exception(worker.where)
         failure.exc_msg = failure.exc_msg[-LARGEST_REPORT // 8 :]
-        report(reports, "failed", slot, failure)
+        report(lines.reports, "failure", lines.serial, failure)
         return
-    report(reports, "ready", slot, unchanged)
-    worker.serve(_core.Port(channel.fileno(), worker.assignment.stacked))
+    report(lines.reports, "kept_recipe", lines.serial, unchanged)
+    worker.serve(_core.Port(lines.channel.fileno(), worker.assignment.stacked))
 
 
-def run_worker(
-    assignment: Assignment, slot: int, channel: socket.socket, reports: socket.socket
-) -> None:
+def run_worker(assignment: Assignment, slot: int, lines: Lines) -> None:
     shed_signal_handlers()
-    for end in (channel, reports):
+    for end in (lines.channel, lines.reports):
         end.settimeout(None)  # whatever socket.setdefaulttimeout says
-    # A descriptor of its own, never closed, for the thread that watches it.
-    _core.become_worker(os.dup(channel.fileno()))
     try:
-        _initialise_and_serve(_Worker(assignment, slot), slot, channel, reports)
+        _initialise_and_serve(_Worker(assignment, slot), lines)
+    except SystemExit as leaving:
+        if type(leaving.code) not in (OSError, MemoryError):  # type: ignore[comparison-overlap]
+            raise
+        report(lines.reports, "failure", lines.serial, leaving.code)
     finally:
         # A thread that the dataset started can keep this process from ending. This tells the
         # loader at once, and has the watching thread end it.
         with contextlib.suppress(OSError):
-            channel.shutdown(socket.SHUT_RDWR)
+            lines.channel.shutdown(socket.SHUT_RDWR)

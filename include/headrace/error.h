@@ -12,8 +12,9 @@ typedef enum hr_status {
     HR_ERROR_ARGUMENT, /* the call itself was wrong */
     HR_ERROR_MEMORY,   /* an allocation failed */
     HR_ERROR_SYSTEM,   /* a system call failed */
-    HR_ERROR_DATA,     /* a file or a sample is damaged, unsupported or past a limit */
-    HR_ERROR_WORKER    /* a worker process is gone */
+    HR_ERROR_DATA,     /* a file or a sample is damaged or unsupported */
+    HR_ERROR_WORKER,   /* worker processes cannot be kept alive */
+    HR_ERROR_LIMIT     /* a file is past a limit, and no other decoder should try it either */
 } hr_status;
 
 typedef struct hr_error {

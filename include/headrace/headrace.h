@@ -116,6 +116,7 @@ typedef struct hr_stats {
     uint64_t moved_samples;  /* delivered in another batch than the one that they were drawn for */
     uint64_t longest_delay;  /* in batches */
     uint64_t peak_bytes;     /* of data not yet received */
+    uint64_t replaced_workers;
     double elapsed;          /* from each epoch's start to its last batch */
     double waited;           /* by the trainer */
     double waited_for_first; /* the part of that before each epoch's first batch */

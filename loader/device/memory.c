@@ -6,14 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LARGE_ALLOCATION ((size_t)256 << 20)
+
 typedef struct cgroup_names {
-    const char *mount, *limit, *usage, *reclaimable;
+    const char *mount, *limit, *usage;
+    const char *cache[2]; /* the page cache, which gives way */
 } cgroup_names;
 
-static const cgroup_names version_1 = {"/sys/fs/cgroup/memory", "memory.limit_in_bytes",
-                                       "memory.usage_in_bytes", "total_inactive_file "};
-static const cgroup_names version_2 = {"/sys/fs/cgroup", "memory.max", "memory.current",
-                                       "inactive_file "};
+static const cgroup_names version_1 = {"/sys/fs/cgroup/memory",
+                                       "memory.limit_in_bytes",
+                                       "memory.usage_in_bytes",
+                                       {"total_inactive_file ", "total_active_file "}};
+static const cgroup_names version_2 = {
+    "/sys/fs/cgroup", "memory.max", "memory.current", {"inactive_file ", "active_file "}};
 
 static FILE *open_in(const char *folder, const char *name) {
     char path[PATH_MAX];
@@ -58,7 +63,8 @@ static uint64_t free_in_cgroup(const char *root, const cgroup_names *names, cons
         if (limit == UINT64_MAX)
             continue;
         uint64_t used = read_number(folder, names->usage, "", 0);
-        used -= smaller(used, read_number(folder, "memory.stat", names->reclaimable, 0));
+        for (size_t index = 0; index < 2; index++)
+            used -= smaller(used, read_number(folder, "memory.stat", names->cache[index], 0));
         least = smaller(least, limit - smaller(limit, used));
     }
     return least;
@@ -81,6 +87,10 @@ uint64_t hr_free_memory(const char *root) {
     }
     (void)fclose(groups);
     return least;
+}
+
+bool hr_memory_fits(size_t bytes) {
+    return bytes < LARGE_ALLOCATION || bytes <= hr_free_memory("");
 }
 
 uint64_t hr_local_ranks(void) {

@@ -2,12 +2,16 @@
 #ifndef HR_LOADER_DEVICE_MEMORY_H
 #define HR_LOADER_DEVICE_MEMORY_H
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* The bytes that are free or can be reclaimed, within the machine and within each cgroup, v1 or
  * v2, above this process. UINT64_MAX if nothing can be read. `root` is put before /proc and /sys.
  */
 uint64_t hr_free_memory(const char *root);
+/* False for a large allocation that the kernel would grant, and then answer with its OOM killer. */
+bool hr_memory_fits(size_t bytes);
 /* How many ranks of this job run on this machine, by the usual launchers' variables. */
 uint64_t hr_local_ranks(void);
 

@@ -11,4 +11,12 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+# Built here too, so that the linter knows how.
+file(GLOB fuzz_targets CONFIGURE_DEPENDS ../fuzz/fuzz_*.c)
+add_library(fuzz_targets OBJECT ${fuzz_targets})
+target_link_libraries(fuzz_targets PRIVATE headrace)
+foreach(function malloc calloc realloc mmap ftruncate fallocate memfd_create eventfd epoll_create1
+                 epoll_ctl pthread_create pthread_cond_init pthread_mutex_init)
+  target_link_options(test_shortage PRIVATE LINKER:--wrap=${function})
+endforeach()
 target_sources(test_sched PRIVATE world.c)

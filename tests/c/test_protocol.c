@@ -11,6 +11,7 @@
 #define BATCH 6
 #define WORKERS 3
 #define NO_KEY (-1)
+#define BAD(key) ((key) % 50 == 7 && (key) < KEYS)
 
 typedef struct crew crew;
 
@@ -18,19 +19,23 @@ typedef struct member {
     crew *crew;
     pthread_t thread;
     int socket;
+    bool started;
+    uint64_t random;
 } member;
 
 struct crew {
     int64_t held, fatal, immobile;
     gate release;
+    bool tolerant;      /* BAD keys fail; the odd ones of them are replaced, the others skipped */
+    uint64_t mortality; /* a worker dies at one in this many chances; or 0 */
     member members[WORKERS + 1];
-    size_t count;
+    size_t deaths;
     hr_loader *loader;
     int64_t drawn;
 };
 
 #define CREW                                                                                       \
-    { NO_KEY, NO_KEY, NO_KEY, CLOSED_GATE, {{0}}, 0, NULL, 0 }
+    { .held = NO_KEY, .fatal = NO_KEY, .immobile = NO_KEY, .release = CLOSED_GATE }
 
 static uint8_t filler[1 << 20];
 
@@ -61,28 +66,53 @@ static int64_t read_sample(hr_port *port, hr_span record) {
     return whole ? key.integer : NO_KEY;
 }
 
-static bool do_job(crew *team, hr_port *port) {
+static bool dies(member *self) {
+    return self->crew->mortality && !random_below(&self->random, self->crew->mortality);
+}
+
+static bool fail_task(hr_port *port) {
+    hr_write_string(hr_port_writer(port), HR_KIND_TEXT, "bad", 3);
+    if (!hr_writer_fits(&port->writer))
+        return hr_port_grow(port, NULL) == HR_OK && fail_task(port);
+    if (port->job.type == HR_MESSAGE_COLLATE)
+        return hr_port_finish_job(port, HR_RESULT_ERROR, NULL) == HR_OK;
+    hr_port_finish_task(port, HR_RESULT_ERROR);
+    return true;
+}
+
+static bool do_task(member *self, hr_port *port, const hr_task *task) {
+    crew *team = self->crew;
+    if (!task->record.size && task->key == team->held)
+        gate_pass(&team->release);
+    if (task->key == team->fatal || dies(self))
+        return false;
+    if (team->tolerant && BAD(task->key))
+        return fail_task(port);
+    bool writes = port->job.type == HR_MESSAGE_SAMPLES && task->key != team->immobile;
+    if ((writes && !write_sample(port, task->key)) || dies(self))
+        return false;
+    hr_port_finish_task(port, writes ? HR_RESULT_VALUE : HR_RESULT_IMMOBILE);
+    return true;
+}
+
+static bool do_job(member *self, hr_port *port) {
     bool collating = port->job.type == HR_MESSAGE_COLLATE;
     int64_t keys[BATCH];
     int64_t count = 0;
-    for (const hr_task *task = NULL; (task = hr_port_claim(port));) {
-        if (!task->record.size && task->key == team->held)
-            gate_pass(&team->release);
-        if (task->key == team->fatal)
-            return false;
+    for (const hr_task *task = NULL; port->sheet && (task = hr_port_claim(port));) {
         if (collating)
             keys[count++] = task->record.size ? read_sample(port, task->record) : task->key;
-        else if (task->key != team->immobile && !write_sample(port, task->key))
+        if (!do_task(self, port, task))
             return false;
-        hr_port_finish_task(port,
-                            task->key == team->immobile ? HR_RESULT_IMMOBILE : HR_RESULT_VALUE);
     }
+    if (!port->sheet)
+        return true;
     hr_node batch = {.kind = HR_KIND_TENSOR,
                      .count = (size_t)count * sizeof keys[0],
                      .array = {keys, {HR_SIGNED, 64}, 1, {count}}};
     if (collating)
         hr_write(hr_port_writer(port), &batch);
-    return hr_port_finish_job(port, HR_RESULT_VALUE, NULL) == HR_OK;
+    return !dies(self) && hr_port_finish_job(port, HR_RESULT_VALUE, NULL) == HR_OK;
 }
 
 static void *serve(void *argument) {
@@ -90,7 +120,8 @@ static void *serve(void *argument) {
     hr_port port;
     bool alive = hr_port_open(&port, self->socket, NULL) == HR_OK;
     while (alive)
-        alive = hr_port_next_job(&port, NULL) == HR_OK && do_job(self->crew, &port);
+        alive = hr_port_next_job(&port, NULL) == HR_OK && !dies(self) && do_job(self, &port) &&
+                !dies(self);
     hr_port_close(&port);
     close(self->socket);
     return NULL;
@@ -109,19 +140,48 @@ static void open_loader(crew *team, hr_order order, hr_process_settings processe
 
 static void close_loader(crew *team) {
     hr_loader_destroy(team->loader);
-    for (size_t index = 0; index < team->count; index++)
-        assert_int_equal(pthread_join(team->members[index].thread, NULL), 0);
+    for (size_t index = 0; index <= WORKERS; index++)
+        if (team->members[index].started)
+            assert_int_equal(pthread_join(team->members[index].thread, NULL), 0);
+}
+
+static bool is_replaced(int64_t key) {
+    return key / 50 % 2;
+}
+
+/* False if there is nothing to do. */
+static bool do_chore(crew *team) {
+    hr_loader_state state = hr_loader_describe(team->loader);
+    hr_key key;
+    hr_value problem;
+    if (state.lost_slot != HR_NO_SLOT) {
+        member *dead = &team->members[state.lost_slot];
+        require(!pthread_join(dead->thread, NULL));
+        dead->started = false;
+        team->deaths++;
+        hr_loader_bury(team->loader, state.lost_slot, "it has died", team->mortality);
+    } else if (state.vacant_slot != HR_NO_SLOT) {
+        int ends[2];
+        require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
+        member *recruit = &team->members[state.vacant_slot];
+        *recruit =
+            (member){team, 0, ends[1], true, hr_scramble(team->deaths * 8 + state.vacant_slot)};
+        require(!pthread_create(&recruit->thread, NULL, serve, recruit));
+        assert_int_equal(hr_loader_attach(team->loader, state.vacant_slot, ends[0], NULL), HR_OK);
+    } else if (!hr_loader_trouble(team->loader, &key, &problem)) {
+        hr_value_free(&problem);
+        hr_key other = {.number = key.number + KEYS};
+        assert_int_equal(hr_loader_settle(team->loader, is_replaced(key.number) ? &other : NULL),
+                         HR_OK);
+    } else {
+        return false;
+    }
+    return true;
 }
 
 static void supply(crew *team) {
-    while (team->count < hr_loader_describe(team->loader).processes_wanted) {
-        int ends[2];
-        require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
-        member *recruit = &team->members[team->count++];
-        *recruit = (member){.crew = team, .socket = ends[1]};
-        require(!pthread_create(&recruit->thread, NULL, serve, recruit));
-        assert_int_equal(hr_loader_attach(team->loader, ends[0], NULL), HR_OK);
-    }
+    while (do_chore(team))
+        continue;
     while (team->drawn < KEYS && hr_loader_wanted(team->loader)) {
         int64_t keys[BATCH];
         for (size_t index = 0; index < BATCH; index++)
@@ -135,19 +195,23 @@ static hr_status take(crew *team, size_t batches, bool *seen) {
     while (batches) {
         supply(team);
         hr_batch *batch = NULL;
-        hr_status status = hr_loader_take(team->loader, INFINITY, &batch, NULL);
+        hr_status status = hr_loader_next(team->loader, INFINITY, &batch, NULL);
         if (status == HR_AGAIN)
             continue;
         if (status)
             return status;
         hr_array keys;
-        require(hr_batch_field(batch, 0, &keys) && keys.shape[0] == BATCH);
+        require(hr_batch_field(batch, 0, &keys) && hr_batch_size(batch) == BATCH);
+        int64_t present = 0;
         for (size_t index = 0; index < BATCH; index++) {
             int64_t key = hr_batch_key(batch, index);
-            assert_int_equal(((int64_t *)keys.data)[index], key);
+            bool failed = team->tolerant && BAD(key);
+            if (!failed || is_replaced(key))
+                assert_int_equal(((int64_t *)keys.data)[present++], failed ? key + KEYS : key);
             assert_false(seen[key]);
             seen[key] = true;
         }
+        assert_int_equal(keys.shape[0], present);
         hr_batch_release(batch);
         batches--;
     }
@@ -160,8 +224,8 @@ static void every_way_of_making_batches_delivers_each_key_once(void **state) {
         crew team = CREW;
         unsigned way = round % 4;
         team.immobile = way == 3 ? 100 : NO_KEY;
-        open_loader(&team, (hr_order)(round % 3), (hr_process_settings){way == 1, way == 2, true},
-                    round / 12);
+        open_loader(&team, (hr_order)(round % 3),
+                    (hr_process_settings){way == 1, way == 2, true, false}, round / 12);
         bool seen[2][KEYS] = {0};
         assert_int_equal(take(&team, round, seen[0]), HR_OK);
         hr_loader_begin_epoch(team.loader);
@@ -188,18 +252,66 @@ static void a_held_sample_does_not_hold_the_rest_of_its_chunk(void **state) {
     }
 }
 
-static void a_lost_worker_is_an_error_that_names_its_sample(void **state) {
+static void a_sample_that_kills_every_worker_costs_its_batch(void **state) {
     (void)state;
-    crew team = CREW;
-    team.fatal = 250;
-    open_loader(&team, HR_ORDER_STRICT, (hr_process_settings){0}, 0);
-    bool seen[KEYS] = {0};
-    assert_int_equal(take(&team, KEYS / BATCH, seen), HR_ERROR_WORKER);
-    hr_activity activity;
-    require(hr_loader_activity(team.loader, hr_loader_describe(team.loader).lost_slot, &activity));
-    assert_true(activity.has_sample);
-    assert_int_equal(activity.key, 250);
-    close_loader(&team);
+    for (int whole = 0; whole < 2; whole++) {
+        crew team = CREW;
+        team.fatal = 250;
+        open_loader(&team, HR_ORDER_STRICT, (hr_process_settings){.whole_batches = whole}, 0);
+        bool seen[KEYS] = {0};
+        assert_int_equal(take(&team, 250 / BATCH, seen), HR_OK);
+        assert_int_equal(take(&team, 1, seen), HR_ERROR_DATA);
+        assert_int_equal(take(&team, KEYS / BATCH - 250 / BATCH - 1, seen), HR_OK);
+        assert_int_equal(team.deaths, 3);
+        close_loader(&team);
+    }
+}
+
+static void nothing_is_lost_when_workers_die_and_samples_fail_anywhere(void **state) {
+    (void)state;
+    for (unsigned round = 0; round < 24; round++) {
+        crew team = CREW;
+        unsigned way = round % 4;
+        team.immobile = way == 3 ? 100 : NO_KEY;
+        team.mortality = 100 + round;
+        team.tolerant = true;
+        open_loader(&team, (hr_order)(round % 3),
+                    (hr_process_settings){way == 1, way == 2, true, true}, round / 12);
+        bool seen[2][KEYS] = {0};
+        assert_int_equal(take(&team, round, seen[0]), HR_OK);
+        hr_loader_begin_epoch(team.loader);
+        team.drawn = 0;
+        assert_int_equal(take(&team, KEYS / BATCH, seen[1]), HR_OK);
+        assert_true(team.deaths > 0);
+        close_loader(&team);
+    }
+}
+
+static void records_that_lie_about_themselves_are_refused(void **state) {
+    (void)state;
+    hr_node image = {
+        .kind = HR_KIND_IMAGE, .count = 60, .array = {filler, {HR_UNSIGNED, 8}, 3, {2, 10, 3}}};
+    hr_node strided = {.kind = HR_KIND_TENSOR,
+                       .strided = true,
+                       .count = 6,
+                       .array = {filler, {HR_UNSIGNED, 8}, 2, {2, 3}}};
+    const int64_t strides[][2] = {{1, 2}, {1, 3}, {-1, 2}, {1, 2}, {1, 2}, {1, 2}};
+    for (size_t lie = 0; lie < COUNT_OF(strides); lie++) {
+        uint8_t record[512] = {0};
+        hr_writer writer = {.data = record, .capacity = sizeof record};
+        memcpy(strided.strides, strides[lie], sizeof strides[lie]);
+        memset(&image.finish.flip, lie == 3 ? 2 : 1, 1);
+        if (lie == 5) /* endless rows of no pixels */
+            image = (hr_node){.kind = HR_KIND_IMAGE,
+                              .array = {filler, {HR_UNSIGNED, 8}, 3, {INT64_MAX / 16, 0, 3}}};
+        hr_write_plain(&writer, HR_KIND_TUPLE, lie == 4 ? 3 : 2);
+        hr_write(&writer, &strided);
+        hr_write(&writer, &image);
+        hr_value value;
+        assert_int_equal(hr_detach((hr_reader){record, writer.size, 0}, NULL, &value),
+                         lie ? HR_ERROR_DATA : HR_OK);
+        hr_value_free(&value);
+    }
 }
 
 static void a_damaged_record_is_never_read_past_its_end(void **state) {
@@ -238,7 +350,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_way_of_making_batches_delivers_each_key_once),
         cmocka_unit_test(a_held_sample_does_not_hold_the_rest_of_its_chunk),
-        cmocka_unit_test(a_lost_worker_is_an_error_that_names_its_sample),
+        cmocka_unit_test(a_sample_that_kills_every_worker_costs_its_batch),
+        cmocka_unit_test(nothing_is_lost_when_workers_die_and_samples_fail_anywhere),
+        cmocka_unit_test(records_that_lie_about_themselves_are_refused),
         cmocka_unit_test(a_damaged_record_is_never_read_past_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

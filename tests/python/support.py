@@ -1,7 +1,13 @@
 """Datasets and checks that several test files use."""
 
 import contextlib
+import ctypes
+import faulthandler
 import random
+import resource
+import subprocess
+import sys
+import threading
 import time
 from pathlib import Path
 
@@ -124,3 +130,29 @@ def assert_same(actual, expected):
         assert_same(vars(actual), vars(expected))
     else:
         assert repr(actual) == repr(expected)
+
+
+def failing_at(bad_key, act):
+    return Computed(12, lambda key: act() if key == bad_key else key)
+
+
+def throw(error):
+    raise error
+
+
+def linger():
+    threading.Thread(target=time.sleep, args=(100,), daemon=False).start()
+
+
+def crash():
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(0)
+
+
+def run_script(folder, text, *arguments, launcher=()):
+    (folder / "script.py").write_text(text)
+    command = [*launcher, sys.executable, "-W", "ignore", folder / "script.py", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    return done

@@ -171,6 +171,20 @@ def test_a_tensor_dataset_is_gathered_by_batch(keys):
         list(DataLoader(dataset, 2, sampler=[0, 6], num_workers=1))
 
 
+class OwnIteration(DataLoader):
+    def __iter__(self):
+        yield from super().__iter__()
+
+
+class Counting(data.IterableDataset):
+    count = 0
+
+    def __iter__(self):
+        while True:
+            self.count += 1
+            yield self.count
+
+
 class Pinnable:
     def __init__(self, samples):
         self.pinned = False
@@ -198,6 +212,8 @@ def test_pinning_honours_a_batchs_own_method_and_warns_without_an_accelerator(mo
         lambda: DataLoader(Keys(30), 4, True, num_workers=2, generator=torch.Generator()),
         lambda: DataLoader(Computed(30, draw_randomness), 4, True),
         lambda: DataLoader(Noisy(30), 4, num_workers=2),
+        lambda: OwnIteration(Keys(30), 4, True, num_workers=2),
+        lambda: DataLoader(Counting(), 4),
     ],
 )
 def test_verify_passes_and_leaves_no_trace(make):

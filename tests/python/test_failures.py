@@ -1,28 +1,19 @@
 """Errors reach the user, nothing hangs, and no process is left."""
 
-import gc
+import ctypes
+import functools
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
 
-import psutil
 import pytest
 import torch
-from support import Computed, Gate, Keys, eventually, flatten, workers
+from support import Computed, Gate, Keys, eventually, failing_at, flatten, linger, throw
 from torch.utils import data
 
 from headrace import DataLoader, _watch
-
-
-def failing_at(bad_key, act):
-    return Computed(12, lambda key: act() if key == bad_key else key)
-
-
-def throw(error):
-    raise error
 
 
 @pytest.mark.parametrize("options", [{}, {"collate_fn": list}])
@@ -70,43 +61,6 @@ def test_a_samplers_error_comes_after_its_batches():
         next(iterator)
 
 
-def linger():
-    threading.Thread(target=time.sleep, args=(100,), daemon=False).start()
-
-
-def die_leaving_a_child():
-    if os.fork():
-        os._exit(7)
-    eventually(lambda: not os.path.exists(os.environ["HEADRACE_TEST_MARK"]))
-    os._exit(0)
-
-
-@pytest.mark.parametrize(
-    ("act", "text"),
-    [
-        (lambda: os.kill(os.getpid(), signal.SIGKILL), "was killed by SIGKILL"),
-        (lambda: os.kill(os.getpid(), signal.SIGTERM), "was killed by SIGTERM"),
-        (lambda: sys.exit(3), "exited with status 3"),
-        (lambda: (linger(), sys.exit(3)), "(exited|was lost)"),
-        (die_leaving_a_child, "exited with status 7"),
-    ],
-)
-def test_a_dead_worker_is_an_error_that_names_its_sample(act, text, tmp_path, monkeypatch):
-    mark = tmp_path / "mark"
-    mark.touch()
-    monkeypatch.setenv("HEADRACE_TEST_MARK", str(mark))
-    dataset = failing_at(5, lambda: act() if mark.exists() else 5)
-    loader = DataLoader(dataset, 4, num_workers=2, persistent_workers=True)
-    iterator = iter(loader)
-    with pytest.raises(RuntimeError, match=f"{text}.* while loading sample 5"):
-        list(iterator)
-    with pytest.raises(RuntimeError, match="cannot go on"):
-        next(iterator)
-    assert not workers()
-    mark.unlink()
-    assert flatten(loader) == list(range(12))
-
-
 def test_a_failing_worker_init_fn_is_reported():
     def initialise(_):
         linger()
@@ -130,16 +84,83 @@ def test_workers_are_set_up_once_each_as_under_torch(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0 1", "1 1"]
 
 
-def test_a_stuck_sample_brings_a_warning(tmp_path, monkeypatch):
+@pytest.mark.parametrize("order", ["strict", "torch"])
+def test_a_stuck_sample_brings_a_warning_with_its_stack(tmp_path, monkeypatch, order):
     monkeypatch.setattr(_watch, "FIRST_WARNING_SECONDS", 0.05)
     gate = Gate(tmp_path)
-    iterator = iter(DataLoader(Keys(4, gate, [2]), 4, num_workers=2))
+    iterator = iter(DataLoader(Keys(4, gate, [2]), 4, num_workers=2, order=order))
     eventually(gate.visits)
-    with pytest.warns(RuntimeWarning, match="has been loading sample 2 for") as caught:  # noqa: PT031
+    text = r"(?s)(loading sample 2 for|keys \[0, 1, 2, 3\]).*in pass_through.*in __getitem__"
+    with pytest.warns(RuntimeWarning, match=text) as caught:  # noqa: PT031
         opener = threading.Thread(target=lambda: (eventually(lambda: len(caught)), gate.open()))
         opener.start()
         assert flatten(iterator) == [0, 1, 2, 3]
     opener.join()
+
+
+def deadlock_with_the_gil():
+    library = ctypes.PyDLL(None)
+    mutex = ctypes.create_string_buffer(128)
+    library.pthread_mutex_lock(mutex)
+    library.pthread_mutex_lock(mutex)
+
+
+@pytest.mark.parametrize("order", ["strict", "torch"])
+def test_a_deadlock_in_native_code_times_out_with_its_stack(tmp_path, order):
+    entered = tmp_path / "entered"
+    dataset = failing_at(0, lambda: (entered.touch(), deadlock_with_the_gil()))
+    iterator = iter(DataLoader(dataset, num_workers=1, timeout=0.5, order=order))
+    eventually(entered.exists)
+    text = r"(?s)timed out after 0.5 seconds.*(sample 0|keys \[0\]).*in deadlock_with_the_gil"
+    with pytest.raises(RuntimeError, match=text):
+        next(iterator)
+    del iterator
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("cursed",)
+
+
+@pytest.mark.parametrize("order", ["strict", "torch"])
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (threading.Lock, TypeError),
+        (Unreadable, (RuntimeError, ValueError)),
+        (lambda: functools.reduce(lambda inner, _: [inner], range(10**5), []), RecursionError),
+        (lambda: throw(ValueError(threading.Lock())), ValueError),
+    ],
+)
+def test_what_cannot_be_pickled_is_an_error_with_its_key(make, kind, order):
+    iterator = iter(DataLoader(failing_at(1, make), 1, num_workers=2, collate_fn=list, order=order))
+    assert next(iterator) == [0]
+    with pytest.raises(kind, match=r"\[1\]|sample 1"):
+        next(iterator)
+    assert flatten(iterator) == list(range(2, 12))
+
+
+class Interrupting:
+    armed = True
+
+    def __reduce__(self):
+        return interrupt_once, ()
+
+
+def interrupt_once():
+    armed, Interrupting.armed = Interrupting.armed, False
+    return throw(KeyboardInterrupt()) if armed else "whole"
+
+
+def test_an_interrupt_while_unpickling_loses_no_batch():
+    collate = lambda keys: (torch.tensor(keys), Interrupting())  # noqa: E731
+    iterator = iter(DataLoader(Keys(4), 2, num_workers=1, collate_fn=collate))
+    with pytest.raises(KeyboardInterrupt):
+        next(iterator)
+    assert [(keys.tolist(), text) for keys, text in iterator] == [
+        ([0, 1], "whole"),
+        ([2, 3], "whole"),
+    ]
 
 
 def test_a_worker_that_is_slow_to_wake_still_gets_work():
@@ -153,51 +174,6 @@ def test_a_worker_that_is_slow_to_wake_still_gets_work():
 
     loader = DataLoader(Keys(40), 4, num_workers=1, worker_init_fn=initialise)
     assert flatten(loader) == list(range(40))
-
-
-def test_an_early_break_ends_even_a_stuck_worker(tmp_path):
-    gate = Gate(tmp_path)
-    for _ in DataLoader(Keys(40, gate, [6]), 4, num_workers=2):
-        eventually(gate.visits)
-        break
-    assert not workers()
-
-
-def test_an_abandoned_epoch_does_not_leak_into_the_next():
-    loader = DataLoader(Keys(50), 4, True, num_workers=3, persistent_workers=True)
-    for taken in range(6):
-        iterator = iter(loader)
-        for _ in range(taken):
-            next(iterator)
-        assert sorted(flatten(loader)) == list(range(50))
-
-
-def test_a_loader_in_a_reference_cycle_is_collected():
-    class Experiment:
-        def collate(self, samples):
-            return samples
-
-    experiment = Experiment()
-    experiment.loader = DataLoader(
-        Keys(8), num_workers=2, collate_fn=experiment.collate, persistent_workers=True
-    )
-    list(experiment.loader)
-    assert workers()
-    del experiment
-    gc.collect()
-    assert not workers()
-
-
-def test_many_epochs_leak_no_descriptor_or_thread():
-    loader = DataLoader(Keys(8), 2, num_workers=2)
-    process = psutil.Process()
-    counts = []
-    for _ in range(8):
-        first, second = iter(loader), iter(loader)
-        assert [*map(flatten, zip(first, second, strict=True))][3] == [6, 7, 6, 7]
-        del first, second
-        counts.append((process.num_fds(), process.num_threads()))
-    assert counts[-1] <= counts[1]
 
 
 def test_an_interrupt_during_the_wait_loses_no_batch(tmp_path):
@@ -218,76 +194,3 @@ def test_an_interrupt_during_the_wait_loses_no_batch(tmp_path):
         keys.extend(iterator)
     signal.signal(signal.SIGUSR1, previous)
     assert flatten([*keys, *iterator]) == [0, 1, 2, 3]
-
-
-SCRIPT = """
-import os, socket, sys, time
-from headrace import DataLoader
-
-socket.setdefaulttimeout(5)
-
-class Stuck:
-    def __len__(self):
-        return 100
-
-    def __getitem__(self, key):
-        if key == 10:
-            open(sys.argv[2], "w").close()
-            time.sleep(100)
-        return key
-
-if __name__ == "__main__":
-    loader = DataLoader(
-        Stuck(), 2, num_workers=2, persistent_workers=True, multiprocessing_context=sys.argv[1]
-    )
-    iterator = iter(loader)
-    print(*(next(iterator).tolist() for _ in range(5)), flush=True)
-    if sys.stdin.readline() == "wait\\n":
-        print("waiting", flush=True)
-        next(iterator)
-"""
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-@pytest.mark.parametrize(
-    ("method", "ending"),
-    [
-        ("fork", signal.SIGINT),
-        ("fork", signal.SIGKILL),
-        ("fork", None),
-        ("spawn", signal.SIGKILL),
-        ("forkserver", signal.SIGINT),
-    ],
-)
-def test_no_process_outlives_the_trainer(tmp_path, method, ending):
-    script, stuck = tmp_path / "train.py", tmp_path / "stuck"
-    script.write_text(SCRIPT)
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [sys.executable, script, method, stuck]
-    with subprocess.Popen(
-        command,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        **pipes,
-    ) as trainer:
-        assert trainer.stdout.readline() == "[0, 1] [2, 3] [4, 5] [6, 7] [8, 9]\n"
-        eventually(stuck.exists)
-        family = psutil.Process(trainer.pid).children(recursive=True)
-        assert len(family) >= 2
-        print("wait" if ending else "leave", file=trainer.stdin, flush=True)
-        if ending:
-            assert trainer.stdout.readline() == "waiting\n"
-            # Ctrl-C reaches the whole group, and a kill only the trainer.
-            (os.killpg if ending == signal.SIGINT else os.kill)(trainer.pid, ending)
-        errors = trainer.stderr.read()
-    eventually(lambda: all(map(is_gone, family)))
-    assert trainer.returncode == -(ending or 0)
-    if method == "fork":
-        assert errors.count("Traceback") == (ending == signal.SIGINT)

@@ -85,8 +85,8 @@ def test_an_unedited_script_under_torchrun(tmp_path, outermost):
 def test_timms_loaders_unedited(tmp_path):
     (results,), errors = run(HEADRACE_RUN, "plain_timm.py", tmp_path)
     epochs = [list(range(12))] * 2
-    assert results == {"False": [epochs, 6, "samples"], "True": [epochs, 6, "strict"]}
-    assert errors.count("Headrace report") == 2
+    assert results == {"False": [epochs, True], "True": [epochs, True]}
+    assert errors.count("24 samples in 6 batches") == 2
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -97,6 +97,7 @@ def test_lightning(tmp_path, count):
     assert_two_epochs_resume(ranks)
     assert sorted({key for rank in ranks for key in keys(rank["after_epoch"])}) == KEYS
     for index, rank in enumerate(ranks):
+        assert rank["stream"] == list(range(8, 20))
         assert len(rank["after_epoch"]) == 16 // count
         for stage in ("validation", "prediction"):
             described, seen = rank[stage]
@@ -112,8 +113,7 @@ def test_accelerate(tmp_path, count):
     for rank in ranks:
         assert len(rank["whole"]) == 16 // count
         assert sorted(rank["gathered"]) == KEYS
-        for rest in rank["resumed"]:
-            assert samples(rank["whole"][:3] + rest) == samples(rank["whole"])
+        assert samples(rank["whole"][:3] + rank["resumed"]) == samples(rank["whole"])
 
 
 @pytest.mark.parametrize(("count", "unedited"), [(1, True), (2, False)])
@@ -131,6 +131,11 @@ import inspect, pickle, sys
 from torch.utils.data import DataLoader as ImportedBefore
 import torch, headrace
 
+class Own(ImportedBefore):
+    def __init__(self):
+        self.order = self.last_keys = "mine"
+        super().__init__(range(6), 2, True, num_workers=1, persistent_workers=True)
+
 headrace.patch()
 headrace.patch()
 for kind in (ImportedBefore, torch.utils.data.DataLoader):
@@ -138,6 +143,9 @@ for kind in (ImportedBefore, torch.utils.data.DataLoader):
     assert type(pickle.loads(pickle.dumps(loader))) is headrace.DataLoader
     assert isinstance(loader, ImportedBefore) and "dataset" in inspect.signature(kind).parameters
     assert len(list(loader)) == 3
+own = Own()
+assert isinstance(own, torch.utils.data.DataLoader)
+assert [len(list(own)), len(list(own)), own.order, own.last_keys] == [3, 3, "mine", "mine"]
 assert headrace.verify(headrace.DataLoader(range(6)))
 print(*sys.argv[1:])
 sys.exit(7)
@@ -149,7 +157,7 @@ def test_patch_reaches_a_name_imported_before_it(tmp_path, launcher):
     (tmp_path / "train.py").write_text(PATCHED)
     done = python(*launcher, "train.py", "-m", "--help", "a b", folder=tmp_path, status=7)
     assert done.stdout == "-m --help a b\n"
-    assert done.stderr.count("Headrace report") == 2
+    assert done.stderr.count("Headrace report") == 3
 
 
 def test_run_names_a_missing_script(tmp_path):

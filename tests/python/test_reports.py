@@ -83,11 +83,11 @@ def test_bench_writes_tables_and_json(photos, monkeypatch, capsys):
 
 
 def test_bench_counts_the_memory_of_the_workers():
-    alone = memory._total_pss()
+    alone = memory.total_pss()
     dataset = Computed(1, lambda key: (globals().update(ballast=np.ones(25_000_000)), key)[1])
     loader = DataLoader(dataset, num_workers=1, persistent_workers=True)
     list(loader)
-    assert memory._total_pss() - alone > 190_000_000
+    assert memory.total_pss() - alone > 190_000_000
 
 
 def test_bench_notices_a_repeated_sample():

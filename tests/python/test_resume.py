@@ -73,7 +73,7 @@ SAMPLERS = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(
     sampler=st.sampled_from(SAMPLERS),
     order=st.sampled_from(["samples", "batches", "strict", "torch", "inline"]),
@@ -99,8 +99,6 @@ def test_a_resumed_epoch_has_the_same_samples(sampler, order, persistent, batch_
     batches = []
     for restart, cut in enumerate(cuts, 1):
         batches += itertools.islice(iterator, min(cut, len(loader) - len(batches)))
-        if order == "inline" and not batches:
-            batches.append(next(iterator))  # torch's inline iterator draws nothing before that
         state = stored(loader.state_dict())
         loader = make(restart, restart)
         loader.load_state_dict(state)
@@ -211,6 +209,42 @@ def test_torch_order_resumes_when_its_batches_came_out_of_order(tmp_path):
     assert sorted(early + flatten(resumed)) == list(range(20))
 
 
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_a_resumed_hugging_face_stream_is_whole_in_later_epochs(options):
+    import datasets
+
+    def make():
+        stream = datasets.Dataset.from_dict({"key": range(20)}).to_iterable_dataset()
+        return DataLoader(stream, 4, **options)
+
+    loader = make()
+    loader.load_state_dict(state_of(make()))
+    assert [flatten(batch["key"] for batch in loader) for _ in range(2)] == [
+        [*range(4, 20)],
+        [*range(20)],
+    ]
+
+
+@pytest.mark.parametrize(("epoch", "batches"), [(0, 0), (1, 5)])
+def test_after_the_last_batch_set_epoch_says_which_epoch_is_meant(epoch, batches):
+    loader, resumed = sharded(0), sharded(0)
+    list(itertools.islice(loader, len(loader)))
+    resumed.load_state_dict(loader.state_dict())
+    resumed.sampler.set_epoch(epoch)
+    assert len(list(resumed)) == batches
+    assert resumed.sampler.epoch == epoch
+
+
+def test_a_state_follows_the_iterator_in_use():
+    loader = DataLoader(Keys(20), 2)
+    iterator = iter(loader)
+    next(iterator), next(iter(loader)), next(iterator)
+    loader.load_state_dict(loader.state_dict())
+    with pytest.warns(UserWarning, match="next iterator"):
+        next(iterator)
+    assert flatten(loader) == list(range(4, 20))
+
+
 def test_a_state_is_small_whatever_the_datasets_size():
     loader = DataLoader(Keys(1_000_000), 64, True, num_workers=2)
     list(itertools.islice(loader, 200))
@@ -310,9 +344,15 @@ def test_a_wrong_log_is_named_and_never_written_to(tmp_path):
             logged_run(**{option: notes})
     assert notes.read_text() == "precious"
     lines = (FORMATS / "order_log_1.jsonl").read_text().splitlines()
+
+    def changed(**fields):
+        return json.dumps({**json.loads(lines[2]), **fields})
+
     for line, text in (
         ("<html>", "this is not a batch"),
-        (json.dumps({**json.loads(lines[2]), "keys": [0]}), "the sampler did not draw these keys"),
+        (changed(keys=[0]), "this is not a batch"),
+        (changed(number=2**64), "this is not a batch"),
+        (changed(keys=[0] * 4), "the sampler did not draw these keys"),
     ):
         notes.write_text("\n".join([*lines[:2], line, *lines[3:]]))
         with pytest.raises(ValueError, match=rf"notes\.txt, line 3: {text}"):

@@ -20,5 +20,5 @@ for multi in (False, True):
         use_multi_epochs_loader=multi,
     )
     epochs = [sorted(label for _, labels in loader for label in labels.tolist()) for _ in range(2)]
-    results[str(multi)] = [epochs, loader.loader.stats().batches, loader.loader.plan().order]
+    results[str(multi)] = [epochs, isinstance(loader.loader, torch.utils.data.DataLoader)]
 write("timm", **results)

@@ -5,11 +5,11 @@ from shared import FOLDER, Uneven, count_step, pairs, write
 import headrace
 
 
-def start(seed):
+def start(seed, batch_size=4):
     torch.manual_seed(seed)
     accelerator = Accelerator(cpu=True)
     headrace.attach(accelerator)
-    loader = headrace.DataLoader(Uneven(), 4, True, num_workers=2, max_delay=9)
+    loader = headrace.DataLoader(Uneven(), batch_size, True, num_workers=2, max_delay=9)
     return accelerator, accelerator.prepare(loader)
 
 
@@ -25,13 +25,17 @@ stats = loader.stats()
 described = [loader.max_delay == 9, loader.plan().order, stats.batches, stats.moved_samples]
 accelerator.wait_for_everyone()
 
-resumed = []
-for skips in (True, False):
-    accelerator, loader = start(1)
+accelerator, loader = start(1)
+accelerator.load_state(FOLDER / "checkpoint")
+rest = skip_first_batches(loader, 3)
+assert len(rest) == len(whole) - 3
+resumed = [pairs(batch) for batch in rest]
+assert len(list(loader)) == len(whole)
+
+# As with a stock loader: without skipping, or with other batches, a whole epoch follows.
+for batch_size in (4, 8):
+    accelerator, loader = start(1, batch_size)
     accelerator.load_state(FOLDER / "checkpoint")
-    rest = skip_first_batches(loader, 3) if skips else loader
-    assert not skips or len(rest) == len(whole) - 3
-    resumed.append([pairs(batch) for batch in rest])
-    assert len(list(loader)) == len(whole)
+    assert len(list(loader)) == len(loader)
 write("accelerate", whole=whole, resumed=resumed, gathered=gathered, loader=described)
 accelerator.end_training()

@@ -59,6 +59,21 @@ def fit(seed, checkpoint=None, *callbacks):
     return module.model.seen, describe(trainer.train_dataloader)
 
 
+class Stream(torch.utils.data.IterableDataset):
+    """It has no length, so Lightning reads a batch ahead."""
+
+    def __iter__(self):
+        return ({"key": key, "noise": 0.0} for key in range(20))
+
+
+def resume_stream():
+    saver = ModelCheckpoint(FOLDER, "stream-{step}", every_n_train_steps=2, save_top_k=-1)
+    make_trainer(saver).fit(Module(), headrace.DataLoader(Stream(), 4, num_workers=1))
+    module, loader = Module(), headrace.DataLoader(Stream(), 4, num_workers=1)
+    make_trainer().fit(module, loader, ckpt_path=FOLDER / "stream-step=2.ckpt")
+    return [key for batch in module.model.seen[:-5] for key, _ in batch]
+
+
 each_step = ModelCheckpoint(FOLDER, "{step}", every_n_train_steps=1, save_top_k=-1)
 each_epoch = ModelCheckpoint(FOLDER, "{epoch}", save_top_k=-1)
 whole, training = fit(0, None, each_step, each_epoch)
@@ -73,6 +88,7 @@ write(
     "lightning",
     whole=whole,
     resumed=resumed,
+    stream=resume_stream(),
     after_epoch=after_epoch,
     loader=training,
     validation=[validation, module.validated],

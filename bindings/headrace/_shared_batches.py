@@ -1,0 +1,94 @@
+"""How a batch leaves one of torch's own workers: as torch sends it, except that its memory does not
+count against /dev/shm and the trainer keeps no descriptor for it."""
+
+import io
+import os
+import pickle
+from multiprocessing.reduction import DupFd, ForkingPickler
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+from torch.utils.dlpack import from_dlpack
+
+from headrace import _core
+from headrace._transport import compacted
+
+_LARGEST_INLINE = 32 << 10
+
+
+def _new_storage(kind: Any, size: int, *, device: Any = "cpu") -> Any:
+    if size <= _LARGEST_INLINE or torch.device(device).type != "cpu":
+        return kind(size, device=device)
+    file = os.memfd_create("headrace")
+    try:
+        os.posix_fallocate(file, 0, size)
+        return kind._new_shared_fd_cpu(file, size)
+    except OSError as error:
+        raise MemoryError(f"cannot get {size} bytes of shared memory: {error.strerror}") from None
+    finally:
+        os.close(file)
+
+
+def collate_into_anonymous_memory() -> None:
+    torch.UntypedStorage._new_shared = classmethod(_new_storage)  # type: ignore[assignment]
+
+
+def _from_bytes(content: bytes) -> torch.UntypedStorage:
+    return torch.UntypedStorage.from_buffer(content, dtype=torch.uint8)
+
+
+def _from_file(handle: Any, size: int) -> torch.UntypedStorage:
+    file = handle.detach()
+    try:
+        return from_dlpack(_core.map_file(file, size)).untyped_storage()
+    finally:
+        os.close(file)
+
+
+def _reduce_storage(storage: Any) -> Any:
+    size = storage.nbytes()
+    if storage.device.type != "cpu" or not size:
+        return reductions.reduce_storage(storage)
+    if size <= _LARGEST_INLINE:
+        return _from_bytes, (
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy().tobytes(),
+        )
+    try:
+        file = storage._get_shared_fd()
+    except RuntimeError:  # it is private
+        file = -1
+    if file < 0:
+        storage = _new_storage(torch.UntypedStorage, size).copy_(storage)
+    return _from_file, (DupFd(storage._get_shared_fd()), size)
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    return reductions.reduce_tensor(compacted(tensor) if tensor.is_cpu else tensor)
+
+
+class Packed:
+    """It is pickled at once. torch's queue would do that later, and hang if it failed."""
+
+    def __init__(self, batch: object) -> None:
+        file = io.BytesIO()
+        pickler: Any = ForkingPickler(file)
+        pickler.dispatch_table[torch.UntypedStorage] = _reduce_storage
+        pickler.dispatch_table[torch.Tensor] = _reduce_tensor
+        pickler.dump(batch)
+        self._content = file.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (self._content,)
+
+
+class Unreadable:
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def _unpack(content: bytes) -> Any:
+    try:
+        return pickle.loads(content)
+    except Exception as error:
+        return Unreadable(error)

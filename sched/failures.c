@@ -1,0 +1,58 @@
+/* Samples that fail, and work that kills its worker. */
+#include <assert.h>
+
+#include "sched/state.h"
+
+/* Three crashes, or ten kills, which may be the OOM killer's answer to this very sample. */
+#define STRIKE_LIMIT 10
+#define STRIKES_FOR_CRASH 4
+
+bool hr_strike(uint8_t *strikes, bool from_outside) {
+    if (*strikes < STRIKE_LIMIT)
+        *strikes = (uint8_t)(*strikes + (from_outside ? 1 : STRIKES_FOR_CRASH));
+    return *strikes >= STRIKE_LIMIT;
+}
+
+void hr_sched_trouble(hr_sched *sched, hr_ticket *ticket) {
+    ticket->state = HR_TICKET_TROUBLED;
+    ticket->group->running++;
+    sched->running++;
+    hr_list_append(&sched->troubled, &ticket->link);
+}
+
+void hr_sched_end_trouble(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state) {
+    assert(ticket->state == HR_TICKET_TROUBLED);
+    ticket->state = state;
+    ticket->strikes = 0;
+    ticket->group->running--;
+    sched->running--;
+    hr_list_remove(&ticket->link);
+    hr_sched_hold(sched, &ticket->bytes, 0);
+}
+
+void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes) {
+    assert(ticket->group->stage == HR_STAGE_COLLATING);
+    hr_sched_hold(sched, &ticket->bytes, bytes);
+    if (sched->settings.tolerant && !ticket->group->dropped)
+        hr_sched_trouble(sched, ticket);
+    else
+        ticket->state = HR_TICKET_FAILED;
+}
+
+hr_ticket *hr_sched_troubled(const hr_sched *sched) {
+    return HR_LIST_FIRST(&sched->troubled, hr_ticket, link);
+}
+
+void hr_sched_settle(hr_sched *sched, hr_ticket *ticket, bool again) {
+    hr_group *group = ticket->group;
+    hr_sched_end_trouble(sched, ticket, again ? HR_TICKET_DEFERRED : HR_TICKET_SKIPPED);
+    if (group->stage == HR_STAGE_PARKED) {
+        hr_sched_route(sched, group, true);
+    } else if (again) {
+        ticket->needs_process = false;
+        hr_sched_enqueue(sched, ticket);
+    } else {
+        sched->open_finished++;
+        hr_sched_seal(sched, group);
+    }
+}
