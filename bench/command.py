@@ -1,5 +1,6 @@
 """`headrace bench`: runs the chosen suites, with progress, and writes their results."""
 
+import argparse
 import json
 import logging
 import os
@@ -16,7 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import headrace
 
-from . import endurance, memory, overhead, photos, tables, throughput, traces
+from . import accuracy, endurance, memory, overhead, photos, scheduling, tables, throughput, traces
 from .loaders import BenchError
 
 
@@ -51,13 +52,15 @@ def _load_photos(folder: Path | None, scratch: Path) -> tuple[list[str], str]:
 
 
 def _run_suites(
-    suites: Sequence[str], trace_names: Sequence[str], folder: Path | None, seed: int, out: Console
+    suites: Sequence[str], trace_names: Sequence[str], options: argparse.Namespace, out: Console
 ) -> dict[str, Any]:
+    folder, seed = options.images, options.seed % 2**63
     results: dict[str, Any] = {"version": 1, "seed": seed, "machine": _machine()}
     steps = {
         "traces": len(trace_names) * len(traces.LOADERS),
         "images": 1 + throughput.ROUNDS,
         "overhead": len(overhead.CASES),
+        "scheduling": scheduling.STEPS,
         "endurance": endurance.STEPS,
         "memory": len(memory.LOADERS),
     }
@@ -70,6 +73,7 @@ def _run_suites(
         redirect_stdout=False,
         redirect_stderr=False,
     )
+    digits = accuracy.load(options.digits) if options.digits else None
     with tempfile.TemporaryDirectory() as scratch:
         paths: list[str] = []
         if set(suites) & {"images", "memory", "overhead"}:
@@ -94,6 +98,10 @@ def _run_suites(
             with progress:
                 results["overhead"] = overhead.run(paths, announce)
             out.print(tables.overhead_table(results["overhead"]))
+        if "scheduling" in suites:
+            with progress:
+                results["scheduling"] = scheduling.run(seed, digits, announce)
+            out.print(*tables.scheduling_tables(results["scheduling"]))
         if "endurance" in suites:
             with progress:
                 results["endurance"] = endurance.run(announce)
@@ -102,14 +110,9 @@ def _run_suites(
     return results
 
 
-def run(
-    suites: Sequence[str],
-    trace_names: Sequence[str],
-    folder: Path | None,
-    seed: int,
-    json_path: str | None,
-) -> None:
-    """With a `json_path` of "-", the JSON takes standard output and the tables standard error."""
+def run(suites: Sequence[str], options: argparse.Namespace) -> None:
+    """With --json -, the JSON takes standard output and the tables standard error."""
+    trace_names, json_path = options.trace, options.json
     if unknown := [name for name in trace_names if name not in traces.TRACES]:
         raise BenchError(f"there is no trace {unknown[0]!r}; there are {', '.join(traces.TRACES)}")
     if json_path and json_path != "-":
@@ -120,8 +123,8 @@ def run(
     out = Console(stderr=json_path == "-", markup=False, highlight=False)
     if not out.is_terminal:
         out.width = 100
-    names = list(dict.fromkeys(trace_names or traces.TRACES))
-    text = json.dumps(_run_suites(suites, names, folder, seed, out), indent=2) + "\n"
+    names = list(dict.fromkeys(trace_names or traces.STANDARD))
+    text = json.dumps(_run_suites(suites, names, options, out), indent=2) + "\n"
     if json_path == "-":
         sys.stdout.write(text)
     elif json_path:

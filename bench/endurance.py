@@ -16,7 +16,7 @@ import torch
 import headrace
 
 from . import isolation
-from .loaders import BenchError
+from .loaders import BenchError, against_limits
 from .memory import family, total_pss
 from .traces import Sleeper
 
@@ -165,8 +165,5 @@ def run(announce: Callable[[str], None]) -> dict[str, Any]:
     return {
         "footprints": footprints,
         "seconds_for_each_sample": [few, many],
-        "figures": {
-            name: {"value": value, "limit": limit, "met": value <= limit}
-            for name, (value, limit) in figures.items()
-        },
+        "figures": against_limits(figures),
     }

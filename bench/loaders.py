@@ -15,7 +15,7 @@ HEADRACE = "headrace"
 HEADRACE_STRICT = "headrace in order"
 HEADRACE_PYTHON = "headrace, native=False, 128 MiB"
 
-_CONTENDERS: dict[str, tuple[type[data.DataLoader[Any]], dict[str, Any]]] = {
+_CONTENDERS: dict[str, tuple[Any, dict[str, Any]]] = {
     TORCH: (data.DataLoader, {}),
     TORCH_TUNED: (data.DataLoader, {"prefetch_factor": 8, "in_order": False}),
     HEADRACE: (headrace.DataLoader, {}),
@@ -28,7 +28,7 @@ class BenchError(Exception):
     """The benchmark cannot run, or a loader gave a wrong result."""
 
 
-def make_loader(name: str, dataset: Any, batch_size: int, workers: int) -> Any:
+def make_loader(name: str, dataset: Any, batch_size: int, workers: int | str) -> Any:
     # A trace sleeps, so it needs no core for each worker.
     warnings.filterwarnings("ignore", "This DataLoader will create")
     kind, options = _CONTENDERS[name]
@@ -42,3 +42,10 @@ def make_loader(name: str, dataset: Any, batch_size: int, workers: int) -> Any:
 def check_exactly_once(name: str, keys: Sequence[torch.Tensor], count: int) -> None:
     if sorted(torch.cat(list(keys)).tolist()) != list(range(count)):
         raise BenchError(f"{name} did not deliver each of {count} samples exactly once")
+
+
+def against_limits(figures: dict[str, tuple[float, float]]) -> dict[str, Any]:
+    return {
+        name: {"value": value, "limit": limit, "met": value <= limit}
+        for name, (value, limit) in figures.items()
+    }

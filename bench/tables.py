@@ -6,6 +6,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from headrace._simulate import POLICIES
+
 from . import overhead, traces
 
 
@@ -31,7 +33,7 @@ def idleness_table(results: dict[str, Any]) -> Table:
     table = _table(
         "Idleness of a simulated accelerator",
         f"Over {traces.MEASURED_EPOCHS} epochs; in brackets, the first epoch with its start-up. "
-        "Tuned: prefetch_factor=8 and in_order=False. The target is for headrace's defaults.",
+        "Tuned: prefetch_factor=8 and in_order=False. A second target is for in order.",
         "trace",
         *traces.LOADERS,
         "target",
@@ -41,7 +43,8 @@ def idleness_table(results: dict[str, Any]) -> Table:
             f"{figures['idleness']:.1%} ({figures['first_epoch_idleness']:.0%})"
             for figures in result["loaders"].values()
         ]
-        table.add_row(name, *cells, _verdict(f"{result['target']:.0%}", result["met"]))
+        targets = ", ".join(f"{100 * target:g}%" for target in result["targets"].values())
+        table.add_row(name, *cells, _verdict(targets, result["met"]))
     return table
 
 
@@ -116,3 +119,40 @@ def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:
             name, f"{figure['value']:.3g}", _verdict(f"{figure['limit']:g}", figure["met"])
         )
     return table
+
+
+def scheduling_tables(results: dict[str, Any]) -> list[Table]:
+    sizing = _table(
+        "Samples a second, by the number of workers",
+        "Medians of turns.",
+        "dataset",
+        "fixed counts",
+        "auto",
+    )
+    for name, result in results["sizing"].items():
+        fixed = ", ".join(f"{count}: {rate:,.0f}" for count, rate in result["fixed"].items())
+        sizing.add_row(name, fixed, f"{result['auto']:,.0f} with {result['auto_workers']}")
+    paper = _table(
+        "Simulated idleness on the paper's workloads",
+        "At full scale.",
+        "workload",
+        *POLICIES,
+        "target",
+    )
+    for name, result in results["paper"].items():
+        cells = [f"{result['idleness'][policy]:.3%}" for policy in POLICIES]
+        paper.add_row(name, *cells, _verdict("below MinatoLoader", result["met"]))
+    accuracy = results["accuracy"]
+    caption = "Accuracy was not tested; give --digits."
+    if accuracy:
+        runs = [
+            f"{name} {', '.join(f'{run:.1%}' for run in runs)}"
+            for name, runs in accuracy["runs"].items()
+        ]
+        caption = f"Accuracy by seed: {'; '.join(runs)}."
+    return [
+        idleness_table(results["traces"]),
+        sizing,
+        paper,
+        figures_table("Scheduling", caption, results["figures"]),
+    ]

@@ -16,7 +16,8 @@ import torch
 from .loaders import HEADRACE, HEADRACE_STRICT, TORCH, TORCH_TUNED, check_exactly_once, make_loader
 
 LOADERS = (TORCH, TORCH_TUNED, HEADRACE, HEADRACE_STRICT)
-TARGET = 0.08
+TARGET = 0.025
+WIDER_TARGET = 0.04  # in strict order, and on the unsteady traces
 MEASURED_EPOCHS = 3
 
 _Costs = Callable[[random.Random, int], list[float]]
@@ -29,6 +30,8 @@ class Trace:
     batch_size: int
     workers: int
     load: float  # the share of the workers' capacity that the trainer asks for
+    varies: str = ""  # "randomly" or "by drifting"
+    burst: int = 1  # the trainer takes this many batches at once
 
 
 def _two_kinds(usual: float, slow: float, slow_count: int) -> _Costs:
@@ -52,7 +55,12 @@ TRACES = {
     "segmentation": Trace(_log_normal, 168, 3, 12, 0.85),
     "rare": Trace(_two_kinds(2, 600, 8), 4096, 32, 8, 0.70),
     "pareto": Trace(_pareto, 2048, 32, 8, 0.80),
+    "random": Trace(_two_kinds(4, 120, 96), 1920, 16, 8, 0.80, "randomly"),
+    "drift": Trace(_two_kinds(4, 80, 192), 1920, 16, 8, 0.80, "by drifting"),
+    "bursts": Trace(_two_kinds(5, 100, 192), 960, 12, 12, 0.80, burst=8),
 }
+STANDARD = ("speech-3s", "speech-10s", "segmentation", "rare", "pareto")
+UNSTEADY = ("random", "drift", "bursts")
 
 
 class Sleeper:
@@ -67,25 +75,56 @@ class Sleeper:
         return key
 
 
-def _train(loader: Any, step: float, keys: list[torch.Tensor]) -> float:
+class _RandomSleeper(Sleeper):
+    """Each visit costs what some other key would, by the loader's seeding."""
+
+    def __getitem__(self, key: int) -> int:
+        time.sleep(random.choice(self.seconds))
+        return key
+
+
+class _DriftingSleeper(Sleeper):
+    """Costs double in the course of the run, and in each epoch's time a third of the keys trade
+    their cost for another's."""
+
+    def __init__(self, seconds: list[float], epoch_seconds: float) -> None:
+        super().__init__(seconds)
+        self.epoch_seconds, self.started = epoch_seconds, time.monotonic()
+
+    def __getitem__(self, key: int) -> int:
+        epochs = (time.monotonic() - self.started) / self.epoch_seconds
+        trades = math.floor(epochs / 3 + key / len(self))
+        growth = 0.5 + 0.5 * min(epochs / (1 + MEASURED_EPOCHS), 1)
+        time.sleep(self.seconds[(key + 101 * trades) % len(self)] * growth)
+        return key
+
+
+def _dataset(trace: Trace, seconds: list[float], step: float) -> Sleeper:
+    if trace.varies == "by drifting":
+        return _DriftingSleeper(seconds, step * trace.samples / trace.batch_size)
+    return _RandomSleeper(seconds) if trace.varies else Sleeper(seconds)
+
+
+def train(loader: Any, step: float, keys: list[torch.Tensor], burst: int = 1) -> float:
     """Runs an epoch, and returns the time spent in steps."""
     busy = 0.0
-    for batch in loader:
-        started = time.perf_counter()
-        time.sleep(step)
-        busy += time.perf_counter() - started
+    for count, batch in enumerate(loader, 1):
+        if count % burst == 0:
+            started = time.perf_counter()
+            time.sleep(step * burst)
+            busy += time.perf_counter() - started
         keys.append(batch)
     torch.rand(1)  # as a validation pass would, so that the next order cannot be foreseen
     return busy
 
 
 def _measure(name: str, trace: Trace, seconds: list[float], step: float) -> dict[str, float]:
-    loader = make_loader(name, Sleeper(seconds), trace.batch_size, trace.workers)
+    loader = make_loader(name, _dataset(trace, seconds, step), trace.batch_size, trace.workers)
     epochs: list[list[torch.Tensor]] = [[] for _ in range(1 + MEASURED_EPOCHS)]
     started = time.perf_counter()
-    first_busy = _train(loader, step, epochs[0])
+    first_busy = train(loader, step, epochs[0], trace.burst)
     warm = time.perf_counter()
-    busy = sum(_train(loader, step, keys) for keys in epochs[1:])
+    busy = sum(train(loader, step, keys, trace.burst) for keys in epochs[1:])
     ended = time.perf_counter()
     for keys in epochs:
         check_exactly_once(name, keys, trace.samples)
@@ -105,6 +144,11 @@ def run(name: str, seed: int, announce: Callable[[str], None]) -> dict[str, Any]
         announce(f"{name}: {loader}")
         torch.manual_seed(seed)
         results[loader] = _measure(loader, trace, seconds, step)
+    targets = (
+        {HEADRACE: TARGET, HEADRACE_STRICT: WIDER_TARGET}
+        if name in STANDARD
+        else {HEADRACE: WIDER_TARGET}
+    )
     return {
         "accelerator": "simulated",
         "samples": trace.samples,
@@ -112,6 +156,6 @@ def run(name: str, seed: int, announce: Callable[[str], None]) -> dict[str, Any]
         "workers": trace.workers,
         "step_seconds": step,
         "loaders": results,
-        "target": TARGET,
-        "met": results[HEADRACE]["idleness"] <= TARGET,
+        "targets": targets,
+        "met": all(results[loader]["idleness"] <= target for loader, target in targets.items()),
     }

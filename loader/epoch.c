@@ -1,35 +1,8 @@
-/* An epoch, as the trainer sees it: keys go in and batches come out. */
+/* An epoch: handing out jobs, and the trainer's wait for each batch. */
 #include <assert.h>
 #include <math.h>
 
 #include "loader/runtime.h"
-
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15U
-/* Values of a seed's last part that no repeat count reaches. */
-#define COLLATE_STREAM UINT64_MAX
-#define POSITION_STREAM ((uint64_t)1 << 32)
-
-static uint64_t make_seed(const hr_loader *loader, uint64_t subject, uint64_t stream) {
-    const uint64_t parts[] = {loader->seed, loader->settings.rank, loader->epoch, subject, stream};
-    uint64_t seed = 0;
-    for (size_t index = 0; index < sizeof parts / sizeof parts[0]; index++)
-        seed = hr_scramble(seed + GOLDEN_RATIO + hr_scramble(parts[index]));
-    return seed;
-}
-
-uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number) {
-    return make_seed(loader, number, COLLATE_STREAM);
-}
-
-void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count) {
-    for (hr_key *key = keys; key < keys + count; key++) {
-        /* Where repeats cannot be counted, the position is as unique and as repeatable. */
-        uint32_t *repeats = hr_keytable_slot(&loader->repeats, key->number);
-        key->position = loader->positions++;
-        key->seed = make_seed(loader, (uint64_t)key->number,
-                              repeats ? (*repeats)++ : POSITION_STREAM + key->position);
-    }
-}
 
 static bool has_chores(const hr_loader *loader) {
     return loader->lost || hr_sched_troubled(loader->sched) || hr_vacant_slot(loader) != HR_NO_SLOT;
@@ -62,6 +35,9 @@ void hr_pump(hr_loader *loader) {
     }
     if (loader->stopping || loader->failure.status)
         return;
+    /* A pool that cannot grow makes do, and tries again later. */
+    if (loader->sizes_itself)
+        (void)hr_pool_grow(loader, NULL);
     start_jobs(loader, hr_now());
     if (!hr_list_empty(&loader->outbox) || hr_sched_alarm(loader->sched) < loader->dispatcher_alarm)
         hr_dispatcher_ring(loader);
@@ -89,56 +65,6 @@ void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) 
     hr_unlock(loader);
 }
 
-size_t hr_loader_wanted(hr_loader *loader) {
-    hr_lock(loader);
-    size_t wanted = hr_sched_wanted(loader->sched);
-    hr_unlock(loader);
-    return wanted;
-}
-
-hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submission,
-                                hr_error *error) {
-    size_t count = submission->count;
-    if (!loader->epoch || (!count && !loader->processes))
-        return HR_FAIL(error, HR_ERROR_ARGUMENT,
-                       loader->epoch ? "a batch needs a key" : "no epoch has begun");
-    hr_batch *batch = hr_batch_create(submission->keys, count);
-    if (batch) {
-        batch->number = submission->number;
-        batch->seed = hr_loader_collate_seed(loader, submission->number);
-        batch->group.firm = submission->firm;
-    }
-    hr_lock(loader);
-    bool accepted = batch && hr_sched_submit(loader->sched, &batch->group);
-    loader->submitted += accepted;
-    hr_pump(loader);
-    hr_unlock(loader);
-    if (accepted)
-        return HR_OK;
-    hr_batch_release(batch);
-    return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a batch of %zu keys", count);
-}
-
-hr_status hr_loader_submit(hr_loader *loader, const int64_t *keys, size_t count, hr_error *error) {
-    hr_key *plain = calloc(count ? count : 1, sizeof *plain);
-    if (!plain)
-        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a batch of %zu keys", count);
-    for (size_t index = 0; index < count; index++)
-        plain[index].number = keys[index];
-    hr_loader_draw(loader, plain, count);
-    hr_status status = hr_loader_submit_keys(
-        loader, &(hr_submission){plain, count, loader->submitted, false}, error);
-    free(plain);
-    return status;
-}
-
-void hr_loader_end_of_keys(hr_loader *loader) {
-    hr_lock(loader);
-    hr_sched_end_of_keys(loader->sched);
-    hr_pump(loader);
-    hr_unlock(loader);
-}
-
 static void count_delivery(hr_loader *loader, const hr_group *group) {
     hr_stats *stats = &loader->history->stats;
     double now = hr_now();
@@ -150,11 +76,15 @@ static void count_delivery(hr_loader *loader, const hr_group *group) {
     uint64_t peak = hr_sched_describe(loader->sched).peak_bytes;
     stats->peak_bytes = peak > stats->peak_bytes ? peak : stats->peak_bytes;
     for (size_t index = 0; index < group->count; index++) {
-        uint64_t origin = group->members[index]->origin;
-        loader->moved += origin != loader->delivered;
-        stats->moved_samples += origin != loader->delivered;
-        if (origin + stats->longest_delay < loader->delivered)
-            stats->longest_delay = loader->delivered - origin;
+        int64_t delay = (int64_t)(group->turn - group->members[index]->origin);
+        bool slow = hr_item_of(group->members[index])->seconds > loader->history->costs.slow_above;
+        loader->moved += delay != 0;
+        stats->moved_samples += delay != 0;
+        stats->total_shift += (uint64_t)llabs(delay);
+        stats->slow_samples += slow;
+        stats->slow_delay += slow ? delay : 0;
+        if (delay > (int64_t)stats->longest_delay)
+            stats->longest_delay = (uint64_t)delay;
     }
     loader->delivered++;
     loader->last_delivery = now;

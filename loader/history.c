@@ -90,3 +90,27 @@ hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_S
     pthread_mutex_unlock(&history->lock);
     return copied ? HR_OK : HR_ERROR_MEMORY;
 }
+
+bool hr_history_export(hr_history *history, hr_cost_states *copy) {
+    pthread_mutex_lock(&history->lock);
+    const hr_keytable *table = &history->costs.keys;
+    *copy = (hr_cost_states){.dense = table->dense ? table->dense_count : 0,
+                             .sparse = table->sparse_count};
+    copy->states = calloc(copy->dense + copy->sparse + 1, sizeof *copy->states);
+    copy->keys = calloc(copy->sparse + 1, sizeof *copy->keys);
+    bool copied = copy->states && copy->keys;
+    if (copied && table->dense)
+        memcpy(copy->states, table->dense, copy->dense * sizeof *copy->states);
+    if (copied)
+        hr_keytable_list_sparse(table, copy->keys, copy->states + copy->dense);
+    pthread_mutex_unlock(&history->lock);
+    return copied;
+}
+
+bool hr_history_restore(hr_history *history, const int64_t *keys, const uint32_t *states,
+                        size_t length) {
+    pthread_mutex_lock(&history->lock);
+    bool restored = hr_costs_restore(&history->costs, keys, states, length);
+    pthread_mutex_unlock(&history->lock);
+    return restored;
+}

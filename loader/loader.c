@@ -2,12 +2,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "loader/device/memory.h"
+#include "loader/device/machine.h"
 #include "loader/runtime.h"
 #include "loader/source.h"
 
 #define LARGEST_DEFAULT_BUDGET ((uint64_t)2 << 30)
 #define SECONDS_TO_STOP 1.0
+#define MEMORY_TO_GROW ((size_t)2 << 30)
 
 /* The default budgets of this process's live loaders, which share one allowance. */
 static _Atomic uint64_t promised_bytes;
@@ -47,7 +48,7 @@ void hr_loader_disown(hr_loader *loader) {
 
 /* Frees every batch that was not delivered. No thread is left, so no lock is needed. */
 static void drain(hr_loader *loader) {
-    hr_sched_begin_epoch(loader->sched);
+    hr_sched_abandon(loader->sched);
     for (size_t slot = 0; slot < loader->slots; slot++) {
         hr_worker *worker = &loader->processes[slot].worker;
         if (worker->job != HR_JOB_NONE)
@@ -127,6 +128,10 @@ void hr_loader_destroy(hr_loader *loader) {
         free_loader(loader);
 }
 
+static bool has_memory_to_grow(void) {
+    return hr_memory_fits(MEMORY_TO_GROW);
+}
+
 static hr_status build(hr_loader *loader, const hr_process_settings *processes, hr_error *error) {
     hr_settings *settings = &loader->settings;
     hr_status status = hr_arena_init(&loader->arena, error);
@@ -144,18 +149,23 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         .max_delay = settings->max_delay,
         .memory_budget = settings->memory_budget,
         .window = settings->window ? settings->window : 2 * settings->workers,
+        .cores = processes ? processes->cores : 0,
+        .may_grow = has_memory_to_grow,
         .deepen = settings->deepen,
         .native = loader->source != NULL,
         .collate = processes && processes->collate,
         .whole_batches = processes && processes->whole_batches,
         .tolerant = processes && processes->tolerant,
     };
+    hr_lock(loader);
     loader->sched = hr_sched_create(&policy, &loader->history->costs);
+    hr_unlock(loader);
+    loader->threads = calloc(settings->workers, sizeof *loader->threads);
     loader->buffers = hr_buffer_pool_create(hr_memory_fits);
     loader->trainer_wake_made = hr_condition_init(&loader->trainer_wake);
     if (processes)
         loader->processes = calloc(settings->workers + 1, sizeof *loader->processes);
-    if (!loader->sched || !loader->buffers || !loader->trainer_wake_made ||
+    if (!loader->sched || !loader->threads || !loader->buffers || !loader->trainer_wake_made ||
         (processes && !loader->processes))
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a loader");
     for (; processes && loader->slots <= settings->workers; loader->slots++) {
@@ -167,7 +177,7 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         hr_list_init(&process->outbox);
     }
     hr_lock(loader);
-    status = hr_pool_start(loader, error);
+    status = hr_pool_grow(loader, error);
     if (!status)
         status = hr_dispatcher_start(loader, error);
     hr_unlock(loader);
@@ -193,6 +203,7 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     self->source = source;
     if (source)
         atomic_fetch_add(&source->references, 1);
+    self->sizes_itself = processes && processes->cores;
     self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;
     self->trainer.role = HR_ROLE_TRAINER;
@@ -223,6 +234,11 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
     hr_sched_status status = hr_sched_describe(loader->sched);
     hr_loader_state state = {.window = status.window,
                              .slow_pool = status.slow_pool,
+                             .workers = hr_sched_active(loader->sched),
+                             .guesses_wanted = hr_sched_guesses_wanted(loader->sched),
+                             .guesses_begun = hr_sched_next_guess(loader->sched)
+                                                  ? hr_sched_guesses_begun(loader->sched)
+                                                  : 0,
                              .memory_budget = loader->settings.memory_budget,
                              .moved_samples = loader->moved,
                              .whole_batches = status.whole_batches,

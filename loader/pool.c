@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "loader/runtime.h"
 #include "loader/source.h"
@@ -44,10 +45,12 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_leaves leaves;
     hr_error cause;
     hr_error problem;
-    hr_cost cost = {hr_now(), hr_cpu_now()};
+    hr_cost cost = {hr_now(), hr_cpu_now(), hr_queue_clock_read(thread->queue_clock)};
     hr_status status = loader->source->make(loader->source, &thread->local, item->key.number,
                                             item->key.seed, &leaves, &cause);
-    cost = (hr_cost){hr_now() - cost.wall, hr_cpu_now() - cost.cpu};
+    cost = (hr_cost){hr_now() - cost.wall, hr_cpu_now() - cost.cpu,
+                     hr_queue_clock_read(thread->queue_clock) - cost.queued};
+    item->seconds = cost.wall;
     if (status)
         hr_error_set(&problem, status, "sample %" PRId64 ": %s", item->key.number, cause.message);
     hr_lock(loader);
@@ -148,6 +151,7 @@ static void *run_thread(void *argument) {
     hr_pool_thread *thread = argument;
     hr_loader *loader = thread->loader;
     hr_thread_be_patient();
+    thread->queue_clock = loader->sizes_itself && loader->source ? hr_queue_clock_open() : -1;
     hr_lock(loader);
     while (thread->worker.job != HR_JOB_NONE || !loader->stopping) {
         if (thread->worker.job == HR_JOB_NONE) {
@@ -160,16 +164,14 @@ static void *run_thread(void *argument) {
             hr_run_assembly(loader, &thread->worker);
         hr_pump(loader);
     }
+    if (thread->queue_clock >= 0)
+        close(thread->queue_clock);
     hr_loader_leave(loader);
     return NULL;
 }
 
-hr_status hr_pool_start(hr_loader *loader, hr_error *error) {
-    /* Where processes make the samples, one thread copies for several of them. */
-    size_t count = loader->source ? loader->settings.workers : (loader->settings.workers + 3) / 4;
-    loader->threads = calloc(count, sizeof *loader->threads);
-    if (!loader->threads)
-        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for %zu threads", count);
+hr_status hr_pool_grow(hr_loader *loader, hr_error *error) {
+    size_t count = hr_sched_workers_wanted(loader->sched, HR_ROLE_THREAD);
     while (loader->thread_count < count) {
         hr_pool_thread *thread = &loader->threads[loader->thread_count];
         thread->loader = loader;

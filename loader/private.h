@@ -4,7 +4,9 @@
 #define HR_LOADER_PRIVATE_H
 
 #include "headrace/headrace.h"
+#include "loader/device/machine.h"
 #include "sched/order.h"
+#include "sched/sim/simulator.h"
 #include "workers/collate.h"
 #include "workers/port.h"
 #include "workers/thread.h"
@@ -20,6 +22,19 @@ void hr_history_release(hr_history *history);
 hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_SLOWEST],
                           size_t name_sizes[HR_SLOWEST]);
 
+/* A copy of what each key has cost, as sched/cost.h encodes it. */
+typedef struct hr_cost_states {
+    uint32_t *states; /* of the keys 0 to dense - 1, and then of `keys` */
+    int64_t *keys;
+    size_t dense, sparse;
+} hr_cost_states;
+
+/* The caller frees both arrays, even if this fails for want of memory. */
+bool hr_history_export(hr_history *history, hr_cost_states *copy);
+/* As hr_costs_restore. */
+bool hr_history_restore(hr_history *history, const int64_t *keys, const uint32_t *states,
+                        size_t length);
+
 /* ---- Loaders with worker processes ---- */
 
 #define HR_NO_SLOT SIZE_MAX
@@ -30,6 +45,7 @@ typedef struct hr_process_settings {
     bool whole_batches; /* only whole batches can be made */
     bool spare;         /* one more process may be started, to collate while the others are held */
     bool tolerant;      /* a sample that fails waits for hr_loader_settle */
+    size_t cores;       /* not 0: size the pools for this many cores, up to settings.workers */
 } hr_process_settings;
 
 typedef struct hr_key {
@@ -42,12 +58,14 @@ typedef struct hr_key {
 typedef struct hr_submission {
     const hr_key *keys;
     size_t count;
-    uint64_t number; /* seeds the collation */
-    bool firm;       /* the batch keeps its samples and its place in any order */
+    uint64_t number;         /* seeds the collation */
+    bool firm;               /* the batch keeps its samples and its place in any order */
+    const int32_t *lateness; /* for each key, if the caller has moved it from its batch; or NULL */
 } hr_submission;
 
 typedef struct hr_loader_state {
-    size_t window, slow_pool;
+    size_t window, slow_pool, workers;
+    size_t guesses_wanted, guesses_begun;
     uint64_t memory_budget, moved_samples;
     bool whole_batches;
     bool failed;                   /* for good */
@@ -91,6 +109,10 @@ void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch);
 void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count);
 hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submission,
                                 hr_error *error);
+/* Once the keys have ended: starts on a guess at the next epoch's batch of that number. What proves
+ * right when that batch is submitted is used. With `loose`, that may be only some of its keys. */
+hr_status hr_loader_guess(hr_loader *loader, hr_key *keys, size_t count, uint64_t number,
+                          bool loose, hr_error *error);
 uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number);
 /* hr_loader_next, except that a batch with a bad sample is HR_OK, and that HR_AGAIN may also
  * mean that hr_loader_describe asks for something. */

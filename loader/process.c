@@ -52,10 +52,11 @@ void hr_process_fail_member(hr_loader *loader, hr_ticket *ticket, hr_stored prob
     hr_sched_member_failed(loader->sched, ticket, hr_arena_align(problem.span.size));
 }
 
-static void observe(hr_loader *loader, const hr_process *process, const hr_item *item,
-                    double seconds) {
-    hr_history_observe(loader->history, item->key,
-                       (hr_cost){seconds, seconds * process->cpu_share});
+static void observe(hr_loader *loader, const hr_process *process, hr_item *item, double seconds) {
+    item->seconds = seconds;
+    hr_history_observe(
+        loader->history, item->key,
+        (hr_cost){seconds, seconds * process->cpu_share, seconds * process->queued_share});
 }
 
 static bool collect(hr_loader *loader, hr_process *process, hr_span span, hr_stored *stored) {
@@ -96,7 +97,7 @@ static void observe_collation(hr_loader *loader, const hr_process *process) {
     double seconds = hr_now() - process->worker.started;
     size_t finished = hr_channel_finished(&process->channel);
     for (size_t index = 0; index < finished; index++) {
-        const hr_item *item = hr_item_of(group->members[index]);
+        hr_item *item = hr_item_of(group->members[index]);
         double made_in = process->channel.sheet->tasks[index].seconds;
         if (item->ticket.state == HR_TICKET_DEFERRED) {
             observe(loader, process, item, made_in);
@@ -128,6 +129,7 @@ static hr_outcome collect_batch(hr_loader *loader, hr_process *process, const hr
 static void finish_job(hr_loader *loader, hr_process *process, const hr_message *message) {
     hr_outcome outcome = HR_OUTCOME_DONE;
     process->cpu_share = message->cpu_share;
+    process->queued_share = message->queued_share;
     if (process->worker.job == HR_JOB_SAMPLES)
         collect_samples(loader, process);
     else

@@ -55,10 +55,9 @@ size_t hr_lost_slot(const hr_loader *loader) {
 size_t hr_vacant_slot(const hr_loader *loader) {
     if (!loader->slots)
         return HR_NO_SLOT;
-    hr_sched_status status = hr_sched_describe(loader->sched);
-    if (status.wants_processes && loader->attached < loader->settings.workers)
+    if (loader->attached < hr_sched_workers_wanted(loader->sched, HR_ROLE_PROCESS))
         return first_slot(loader, 0, HR_PROCESS_VACANT);
-    if (status.wants_spare && loader->spare_allowed)
+    if (loader->spare_allowed && hr_sched_workers_wanted(loader->sched, HR_ROLE_SPARE))
         return first_slot(loader, loader->settings.workers, HR_PROCESS_VACANT);
     return HR_NO_SLOT;
 }
@@ -94,7 +93,8 @@ static hr_outcome blame(hr_loader *loader, hr_process *process, const char *caus
     }
     hr_batch *batch = hr_batch_of(worker->group);
     hr_ticket *ticket = hr_process_current(process);
-    batch->probe = true;
+    /* One kill, or two, may well be chance. */
+    batch->probe |= !outside || batch->group.strikes > 1;
     if (!hr_strike(ticket ? &ticket->strikes : &batch->group.strikes, outside) ||
         !store_text(loader, cause, &problem))
         return HR_OUTCOME_DECLINED;

@@ -26,6 +26,7 @@ typedef struct hr_item {
     hr_ticket ticket;
     hr_key key; /* what to make: the ticket's key or its replacement; it owns the name */
     hr_stored stored;
+    double seconds; /* that it took */
 } hr_item;
 
 struct hr_batch {
@@ -43,6 +44,7 @@ typedef struct hr_pool_thread {
     hr_loader *loader;
     pthread_t id;
     pthread_cond_t wake;
+    int queue_clock;
     void *local; /* the source's */
 } hr_pool_thread;
 
@@ -58,9 +60,9 @@ typedef struct hr_process {
     hr_worker worker;
     hr_process_state state;
     hr_channel channel;
-    int socket;       /* -1 for none; only the dispatcher closes it while that runs */
-    double cpu_share; /* of its last job */
-    bool has_started; /* some process in this slot has */
+    int socket;                     /* -1 for none; only the dispatcher closes it while that runs */
+    double cpu_share, queued_share; /* of its last job */
+    bool has_started;               /* some process in this slot has */
     bool died_starting;
     uint8_t strikes; /* for deaths in a row that no work is to blame for */
     hr_link outbox;
@@ -89,7 +91,7 @@ struct hr_loader {
     hr_process *processes; /* settings.workers and the spare, or NULL */
     size_t slots;
     size_t attached, lost; /* slots that are not vacant, the spare's aside; and lost ones */
-    bool spare_allowed, tolerant;
+    bool spare_allowed, tolerant, sizes_itself;
 
     pthread_t dispatcher;
     bool dispatcher_started;
@@ -116,7 +118,8 @@ bool hr_item_set_key(hr_item *item, hr_key key);
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena);
 
 /* pool.c; the assembly unlocks while it copies */
-hr_status hr_pool_start(hr_loader *loader, hr_error *error);
+/* Starts the threads that the scheduler wants and does not have. */
+hr_status hr_pool_grow(hr_loader *loader, hr_error *error);
 void hr_run_assembly(hr_loader *loader, hr_worker *worker);
 
 /* dispatcher.c */

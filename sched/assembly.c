@@ -7,6 +7,7 @@
 /* A batch is closed this long before the trainer is expected, beyond the time that finishing it
  * takes: timers are coarse and a woken worker does not run at once. */
 #define TRADE_MARGIN 2e-3
+#define STEPS_IN_MEAN 32
 
 static hr_link *stage_list(hr_sched *sched, hr_stage stage) {
     return stage == HR_STAGE_TO_COLLATE    ? &sched->to_collate
@@ -57,7 +58,8 @@ void hr_sched_seal_now(hr_sched *sched, hr_group *group) {
 }
 
 static bool complete(const hr_group *group) {
-    return group && group->stage == HR_STAGE_OPEN && !group->waiting && !group->running;
+    return group && group->stage == HR_STAGE_OPEN && !group->waiting && !group->running &&
+           !group->kept_open;
 }
 
 static bool trades(const hr_sched *sched) {
@@ -74,9 +76,10 @@ void hr_sched_seal(hr_sched *sched, hr_group *changed) {
 
 double hr_sched_trade_time(const hr_sched *sched) {
     const hr_group *group = hr_sched_first(&sched->open);
-    if (!trades(sched) || !group || group->firm || sched->open_finished < group->count)
+    if (!trades(sched) || !group || group->firm || group->guessed ||
+        sched->open_finished < group->count)
         return INFINITY;
-    if (!sched->trainer_waits && (sched->step < 0 || !sched->delivered))
+    if (!sched->trainer_waits && (sched->step < 0 || !hr_sched_has_delivered(sched)))
         return INFINITY;
     double step = fmax(sched->step, 0);
     double next_request = sched->trainer_waits ? sched->asked_at : sched->served_at + step;
@@ -85,10 +88,12 @@ double hr_sched_trade_time(const hr_sched *sched) {
     return next_request + (double)before * step - finishing - TRADE_MARGIN;
 }
 
-static int by_position(const void *left, const void *right) {
-    uint64_t first = (*(hr_ticket *const *)left)->position;
-    uint64_t second = (*(hr_ticket *const *)right)->position;
-    return (first > second) - (first < second);
+static int by_age(const void *left, const void *right) {
+    const hr_ticket *first = *(hr_ticket *const *)left;
+    const hr_ticket *second = *(hr_ticket *const *)right;
+    if (first->origin != second->origin)
+        return first->origin > second->origin ? 1 : -1;
+    return (first->position > second->position) - (first->position < second->position);
 }
 
 static void move(hr_ticket *ticket, hr_group *to) {
@@ -102,8 +107,8 @@ static void move(hr_ticket *ticket, hr_group *to) {
     ticket->group = to;
 }
 
-static void find_oldest(hr_group *group) {
-    group->oldest = UINT64_MAX;
+void hr_group_find_oldest(hr_group *group) {
+    group->oldest = group->count ? UINT64_MAX : group->number;
     for (size_t index = 0; index < group->count; index++)
         if (group->members[index]->origin < group->oldest)
             group->oldest = group->members[index]->origin;
@@ -122,30 +127,37 @@ static void swap_with(hr_group *donor, hr_ticket **late, size_t count) {
         *late++ = stand_in;
         count--;
     }
-    find_oldest(donor);
+    hr_group_find_oldest(donor);
 }
 
 /* Pairs the late members, oldest first, with the nearest finished samples of later groups. False
  * if one of them would then be too late. Changes nothing unless `commit`. */
 static bool match(hr_sched *sched, const hr_group *group, size_t count, bool commit) {
     uint64_t index = sched->delivered;
-    size_t matched = 0;
-    HR_LIST_EACH (link, &sched->window) {
-        hr_group *donor = HR_OWNER(link, hr_group, in_window);
-        if (donor->number > group->number && donor->stage == HR_STAGE_OPEN && !donor->firm) {
-            if (!hr_sched_in_time(sched, sched->late[matched]->origin, index))
-                return false;
-            size_t taken = hr_group_finished(donor);
-            taken = taken < count - matched ? taken : count - matched;
-            if (commit && taken)
-                swap_with(donor, sched->late + matched, taken);
-            matched += taken;
-            if (matched == count)
-                return true;
-        }
+    for (const hr_link *link = sched->window.next; link != &group->in_window; link = link->next)
         index++;
+    size_t matched = 0;
+    for (hr_link *link = group->in_window.next; link != &sched->window; link = link->next) {
+        hr_group *donor = HR_OWNER(link, hr_group, in_window);
+        if (donor->guessed || !hr_sched_in_time(sched, sched->late[matched]->origin, ++index))
+            return false;
+        if (donor->stage != HR_STAGE_OPEN || donor->firm)
+            continue;
+        size_t taken = hr_group_finished(donor);
+        taken = taken < count - matched ? taken : count - matched;
+        if (commit && taken)
+            swap_with(donor, sched->late + matched, taken);
+        matched += taken;
+        if (matched == count)
+            return true;
     }
     return false;
+}
+
+/* Bias control. If the trainer must wait in any order, a trade gains nothing while the workers have
+ * work, and would only push the samples that are known to be slow towards the epoch's end. */
+static bool keeps_its_place(const hr_sched *sched, const hr_ticket *ticket) {
+    return ticket->slow && hr_sched_overloaded(sched) && hr_sched_next_ticket(sched);
 }
 
 static bool fill_with_stand_ins(hr_sched *sched, hr_group *group) {
@@ -153,14 +165,17 @@ static bool fill_with_stand_ins(hr_sched *sched, hr_group *group) {
     for (size_t index = 0; index < group->count; index++)
         if (!hr_ticket_finished(group->members[index]))
             sched->late[count++] = group->members[index];
-    qsort(sched->late, count, sizeof(hr_ticket *), by_position);
+    for (size_t index = 0; index < count; index++)
+        if (keeps_its_place(sched, sched->late[index]))
+            return false;
+    qsort(sched->late, count, sizeof(hr_ticket *), by_age);
     if (!match(sched, group, count, false))
         return false;
     match(sched, group, count, true);
     for (size_t index = 0, next = 0; index < group->count; index++)
         if (group->members[index]->group != group)
             group->members[index] = sched->late[next++];
-    find_oldest(group);
+    hr_group_find_oldest(group);
     return true;
 }
 
@@ -177,7 +192,9 @@ void hr_sched_trade(hr_sched *sched, double now) {
 
 static hr_group *next_delivery(const hr_sched *sched) {
     hr_group *group = hr_sched_first(&sched->ready);
-    if (!group || group == hr_sched_front(sched))
+    if (!group || group->guessed)
+        return NULL;
+    if (group == hr_sched_front(sched))
         return group;
     if (sched->settings.order == HR_ORDER_STRICT || group->firm)
         return NULL;
@@ -202,6 +219,8 @@ bool hr_sched_deliverable(const hr_sched *sched) {
 /* Leans towards the shortest recent step: a pause to validate or to save must not make the next
  * batch late. */
 static void time_step(hr_sched *sched, double step) {
+    sched->steps_timed = fmin(sched->steps_timed + 1, STEPS_IN_MEAN);
+    sched->mean_step += (step - sched->mean_step) / sched->steps_timed;
     if (sched->step < 0)
         sched->step = step;
     sched->step += (fmin(step, 2 * sched->step + TRADE_MARGIN) - sched->step) *
@@ -210,7 +229,7 @@ static void time_step(hr_sched *sched, double step) {
 
 hr_group *hr_sched_deliver(hr_sched *sched, double now) {
     if (!sched->trainer_waits) {
-        if (sched->delivered)
+        if (hr_sched_has_delivered(sched))
             time_step(sched, now - sched->served_at);
         sched->trainer_waits = true;
         sched->asked_at = now;
@@ -224,7 +243,8 @@ hr_group *hr_sched_deliver(hr_sched *sched, double now) {
     sched->tickets -= group->count;
     sched->groups--;
     sched->assembled--;
-    sched->delivered++;
+    group->turn = sched->delivered++;
+    sched->interval.starved |= now > sched->asked_at;
     sched->trainer_waits = false;
     sched->served_at = now;
     return group;

@@ -18,7 +18,7 @@ void hr_sched_expect(uint64_t *estimate, uint64_t bytes) {
 /* Samples are smaller than their batch or as large, so they wait as samples until they are
  * nearly due. More workers finish more batches while one is assembled. */
 size_t hr_sched_assemble_ahead(const hr_sched *sched) {
-    return 2 + sched->settings.workers / 8;
+    return 2 + sched->active / 8;
 }
 
 static uint64_t room_below(const hr_sched *sched, uint64_t limit) {
@@ -41,12 +41,12 @@ bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t
     if (room && bytes <= room)
         return true;
     const hr_group *front = hr_sched_front(sched);
-    if (ticket->origin <= front->number)
+    if (ticket->home <= front->number)
         return true;
     /* A stand-in for a slow member of the next batch is needed as much as a member. */
     size_t slow = sched->slow_busy[HR_ROLE_THREAD] + sched->slow_busy[HR_ROLE_PROCESS];
     return sched->settings.order == HR_ORDER_SAMPLES && front->stage == HR_STAGE_OPEN &&
-           !sched->settings.whole_batches &&
+           !ticket->group->guessed && !sched->settings.whole_batches &&
            sched->open_finished + sched->running < front->count + slow;
 }
 

@@ -17,14 +17,15 @@
 #define UNKNOWN_OVERRUN 0.05 /* before any cost is measured */
 
 size_t hr_sched_slow_pool(const hr_sched *sched) {
-    size_t workers = sched->settings.workers;
+    size_t workers = sched->active;
     size_t share = (size_t)ceil(sched->costs->slow_share * (double)workers);
     return share < workers ? share : workers - 1;
 }
 
 bool hr_sched_processes_held(const hr_sched *sched) {
     size_t processes = sched->enlisted[HR_ROLE_PROCESS];
-    return processes && sched->slow_busy[HR_ROLE_PROCESS] == processes;
+    return processes && sched->slow_busy[HR_ROLE_PROCESS] >=
+                            (processes < sched->active ? processes : sched->active);
 }
 
 static hr_ticket *first_ticket(const hr_link *list) {
@@ -32,29 +33,30 @@ static hr_ticket *first_ticket(const hr_link *list) {
 }
 
 static hr_worker *idle_worker(const hr_sched *sched, hr_role role) {
-    return HR_LIST_FIRST(&sched->idle[role], hr_worker, idle);
+    return sched->busy[role] < sched->active ? HR_LIST_FIRST(&sched->idle[role], hr_worker, idle)
+                                             : NULL;
 }
 
 static bool has_slack(const hr_sched *sched) {
-    size_t closed = sched->groups - sched->open_groups;
-    return closed * sched->batch_size + sched->open_finished >= SLACK_BATCHES * sched->batch_size;
+    return hr_sched_in_hand(sched) >= SLACK_BATCHES * sched->batch_size;
 }
 
 /* A slow sample that should start although only the samples up to `turn` have been reached. */
 static hr_ticket *early_ticket(const hr_sched *sched, uint64_t turn) {
     hr_heap_node *urgent = hr_heap_top(&sched->by_start);
     size_t busy = sched->slow_busy[hr_sched_maker(sched)];
-    if (!urgent || busy + 1 >= sched->settings.workers)
+    if (!urgent || busy + 1 >= sched->active)
         return NULL;
     /* Without slack, only a sample that would hold up the trainer whatever else is ready. */
     double grace = 0;
-    if (sched->settings.order != HR_ORDER_STRICT && !has_slack(sched))
+    if (sched->settings.order != HR_ORDER_STRICT && !has_slack(sched) &&
+        !hr_sched_overloaded(sched))
         grace = (double)sched->settings.max_delay * (double)sched->batch_size;
     if (busy < hr_sched_slow_pool(sched) && urgent->key + grace <= (double)turn)
         return HR_OWNER(urgent, hr_ticket, by_start);
     /* At the end of the epoch, nothing is left to stand in. */
     hr_heap_node *longest = hr_heap_top(&sched->by_length);
-    if (sched->keys_ended && (double)sched->positions + longest->key <= (double)turn)
+    if (longest && sched->keys_ended && (double)sched->end_position + longest->key <= (double)turn)
         return HR_OWNER(longest, hr_ticket, by_length);
     return NULL;
 }
@@ -63,22 +65,34 @@ static uint64_t expected_bytes(const hr_sched *sched) {
     return sched->settings.whole_batches ? sched->collated_bytes : sched->sample_bytes;
 }
 
-static hr_ticket *next_ticket(const hr_sched *sched) {
+static bool in_window(const hr_sched *sched, const hr_ticket *ticket) {
+    size_t least = hr_sched_least_window(sched);
+    return !sched->settings.deepen ||
+           ticket->home < sched->delivered + (least > HR_MAX_WINDOW ? least : HR_MAX_WINDOW);
+}
+
+/* The trainer can only wait for an epoch's first batch, so fast samples make it. */
+static bool makes_first_batch(const hr_sched *sched, const hr_ticket *fast) {
+    return sched->settings.order == HR_ORDER_SAMPLES && !hr_sched_has_delivered(sched) &&
+           sched->settings.max_delay > 1 && !sched->settings.whole_batches &&
+           !hr_sched_overloaded(sched) &&
+           sched->positions - sched->waiting < sched->epoch_position + sched->batch_size &&
+           fast->position < sched->epoch_position + 2 * sched->batch_size;
+}
+
+hr_ticket *hr_sched_next_ticket(const hr_sched *sched) {
     hr_ticket *fast = first_ticket(&sched->fast);
     hr_ticket *slow = first_ticket(&sched->slow);
     hr_ticket *turn = !slow || (fast && fast->position < slow->position) ? fast : slow;
     if (!turn)
         return NULL;
     hr_ticket *choice = early_ticket(sched, turn->position);
-    /* The trainer can only wait for an epoch's first batch, so fast samples make it. */
-    if (!choice && fast && sched->settings.order == HR_ORDER_SAMPLES && !sched->delivered &&
-        sched->settings.max_delay > 1 && !sched->settings.whole_batches &&
-        sched->positions - sched->waiting < sched->batch_size &&
-        fast->position < 2 * sched->batch_size)
+    if (!choice && fast && makes_first_batch(sched, fast))
         choice = fast;
     if (choice && hr_sched_may_start(sched, choice, expected_bytes(sched)))
         return choice;
-    return hr_sched_may_start(sched, turn, expected_bytes(sched)) ? turn : NULL;
+    return in_window(sched, turn) && hr_sched_may_start(sched, turn, expected_bytes(sched)) ? turn
+                                                                                            : NULL;
 }
 
 static void join_slow_pool(hr_sched *sched, hr_worker *worker) {
@@ -90,6 +104,7 @@ static void join_slow_pool(hr_sched *sched, hr_worker *worker) {
 static hr_worker *start(hr_sched *sched, hr_worker *worker, hr_job job, double now, double expected,
                         uint64_t bytes) {
     hr_list_remove(&worker->idle);
+    sched->busy[worker->role]++;
     worker->job = job;
     worker->started = now;
     worker->reserved = bytes;
@@ -117,10 +132,11 @@ static void take(hr_sched *sched, hr_worker *worker, hr_ticket *ticket) {
 
 /* Adds the fast samples that follow, up to the grain and to this worker's share of them. */
 static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) {
-    size_t share = sched->waiting / sched->settings.workers + 1;
+    size_t share = sched->waiting / sched->active + 1;
     while (worker->count < HR_MAX_CHUNK && (worker->count < share || expected < LEAST_GRAIN)) {
         hr_ticket *ticket = first_ticket(&sched->fast);
-        if (!ticket || (ticket->group != worker->tickets[0]->group && sched->needs_collation) ||
+        if (!ticket || !in_window(sched, ticket) ||
+            (ticket->group != worker->tickets[0]->group && sched->needs_collation) ||
             expected + expected_cost(sched, ticket) > GRAIN ||
             !hr_sched_may_start(sched, ticket, (worker->count + 1) * sched->sample_bytes))
             break;
@@ -171,7 +187,7 @@ static bool goes_whole(const hr_sched *sched, const hr_group *group) {
     if (sched->settings.whole_batches)
         return true;
     if (sched->settings.native || !sched->needs_collation || !sched->costs->observed ||
-        group->waiting < sched->batch_size ||
+        group->kept_open || group->waiting < sched->batch_size ||
         !hr_sched_may_finish(sched, group, sched->collated_bytes))
         return false;
     double total = 0;
@@ -187,7 +203,7 @@ static hr_worker *assign_samples(hr_sched *sched, double now) {
     if (worker && ticket && hr_sched_may_start(sched, ticket, sched->sample_bytes))
         return start_samples(sched, worker, ticket, now);
     worker = idle_worker(sched, hr_sched_maker(sched));
-    while (worker && (ticket = next_ticket(sched))) {
+    while (worker && (ticket = hr_sched_next_ticket(sched))) {
         hr_group *group = ticket->group;
         if (!goes_whole(sched, group))
             return start_samples(sched, worker, ticket, now);
@@ -230,6 +246,7 @@ static hr_worker *assign_assembly(hr_sched *sched, double now) {
 }
 
 hr_worker *hr_sched_assign(hr_sched *sched, double now) {
+    hr_sched_size_pool(sched, now);
     hr_sched_trade(sched, now);
     hr_worker *worker = assign_assembly(sched, now);
     if (!worker)

@@ -40,7 +40,12 @@ void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes) 
 }
 
 hr_ticket *hr_sched_troubled(const hr_sched *sched) {
-    return HR_LIST_FIRST(&sched->troubled, hr_ticket, link);
+    HR_LIST_EACH (link, &sched->troubled) {
+        hr_ticket *ticket = HR_OWNER(link, hr_ticket, link);
+        if (!ticket->group->guessed)
+            return ticket;
+    }
+    return NULL;
 }
 
 void hr_sched_settle(hr_sched *sched, hr_ticket *ticket, bool again) {

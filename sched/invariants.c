@@ -3,7 +3,7 @@
 #include "sched/state.h"
 
 typedef struct totals {
-    size_t groups, open_groups, assembled, open_finished, tickets, waiting, running;
+    size_t groups, guesses, open_groups, assembled, open_finished, tickets, waiting, running;
     uint64_t held;
 } totals;
 
@@ -28,7 +28,10 @@ static const char *check_group(const hr_group *group, totals *sum) {
     sum->waiting += waiting;
     sum->running += running;
     if (!group->dropped) {
+        if (sum->guesses && !group->guessed)
+            return "a real group follows a guess";
         sum->groups++;
+        sum->guesses += group->guessed;
         sum->tickets += group->count;
         sum->assembled += group->stage >= HR_STAGE_ASSEMBLING;
         sum->open_groups += group->stage == HR_STAGE_OPEN;
@@ -58,7 +61,8 @@ static const char *check_queues(const hr_sched *sched) {
         return "a queue is out of order";
     if (fast + slow + declined != sched->waiting)
         return "a waiting ticket is in no queue";
-    if (slow != sched->by_start.count || slow != sched->by_length.count)
+    if (slow != sched->by_start.count || slow < sched->by_length.count ||
+        (!sched->guesses && slow != sched->by_length.count))
         return "the heaps and the slow queue differ";
     size_t chunks = 0;
     for (size_t index = 0; index < sched->overruns.count; index++)
@@ -80,8 +84,9 @@ const char *hr_sched_check(const hr_sched *sched) {
                 return fault;
         }
     }
-    if (sum.groups != sched->groups || sum.open_groups != sched->open_groups ||
-        sum.assembled != sched->assembled || sum.groups + sched->delivered != sched->submitted)
+    if (sum.groups != sched->groups || sum.guesses != sched->guesses ||
+        sum.open_groups != sched->open_groups || sum.assembled != sched->assembled ||
+        sum.groups + sched->delivered != sched->submitted)
         return "groups are miscounted";
     if (sum.tickets != sched->tickets || sum.waiting != sched->waiting ||
         sum.running != sched->running || sum.open_finished != sched->open_finished)

@@ -52,6 +52,15 @@ uint32_t hr_keytable_get(const hr_keytable *table, int64_t key) {
     return table->sparse ? probe(table->sparse, table->sparse_capacity, key)->state : 0;
 }
 
+void hr_keytable_list_sparse(const hr_keytable *table, int64_t *keys, uint32_t *states) {
+    for (size_t index = 0; index < table->sparse_capacity; index++) {
+        if (!table->sparse[index].used)
+            continue;
+        *keys++ = table->sparse[index].key;
+        *states++ = table->sparse[index].state;
+    }
+}
+
 uint32_t *hr_keytable_slot(hr_keytable *table, int64_t key) {
     if (is_dense(table, key)) {
         if (!table->dense)

@@ -22,6 +22,8 @@ void hr_keytable_init(hr_keytable *table, uint64_t dense_count);
 /* Frees the memory and forgets every key. The table stays usable. */
 void hr_keytable_clear(hr_keytable *table);
 uint32_t hr_keytable_get(const hr_keytable *table, int64_t key);
+/* Writes the `sparse_count` keys that are not dense, and their states. */
+void hr_keytable_list_sparse(const hr_keytable *table, int64_t *keys, uint32_t *states);
 /* The key's state, valid until the next call; NULL if the table is full or memory is short. */
 uint32_t *hr_keytable_slot(hr_keytable *table, int64_t key);
 

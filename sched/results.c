@@ -132,6 +132,7 @@ void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcom
         finish_group(sched, worker, now, outcome, bytes);
     }
     hr_heap_remove(&sched->overruns, &worker->overrun);
+    sched->busy[worker->role]--;
     sched->slow_busy[worker->role] -= worker->slow;
     sched->reserved -= worker->reserved;
     worker->job = HR_JOB_NONE;

@@ -24,6 +24,9 @@
 
 #define HR_MAX_CHUNK 256  /* samples in one job */
 #define HR_MAX_WINDOW 128 /* batches, unless the caller's own minimum is larger */
+#define HR_MAX_HORIZON                                                                             \
+    ((size_t)1 << 17) /* keys beyond the window, of which only slow ones start                     \
+                       */
 
 typedef enum hr_ticket_state {
     HR_TICKET_WAITING,
@@ -37,12 +40,15 @@ typedef enum hr_ticket_state {
 
 typedef struct hr_ticket {
     int64_t key; /* set by the owner */
+    int32_t
+        lateness; /* set by the owner: batches between the sampler's place for it and this one */
     hr_ticket_state state;
     bool slow;          /* by prediction */
     bool needs_process; /* a thread has declined it */
     uint8_t strikes;    /* for hr_strike */
-    uint64_t position;  /* among the epoch's keys */
-    uint64_t origin;    /* the number of the group that it was drawn into */
+    uint64_t position;  /* among all keys submitted */
+    uint64_t home;      /* the number of the group that it was submitted in */
+    uint64_t origin;    /* the number that the sampler's place for it has */
     uint64_t bytes;
     double expected;
     struct hr_group *group;
@@ -63,7 +69,9 @@ typedef enum hr_stage {
 typedef struct hr_group {
     hr_ticket **members; /* set by the owner, with `count`, which may be zero */
     size_t count;
-    bool firm; /* set by the owner: it keeps its members and its place in any order */
+    bool firm;      /* set by the owner: it keeps its members and its place in any order */
+    bool guessed;   /* it is a guess at the next epoch, and not yet confirmed */
+    bool kept_open; /* set by the owner, for a guess in which single keys may prove wrong */
     hr_stage stage;
     size_t present;  /* once it is closed: the members that are not skipped, which come first */
     uint8_t strikes; /* for hr_strike */
@@ -71,8 +79,9 @@ typedef struct hr_group {
     bool collated;   /* a worker process has turned the members into one value */
     bool failed;     /* a member has failed */
     bool dropped;    /* its epoch was abandoned */
-    uint64_t number; /* among the epoch's groups, as submitted */
+    uint64_t number; /* as submitted, counting on through the epochs */
     uint64_t oldest; /* the least origin of its members */
+    uint64_t turn;   /* once delivered: its place in the delivery, on the scale of `number` */
     uint64_t bytes;  /* of its collated or assembled form */
     size_t waiting, running;
     hr_link in_window, in_stage;
@@ -115,7 +124,7 @@ typedef enum hr_outcome {
 
 typedef struct hr_sched_settings {
     hr_order order;
-    size_t workers; /* that make samples at one time */
+    size_t workers; /* that make samples at one time; with `cores`, the most */
     uint64_t max_delay, memory_budget;
     size_t window;      /* the batches of keys to hold in any case */
     bool deepen;        /* the sampler may be read further ahead than that */
@@ -123,14 +132,14 @@ typedef struct hr_sched_settings {
     bool collate;       /* every group needs a process to collate it */
     bool whole_batches; /* a group's samples must be made by one worker */
     bool tolerant;      /* a sample that fails is troubled, instead of failing its group */
+    size_t cores; /* not 0: size the pool, for this many cores; `window` is then for each worker */
+    bool (*may_grow)(void); /* asked before the pool outgrows the cores; may be NULL */
 } hr_sched_settings;
 
 typedef struct hr_sched_status {
     size_t window, slow_pool;
     uint64_t held_bytes, peak_bytes;
     bool whole_batches;
-    bool wants_processes; /* there is work that only a process can do */
-    bool wants_spare;
 } hr_sched_status;
 
 typedef struct hr_sched hr_sched;
@@ -144,8 +153,11 @@ const char *hr_sched_check(const hr_sched *sched);
 
 /* ---- Keys ---- */
 
-/* Abandons what is left of the last epoch, whose running jobs must still be reported. */
+/* Abandons what is left of the last epoch, whose running jobs must still be reported. Guesses stay.
+ */
 void hr_sched_begin_epoch(hr_sched *sched);
+/* Abandons everything, guesses too. */
+void hr_sched_abandon(hr_sched *sched);
 /* How many more groups to submit now. */
 size_t hr_sched_wanted(const hr_sched *sched);
 /* False, with nothing changed, if memory is short. */
@@ -154,7 +166,30 @@ void hr_sched_end_of_keys(hr_sched *sched);
 /* An abandoned group that no worker uses any more, or NULL. */
 hr_group *hr_sched_collect(hr_sched *sched);
 
+/* ---- The next epoch ----
+ *
+ * Once the keys have ended, the owner may submit guesses at the next epoch's first groups. They are
+ * worked on like any others, but never trade and are not delivered. In the new epoch, each is
+ * confirmed in place of being submitted; hr_sched_submit abandons all that are left. */
+
+size_t hr_sched_guesses_wanted(const hr_sched *sched);
+bool hr_sched_guess(hr_sched *sched, hr_group *group);
+/* The first guess that is yet to be confirmed, or NULL. */
+hr_group *hr_sched_next_guess(const hr_sched *sched);
+/* How many guesses there are up to the last one on which work has begun. */
+size_t hr_sched_guesses_begun(const hr_sched *sched);
+/* Confirms that guess by a group of the same size, which the scheduler takes over and which comes
+ * back from hr_sched_collect. Members that are not `right`, as only an open guess's may be, change
+ * places with the real ones. */
+void hr_sched_confirm(hr_sched *sched, hr_group *real,
+                      bool (*right)(const hr_ticket *guess, const hr_ticket *real));
+
 /* ---- Workers ---- */
+
+/* How many workers of a role there should be now. It is for the owner to add them. */
+size_t hr_sched_workers_wanted(const hr_sched *sched, hr_role role);
+/* How many may make samples at one time. */
+size_t hr_sched_active(const hr_sched *sched);
 
 /* Adds an idle worker: at most settings.workers threads and as many processes, and one spare.
  * The trainer is added whenever it starts to wait, and withdrawn while idle. */

@@ -4,6 +4,14 @@
 
 #include "sched/scheduler.h"
 
+/* What has happened since the pool was last sized. */
+typedef struct hr_interval {
+    double started;
+    uint64_t observed;
+    hr_cost total;
+    bool starved; /* the trainer has had to wait */
+} hr_interval;
+
 struct hr_sched {
     hr_sched_settings settings;
     hr_costs *costs;
@@ -17,8 +25,12 @@ struct hr_sched {
     size_t open_finished; /* members of open groups that neither wait nor run */
     size_t batch_size;    /* of the epoch's largest group */
     uint64_t submitted, delivered, positions;
+    uint64_t epoch_number, epoch_position; /* of this epoch's first group */
+    uint64_t end_position;                 /* of this epoch, once its keys have ended */
+    hr_group *first_guess;                 /* the guesses are the end of the window */
+    size_t guesses;
     bool keys_ended;
-    bool trade_blocked; /* by max_delay, which only an event can change */
+    bool trade_blocked; /* for a reason that only an event can change */
     hr_ticket **late;   /* scratch for one group's members */
     size_t late_capacity;
 
@@ -31,7 +43,9 @@ struct hr_sched {
 
     hr_link idle[HR_ROLE_COUNT];
     hr_heap overruns;
-    size_t enlisted[HR_ROLE_COUNT];
+    size_t active; /* how many may make samples at one time */
+    hr_interval interval;
+    size_t enlisted[HR_ROLE_COUNT], busy[HR_ROLE_COUNT];
     size_t slow_busy[HR_ROLE_COUNT];
     size_t chunks;        /* running jobs that have samples to recall or to collect */
     bool needs_collation; /* the last group went through a process */
@@ -41,7 +55,9 @@ struct hr_sched {
 
     bool trainer_waits;
     double asked_at, served_at;
-    double step; /* the trainer's time between batches; negative if unknown */
+    double step;      /* the trainer's time between batches; negative if unknown */
+    double mean_step; /* `step` leans to the shortest; this does not */
+    double steps_timed;
     double collate_time, assemble_time; /* recent maxima */
 };
 
@@ -49,7 +65,23 @@ struct hr_sched {
 void hr_sched_enqueue(hr_sched *sched, hr_ticket *ticket);
 void hr_sched_dequeue(hr_sched *sched, hr_ticket *ticket);
 
+/* The batches in which any sample may start, and how many to hold in all. */
+size_t hr_sched_depth(const hr_sched *sched);
+size_t hr_sched_horizon(const hr_sched *sched);
+/* Gives a new ticket its place and its prediction, and queues it. */
+void hr_sched_admit(hr_sched *sched, hr_ticket *ticket, hr_group *group, uint64_t position);
+bool hr_sched_append(hr_sched *sched, hr_group *group);
+void hr_sched_drop(hr_sched *sched, hr_group *group);
+
+/* guesses.c */
+void hr_sched_drop_guesses(hr_sched *sched);
+
+/* sizing.c */
+void hr_sched_size_pool(hr_sched *sched, double now);
+size_t hr_sched_first_size(const hr_sched *sched);
+
 /* assembly.c */
+void hr_group_find_oldest(hr_group *group);
 void hr_sched_set_stage(hr_sched *sched, hr_group *group, hr_stage stage);
 /* Closes every group whose members are final. */
 void hr_sched_seal(hr_sched *sched, hr_group *changed);
@@ -74,6 +106,8 @@ bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t
 bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t bytes);
 
 /* dispatch.c */
+/* The sample that a free worker would start now, or NULL. */
+hr_ticket *hr_sched_next_ticket(const hr_sched *sched);
 size_t hr_sched_slow_pool(const hr_sched *sched);
 bool hr_sched_processes_held(const hr_sched *sched);
 
@@ -83,6 +117,26 @@ static inline hr_group *hr_sched_front(const hr_sched *sched) {
 
 static inline hr_group *hr_sched_first(const hr_link *stage) {
     return HR_LIST_FIRST(stage, hr_group, in_stage);
+}
+
+static inline size_t hr_sched_least_window(const hr_sched *sched) {
+    return sched->settings.window * (sched->settings.cores ? sched->active : 1);
+}
+
+static inline bool hr_sched_has_delivered(const hr_sched *sched) {
+    return sched->delivered > sched->epoch_number;
+}
+
+/* Samples that are made and not yet delivered, about. */
+static inline size_t hr_sched_in_hand(const hr_sched *sched) {
+    return (sched->groups - sched->open_groups) * sched->batch_size + sched->open_finished;
+}
+
+/* Whether the trainer asks for more than the workers can make. It then waits in any order.
+ */
+static inline bool hr_sched_overloaded(const hr_sched *sched) {
+    return sched->step >= 0 && sched->costs->mean * (double)sched->batch_size >
+                                   1.05 * sched->mean_step * (double)sched->active;
 }
 
 static inline hr_role hr_sched_maker(const hr_sched *sched) {

@@ -7,6 +7,8 @@
 #define LEAD_MARGIN 1.25 /* a cost is a prediction, so start a little earlier than it says */
 #define DEPTH_MARGIN 2.0
 #define LEAST_DEEP_WINDOW 8
+#define HORIZON_AT_ONCE 16 /* batches, so that drawing far ahead never holds up the trainer */
+#define FIRST_NUMBER ((uint64_t)1 << 32) /* so that no origin is below zero */
 
 hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     hr_sched *sched = calloc(1, sizeof *sched);
@@ -15,6 +17,8 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     sched->settings = *settings;
     sched->costs = costs;
     sched->step = -1;
+    sched->submitted = sched->delivered = sched->epoch_number = FIRST_NUMBER;
+    sched->active = hr_sched_first_size(sched);
     sched->needs_collation = settings->collate;
     hr_link *lists[] = {&sched->window,      &sched->dropped, &sched->open, &sched->to_collate,
                         &sched->to_assemble, &sched->ready,   &sched->fast, &sched->slow,
@@ -44,21 +48,52 @@ void hr_sched_destroy(hr_sched *sched) {
 /* How many other samples the workers get through while one of this cost is made. */
 static double lead(const hr_sched *sched, double cost) {
     double mean = sched->costs->mean;
-    return mean > 0 ? cost / mean * (double)sched->settings.workers : 0;
+    return mean > 0 ? cost / mean * (double)sched->active : 0;
+}
+
+/* How much earlier than its turn a sample must start, in positions. */
+static double head_start(const hr_sched *sched, double cost) {
+    return (LEAD_MARGIN + sched->costs->doubt) * lead(sched, cost);
 }
 
 /* Deep enough for the worst recent sample to start, and to end, before its batch is due. */
-static size_t depth(const hr_sched *sched) {
-    size_t least = sched->settings.window;
+size_t hr_sched_depth(const hr_sched *sched) {
+    size_t least = hr_sched_least_window(sched);
     if (!sched->settings.deepen || !sched->batch_size || least >= HR_MAX_WINDOW)
         return least;
     double cover = DEPTH_MARGIN * lead(sched, sched->costs->worst) / (double)sched->batch_size;
     return (size_t)fmin(fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW), HR_MAX_WINDOW);
 }
 
+size_t hr_sched_horizon(const hr_sched *sched) {
+    size_t depth = hr_sched_depth(sched);
+    if (depth < HR_MAX_WINDOW || !sched->settings.deepen || !sched->costs->knows_keys ||
+        !sched->batch_size)
+        return depth;
+    double keys = fmin(head_start(sched, sched->costs->worst), HR_MAX_HORIZON);
+    size_t batches = (size_t)(keys / (double)sched->batch_size);
+    /* A sample that the window hides anyway needs none. */
+    return 2 * batches > depth ? depth + batches : depth;
+}
+
+static size_t room(const hr_sched *sched, size_t held) {
+    size_t horizon = hr_sched_horizon(sched);
+    size_t depth = hr_sched_depth(sched);
+    size_t most = (held > depth ? held : depth) + HORIZON_AT_ONCE;
+    most = horizon < most ? horizon : most;
+    return most > held ? most - held : 0;
+}
+
 size_t hr_sched_wanted(const hr_sched *sched) {
-    size_t wanted = depth(sched);
-    return sched->keys_ended || sched->groups >= wanted ? 0 : wanted - sched->groups;
+    if (sched->keys_ended)
+        return 0;
+    /* Guesses are confirmed at once, so that no work goes into wrong ones. */
+    size_t wanted = room(sched, sched->groups - sched->guesses);
+    return wanted > sched->guesses ? wanted : sched->guesses;
+}
+
+size_t hr_sched_guesses_wanted(const hr_sched *sched) {
+    return sched->keys_ended ? room(sched, sched->groups) : 0;
 }
 
 static uint64_t position_at(const hr_link *link) {
@@ -76,9 +111,10 @@ void hr_sched_enqueue(hr_sched *sched, hr_ticket *ticket) {
             place = place->next;
     hr_list_insert_after(place, &ticket->link);
     if (list == &sched->slow) {
-        double ahead = LEAD_MARGIN * lead(sched, ticket->expected);
+        double ahead = head_start(sched, ticket->expected);
         hr_heap_insert(&sched->by_start, &ticket->by_start, (double)ticket->position - ahead);
-        hr_heap_insert(&sched->by_length, &ticket->by_length, -ahead);
+        if (!ticket->group->guessed)
+            hr_heap_insert(&sched->by_length, &ticket->by_length, -ahead);
     }
     ticket->state = HR_TICKET_WAITING;
     ticket->group->waiting++;
@@ -106,10 +142,22 @@ static bool make_room(hr_sched *sched, size_t count) {
            hr_heap_reserve(&sched->by_length, sched->tickets + count);
 }
 
-bool hr_sched_submit(hr_sched *sched, hr_group *group) {
+void hr_sched_admit(hr_sched *sched, hr_ticket *ticket, hr_group *group, uint64_t position) {
+    hr_cost cost;
+    bool seen = hr_costs_predict(sched->costs, ticket->key, &cost);
+    ticket->expected = cost.wall;
+    ticket->slow = seen && cost.wall > sched->costs->slow_above;
+    ticket->position = position;
+    ticket->home = group->number;
+    ticket->origin = group->number - (uint64_t)(int64_t)ticket->lateness;
+    ticket->group = group;
+    hr_sched_enqueue(sched, ticket);
+}
+
+bool hr_sched_append(hr_sched *sched, hr_group *group) {
     if (!make_room(sched, group->count))
         return false;
-    group->number = group->oldest = sched->submitted++;
+    group->number = sched->submitted++;
     group->stage = HR_STAGE_OPEN;
     hr_list_append(&sched->window, &group->in_window);
     hr_list_append(&sched->open, &group->in_stage);
@@ -118,49 +166,70 @@ bool hr_sched_submit(hr_sched *sched, hr_group *group) {
     sched->tickets += group->count;
     if (group->count > sched->batch_size)
         sched->batch_size = group->count;
-    for (size_t index = 0; index < group->count; index++) {
-        hr_ticket *ticket = group->members[index];
-        hr_cost cost;
-        bool seen = hr_costs_predict(sched->costs, ticket->key, &cost);
-        ticket->expected = cost.wall;
-        ticket->slow = seen && cost.wall > sched->costs->slow_above;
-        ticket->position = sched->positions++;
-        ticket->origin = group->number;
-        ticket->group = group;
-        hr_sched_enqueue(sched, ticket);
-    }
+    for (size_t index = 0; index < group->count; index++)
+        hr_sched_admit(sched, group->members[index], group, sched->positions++);
+    hr_group_find_oldest(group);
     hr_sched_seal(sched, group);
     return true;
 }
 
+bool hr_sched_submit(hr_sched *sched, hr_group *group) {
+    hr_sched_drop_guesses(sched);
+    return hr_sched_append(sched, group);
+}
+
 void hr_sched_end_of_keys(hr_sched *sched) {
+    if (sched->keys_ended)
+        return;
+    hr_sched_drop_guesses(sched);
     sched->keys_ended = true;
+    sched->end_position = sched->positions;
 }
 
 bool hr_sched_empty(const hr_sched *sched) {
-    return !sched->groups;
+    return sched->groups == sched->guesses;
 }
 
 bool hr_sched_epoch_over(const hr_sched *sched) {
-    return sched->keys_ended && !sched->groups;
+    return sched->keys_ended && hr_sched_empty(sched);
+}
+
+void hr_sched_drop(hr_sched *sched, hr_group *group) {
+    if (group->stage == HR_STAGE_OPEN) {
+        sched->open_groups--;
+        sched->open_finished -= hr_group_finished(group);
+    }
+    for (size_t index = 0; index < group->count; index++) {
+        hr_ticket *ticket = group->members[index];
+        if (ticket->state == HR_TICKET_WAITING)
+            hr_sched_dequeue(sched, ticket);
+        else if (ticket->state == HR_TICKET_TROUBLED)
+            hr_sched_end_trouble(sched, ticket, HR_TICKET_SKIPPED);
+    }
+    sched->groups--;
+    sched->tickets -= group->count;
+    sched->assembled -= group->stage >= HR_STAGE_ASSEMBLING;
+    group->dropped = true;
+    hr_list_remove(&group->in_stage);
+    hr_list_remove(&group->in_window);
+    hr_list_append(&sched->dropped, &group->in_window);
 }
 
 void hr_sched_begin_epoch(hr_sched *sched) {
-    while (hr_sched_troubled(sched))
-        hr_sched_end_trouble(sched, hr_sched_troubled(sched), HR_TICKET_SKIPPED);
-    for (hr_group *group = hr_sched_front(sched); group; group = hr_sched_front(sched)) {
-        for (size_t index = 0; index < group->count; index++)
-            if (group->members[index]->state == HR_TICKET_WAITING)
-                hr_sched_dequeue(sched, group->members[index]);
-        group->dropped = true;
-        hr_list_remove(&group->in_stage);
-        hr_list_remove(&group->in_window);
-        hr_list_append(&sched->dropped, &group->in_window);
-    }
-    sched->groups = sched->open_groups = sched->assembled = sched->open_finished = 0;
-    sched->tickets = sched->batch_size = 0;
-    sched->submitted = sched->delivered = sched->positions = 0;
+    if (!sched->keys_ended) /* any guesses are at the epoch that is abandoned */
+        hr_sched_drop_guesses(sched);
+    while (!hr_sched_empty(sched))
+        hr_sched_drop(sched, hr_sched_front(sched));
+    sched->delivered = sched->epoch_number = sched->submitted - sched->guesses;
+    sched->epoch_position = sched->guesses ? sched->end_position : sched->positions;
+    sched->batch_size = sched->guesses ? sched->batch_size : 0;
     sched->keys_ended = sched->trainer_waits = false;
+    hr_sched_seal(sched, NULL);
+}
+
+void hr_sched_abandon(hr_sched *sched) {
+    hr_sched_drop_guesses(sched);
+    hr_sched_begin_epoch(sched);
 }
 
 hr_group *hr_sched_collect(hr_sched *sched) {
@@ -179,15 +248,11 @@ hr_group *hr_sched_collect(hr_sched *sched) {
 }
 
 hr_sched_status hr_sched_describe(const hr_sched *sched) {
-    bool to_collate = !hr_list_empty(&sched->to_collate);
     return (hr_sched_status){
-        .window = depth(sched),
+        .window = hr_sched_depth(sched),
         .slow_pool = hr_sched_slow_pool(sched),
         .held_bytes = sched->held,
         .peak_bytes = sched->peak,
         .whole_batches = sched->settings.whole_batches,
-        .wants_processes = !sched->settings.native || sched->settings.collate || to_collate ||
-                           !hr_list_empty(&sched->declined),
-        .wants_spare = to_collate && hr_sched_processes_held(sched),
     };
 }

@@ -72,17 +72,21 @@ static hr_status accept_grant(hr_port *port, hr_span grant, hr_error *error) {
 }
 
 hr_status hr_port_open(hr_port *port, int socket, hr_error *error) {
-    *port = (hr_port){.socket = socket, .mapping.file = -1};
+    *port = (hr_port){.socket = socket, .queue_clock = -1, .mapping.file = -1};
     hr_status status = hear(port, &port->job, &port->mapping.file, error);
     if (status)
         return status;
     if (port->mapping.file < 0)
         return HR_FAIL(error, HR_ERROR_SYSTEM, "a worker has no descriptor left for shared memory");
+    port->queue_clock = hr_queue_clock_open();
     return tell(port, (hr_message){.type = HR_MESSAGE_READY}, error);
 }
 
 void hr_port_close(hr_port *port) {
     hr_mapping_close(&port->mapping);
+    if (port->queue_clock >= 0)
+        close(port->queue_clock);
+    port->queue_clock = -1;
     port->sheet = NULL;
     port->task = NULL;
 }
@@ -98,6 +102,7 @@ hr_status hr_port_next_job(hr_port *port, hr_error *error) {
     port->task = NULL;
     port->job_started = hr_now();
     port->cpu_started = hr_cpu_now();
+    port->queued_started = hr_queue_clock_read(port->queue_clock);
     return status;
 }
 
@@ -164,7 +169,9 @@ hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error) {
     if (port->job.type == HR_MESSAGE_COLLATE && result != HR_RESULT_RETRY)
         message.space = keep_written(port);
     double cpu = hr_cpu_now() - port->cpu_started;
+    double queued = hr_queue_clock_read(port->queue_clock) - port->queued_started;
     double wall = hr_now() - port->job_started;
+    message.queued_share = queued < wall ? queued / wall : 1;
     message.cpu_share = cpu < wall ? cpu / wall : 1;
     port->sheet = NULL;
     port->task = NULL;

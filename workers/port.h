@@ -8,14 +8,14 @@
 #include "workers/record.h"
 
 typedef struct hr_port {
-    int socket;
+    int socket, queue_clock;
     hr_mapping mapping;
     hr_message job;
     hr_job_sheet *sheet;
     hr_task *task; /* the one last claimed */
     hr_span space; /* what is left of the grant */
     hr_writer writer;
-    double job_started, cpu_started, task_started;
+    double job_started, cpu_started, queued_started, task_started;
 } hr_port;
 
 /* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is

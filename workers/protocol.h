@@ -59,10 +59,10 @@ typedef struct hr_message {
     hr_message_type type;
     hr_result result; /* of a collation */
     hr_span sheet;
-    hr_span space;    /* a grant, the size that is needed, or a collation's record */
-    uint64_t seed;    /* for a collation */
-    uint64_t probe;   /* 1: try each sample alone first, so that a failure is laid to its key */
-    double cpu_share; /* of the job's wall time */
+    hr_span space;  /* a grant, the size that is needed, or a collation's record */
+    uint64_t seed;  /* for a collation */
+    uint64_t probe; /* 1: try each sample alone first, so that a failure is laid to its key */
+    double cpu_share, queued_share; /* of the job's wall time */
 } hr_message;
 
 /* `descriptor` is passed along unless it is -1. False, with errno set, on failure. */

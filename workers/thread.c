@@ -1,9 +1,13 @@
 #include "workers/thread.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define FAR_FUTURE 1e15
 
@@ -18,6 +22,17 @@ double hr_now(void) {
 
 double hr_cpu_now(void) {
     return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
+int hr_queue_clock_open(void) {
+    return open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+}
+
+double hr_queue_clock_read(int clock) {
+    char text[96] = {0};
+    const char *second =
+        clock >= 0 && pread(clock, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : NULL;
+    return second ? (double)strtoull(second, NULL, 10) * 1e-9 : 0;
 }
 
 hr_status hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,

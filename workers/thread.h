@@ -11,6 +11,11 @@
 double hr_now(void);
 double hr_cpu_now(void);
 
+/* A clock of the time that the calling thread has waited for a core. Where the kernel does not
+ * tell, the descriptor is -1 and the clock stands still. The caller closes it. */
+int hr_queue_clock_open(void);
+double hr_queue_clock_read(int clock);
+
 /* The thread takes no asynchronous signals: those belong to the program that uses the loader. */
 hr_status hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                           hr_error *error);

@@ -43,6 +43,7 @@ hr_loader *loader_of(PyObject *object);
 /* keys.c */
 PyObject *runtime_draw(PyObject *self, PyObject *keys);
 PyObject *runtime_submit(PyObject *self, PyObject *arguments);
+PyObject *runtime_guess(PyObject *self, PyObject *arguments);
 PyObject *runtime_trouble(PyObject *self, PyObject *unused);
 PyObject *runtime_settle(PyObject *self, PyObject *replacement);
 /* The key as the sampler gave it. */
@@ -57,6 +58,10 @@ PyObject *raise_error(const hr_error *error);
 /* A zeroed instance, and its release at the end of a tp_dealloc. */
 void *new_instance(PyTypeObject *type);
 void free_instance(PyObject *self);
+
+/* simulation.c */
+PyObject *simulate(PyObject *module, PyObject *arguments);
+PyObject *decode_costs(PyObject *module, PyObject *arguments);
 
 /* source.c */
 PyObject *check_recipe(PyObject *module, PyObject *description);

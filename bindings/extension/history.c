@@ -45,18 +45,55 @@ static PyObject *history_read(PyObject *self, PyObject *unused) {
     if (!slowest)
         return NULL;
     return Py_BuildValue(
-        "{sK sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sN}", COUNT("epochs", epochs),
-        COUNT("batches", batches), COUNT("samples", samples),
-        COUNT("native_samples", native_samples), COUNT("moved_samples", moved_samples),
-        COUNT("longest_delay", longest_delay), COUNT("peak_bytes", peak_bytes),
-        COUNT("replaced_workers", replaced_workers), "elapsed_seconds", stats.elapsed,
-        "wait_seconds", stats.waited, "first_batch_wait_seconds", stats.waited_for_first,
-        "sample_seconds", stats.sample_seconds, "sample_cpu_seconds", stats.sample_cpu_seconds,
-        "collate_seconds", stats.collate_seconds, "mean_cost", stats.mean, "median_cost",
-        stats.median, "p90_cost", stats.p90, "p99_cost", stats.p99, "slowest", slowest);
+        "{sK sK sL sK sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sN}",
+        COUNT("total_shift", total_shift), COUNT("slow_samples", slow_samples), "slow_delay",
+        (long long)stats.slow_delay, COUNT("epochs", epochs), COUNT("batches", batches),
+        COUNT("samples", samples), COUNT("native_samples", native_samples),
+        COUNT("moved_samples", moved_samples), COUNT("longest_delay", longest_delay),
+        COUNT("peak_bytes", peak_bytes), COUNT("replaced_workers", replaced_workers),
+        "elapsed_seconds", stats.elapsed, "wait_seconds", stats.waited, "first_batch_wait_seconds",
+        stats.waited_for_first, "sample_seconds", stats.sample_seconds, "sample_cpu_seconds",
+        stats.sample_cpu_seconds, "collate_seconds", stats.collate_seconds, "mean_cost", stats.mean,
+        "median_cost", stats.median, "p90_cost", stats.p90, "p99_cost", stats.p99, "slowest",
+        slowest);
 }
 
-static PyMethodDef methods[] = {{"read", history_read, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyObject *history_export(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_cost_states copy;
+    PyObject *result =
+        hr_history_export(((history_object *)self)->history, &copy)
+            ? Py_BuildValue("y#y#", copy.keys, (Py_ssize_t)(copy.sparse * sizeof *copy.keys),
+                            copy.states,
+                            (Py_ssize_t)((copy.dense + copy.sparse) * sizeof *copy.states))
+            : PyErr_NoMemory();
+    free(copy.keys);
+    free(copy.states);
+    return result;
+}
+
+static PyObject *history_restore(PyObject *self, PyObject *arguments) {
+    const void *keys = NULL;
+    const uint32_t *states = NULL;
+    Py_ssize_t keys_size = 0;
+    Py_ssize_t states_size = 0;
+    if (!PyArg_ParseTuple(arguments, "y#y#", &keys, &keys_size, &states, &states_size))
+        return NULL;
+    size_t sparse = (size_t)keys_size / sizeof(int64_t);
+    size_t count = (size_t)states_size / sizeof *states;
+    if (sparse > count)
+        return PyErr_Format(PyExc_ValueError, "there are more keys than costs");
+    hr_history *history = ((history_object *)self)->history;
+    if (!hr_history_restore(history, NULL, states, count - sparse) ||
+        !hr_history_restore(history, keys, states + count - sparse, sparse))
+        return PyErr_NoMemory();
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"export", history_export, METH_NOARGS, NULL},
+                                {"restore", history_restore, METH_VARARGS, NULL},
+                                {"read", history_read, METH_NOARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {{Py_tp_new, history_new},
                               {Py_tp_dealloc, history_dealloc},

@@ -101,22 +101,41 @@ PyObject *runtime_submit(PyObject *self, PyObject *arguments) {
     PyObject *drawn = NULL;
     unsigned long long number = 0;
     int firm = 0;
-    if (!PyArg_ParseTuple(arguments, "OKpO", &keys, &number, &firm, &drawn))
+    const char *lateness = NULL;
+    Py_ssize_t lateness_size = 0;
+    if (!PyArg_ParseTuple(arguments, "OKpOy#", &keys, &number, &firm, &drawn, &lateness,
+                          &lateness_size))
         return NULL;
     converted batch;
     bool usable = convert(keys, &batch) && (drawn == Py_None || read_drawn(drawn, &batch));
     hr_loader *loader = usable ? loader_of(self) : NULL;
     if (loader && drawn == Py_None)
         hr_loader_draw(loader, batch.keys, batch.count);
+    hr_submission submission = {batch.keys, batch.count, number, firm, NULL};
+    if ((size_t)lateness_size == batch.count * sizeof(int32_t))
+        submission.lateness = (const int32_t *)(const void *)lateness;
     PyObject *result = NULL;
     hr_error error;
     if (loader && remember_odd_keys((runtime_object *)self, &batch))
-        result = hr_loader_submit_keys(
-                     loader, &(hr_submission){batch.keys, batch.count, number, firm}, &error)
-                     ? raise_error(&error)
-                     : Py_NewRef(Py_None);
+        result = hr_loader_submit_keys(loader, &submission, &error) ? raise_error(&error)
+                                                                    : Py_NewRef(Py_None);
     release(&batch);
     return result;
+}
+
+PyObject *runtime_guess(PyObject *self, PyObject *arguments) {
+    PyObject *keys = NULL;
+    unsigned long long number = 0;
+    int loose = 0;
+    if (!PyArg_ParseTuple(arguments, "OKp", &keys, &number, &loose))
+        return NULL;
+    converted batch;
+    hr_loader *loader = convert(keys, &batch) ? loader_of(self) : NULL;
+    hr_error error;
+    hr_status status =
+        loader ? hr_loader_guess(loader, batch.keys, batch.count, number, loose, &error) : HR_OK;
+    release(&batch);
+    return status ? raise_error(&error) : loader ? Py_NewRef(Py_None) : NULL;
 }
 
 PyObject *runtime_trouble(PyObject *self, PyObject *unused) {

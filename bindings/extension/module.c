@@ -60,6 +60,12 @@ static PyObject *default_budget(PyObject *module, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(hr_default_budget());
 }
 
+static PyObject *own_cores(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    return PyLong_FromSize_t(hr_own_cores(""));
+}
+
 static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     (void)module;
     int descriptor = -1;
@@ -83,6 +89,9 @@ static PyMethodDef functions[] = {
     {"check_recipe", check_recipe, METH_O, NULL},
     {"default_budget", default_budget, METH_NOARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
+    {"own_cores", own_cores, METH_NOARGS, NULL},
+    {"simulate", simulate, METH_VARARGS, NULL},
+    {"decode_costs", decode_costs, METH_VARARGS, NULL},
     {"map_file", map_file, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL}};
 

@@ -49,7 +49,7 @@ static void runtime_dealloc(PyObject *object) {
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"history",       "source", "order",    "workers", "max_delay",
                             "memory_budget", "window", "deepen",   "rank",    "collate",
-                            "whole_batches", "spare",  "tolerant", NULL};
+                            "whole_batches", "spare",  "tolerant", "cores",   NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -63,9 +63,10 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long budget = 0;
     unsigned long long window = 0;
     unsigned long long rank = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKpppp", names, history_type,
+    unsigned long long cores = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppK", names, history_type,
                                      &history, &source, &order, &workers, &delay, &budget, &window,
-                                     &deepen, &rank, &collate, &whole, &spare, &tolerant))
+                                     &deepen, &rank, &collate, &whole, &spare, &tolerant, &cores))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be an ImageSource or None");
@@ -78,7 +79,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
-            &(hr_process_settings){collate, whole, spare, tolerant}, history->history, &error))
+            &(hr_process_settings){collate, whole, spare, tolerant, cores}, history->history,
+            &error))
         return (PyObject *)self;
     Py_DECREF(self);
     return raise_error(&error);
@@ -125,7 +127,8 @@ static PyObject *runtime_begin_epoch(PyObject *object, PyObject *arguments) {
     hr_batch_release(self->pending);
     self->pending = NULL;
     PyDict_Clear(self->odd_keys);
-    Py_RETURN_NONE;
+    return self->closed ? PyLong_FromLong(0)
+                        : PyLong_FromSize_t(hr_loader_describe(self->loader).guesses_begun);
 }
 
 static PyObject *runtime_end_of_keys(PyObject *self, PyObject *unused) {
@@ -217,7 +220,7 @@ static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
     if (!loader)
         return NULL;
     hr_loader_state state = hr_loader_describe(loader);
-    return Py_BuildValue("nNNOO", (Py_ssize_t)hr_loader_wanted(loader),
+    return Py_BuildValue("nNNOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
                          slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
                          state.troubled ? Py_True : Py_False,
                          state.moved_samples ? Py_True : Py_False);
@@ -235,8 +238,8 @@ static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
     if (self->closed)
         Py_RETURN_NONE;
     hr_loader_state state = hr_loader_describe(self->loader);
-    return Py_BuildValue("nnKO", (Py_ssize_t)state.window, (Py_ssize_t)state.slow_pool,
-                         (unsigned long long)state.memory_budget,
+    return Py_BuildValue("nnnKO", (Py_ssize_t)state.workers, (Py_ssize_t)state.window,
+                         (Py_ssize_t)state.slow_pool, (unsigned long long)state.memory_budget,
                          state.whole_batches ? Py_True : Py_False);
 }
 
@@ -282,6 +285,7 @@ static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"declare_dead", runtime_declare_dead, METH_O, NULL},
                                 {"begin_epoch", runtime_begin_epoch, METH_VARARGS, NULL},
                                 {"end_of_keys", runtime_end_of_keys, METH_NOARGS, NULL},
+                                {"guess", runtime_guess, METH_VARARGS, NULL},
                                 {"draw", runtime_draw, METH_O, NULL},
                                 {"submit", runtime_submit, METH_VARARGS, NULL},
                                 {"collate_seed", runtime_collate_seed, METH_O, NULL},

@@ -4,15 +4,25 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import headrace
+from headrace import _simulate
 from headrace._patch import RUN_VARIABLE
 
 _SUITES = ("traces", "images", "memory", "overhead")
-_LONG_SUITES = ("endurance",)
+_LONG_SUITES = ("scheduling", "endurance")
 _INTERRUPTED = 130
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < 2**31:
+            raise ValueError(text)
+        return kind(text)
+
+    return positive_number
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,6 +53,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="run only this idleness trace, such as rare; may be repeated",
     )
+    bench.add_argument(
+        "--digits",
+        type=Path,
+        metavar="FOLDER",
+        help="the Free Spoken Digit Dataset, for the scheduling suite's test of accuracy",
+    )
     bench.add_argument("--seed", type=int, default=0, help="for the costs and the shuffling")
     bench.add_argument(
         "--json",
@@ -60,6 +76,28 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module instead")
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+    simulate = commands.add_parser(
+        "simulate",
+        help="tell from a cost profile how many workers and cores a job needs",
+        description="Replays a profile, from DataLoader(profile=...), through Headrace's scheduler "
+        "and through models of other loaders.",
+    )
+    simulate.add_argument("profile")
+    simulate.add_argument("--batch-size", type=_positive(int), help="default: as profiled")
+    simulate.add_argument(
+        "--step",
+        type=_positive(float),
+        metavar="SECONDS",
+        help="the trainer's time for a batch (default: as profiled)",
+    )
+    simulate.add_argument(
+        "--workers",
+        type=_positive(int),
+        nargs="+",
+        default=[],
+        metavar="COUNT",
+        help="the counts to show",
+    )
     return parser
 
 
@@ -73,18 +111,32 @@ def _run(arguments: list[str]) -> int:
     return os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, **environment})
 
 
+def _bench(options: argparse.Namespace) -> int:
+    bench = importlib.import_module("headrace._bench.command")
+    suites = options.suite or (["traces"] if options.trace else _SUITES)
+    try:
+        bench.run(suites, options)
+    except (bench.BenchError, OSError) as error:
+        print(f"headrace bench: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _print_simulation(options: argparse.Namespace) -> int:
+    try:
+        print(_simulate.answer(options.profile, options.batch_size, options.step, options.workers))
+    except (ValueError, OSError) as error:
+        print(f"headrace simulate: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if options.command == "run":
         module = ["-m", *options.module] if options.module else []
         return _run(module + options.script)
-    bench = importlib.import_module("headrace._bench.command")
-    suites = options.suite or (["traces"] if options.trace else _SUITES)
     try:
-        bench.run(suites, options.trace, options.images, options.seed % 2**63, options.json)
-    except (bench.BenchError, OSError) as error:
-        print(f"headrace bench: {error}", file=sys.stderr)
-        return 1
+        return _bench(options) if options.command == "bench" else _print_simulation(options)
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return 0

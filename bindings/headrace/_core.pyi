@@ -27,6 +27,23 @@ def choose_order(
 
 def check_recipe(recipe: tuple[object, ...], /) -> None: ...
 def default_budget() -> int: ...
+def own_cores() -> int: ...
+def simulate(
+    policy: int,
+    costs: bytes,
+    keys: int,
+    batch_size: int,
+    workers: int,
+    epochs: int,
+    step: float,
+    seed: int,
+    /,
+) -> tuple[float, float]:
+    """The idleness of the first epoch and of the later ones. `costs` are rows of doubles."""
+
+def decode_costs(states: bytes, /) -> bytes:
+    """Two doubles for each: the wall time and the CPU time."""
+
 def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
     """Ties this process's life to the descriptor's far end, and to its parent."""
 
@@ -36,6 +53,10 @@ def map_file(file: int, size: int, /) -> Any:
 class History:
     def __init__(self, key_count: int, /) -> None: ...
     def read(self) -> dict[str, Any]: ...
+    def export(self) -> tuple[bytes, bytes]:
+        """The int64 keys that are no indices; and uint32 states, the indices' first."""
+
+    def restore(self, keys: bytes, states: bytes, /) -> None: ...
 
 class ImageSource:
     def __init__(self, samples: list[Any], recipe: tuple[object, ...], /) -> None: ...
@@ -57,6 +78,7 @@ class Runtime:
         whole_batches: bool,
         spare: bool,
         tolerant: bool,
+        cores: int,
     ) -> None: ...
     def close(self) -> None: ...
     def disown(self) -> None:
@@ -74,7 +96,10 @@ class Runtime:
     def settle(self, replacement: tuple[Any, ...], /) -> None:
         """Makes the one key in that sample's place, or with none skips it."""
 
-    def begin_epoch(self, seed: int, epoch: int, /) -> None: ...
+    def begin_epoch(self, seed: int, epoch: int, /) -> int:
+        """Returns how many guesses at this epoch have been begun."""
+
+    def guess(self, keys: Iterable[int], number: int, loose: bool, /) -> None: ...
     def draw(self, keys: Iterable[object], /) -> list[tuple[int, int]]:
         """Counts the sampler's next keys without submitting them: each one's position and seed."""
 
@@ -84,9 +109,10 @@ class Runtime:
         number: int,
         firm: bool,
         drawn: list[tuple[int, int]] | None,
+        lateness: bytes,
         /,
     ) -> None:
-        """With `drawn` None, these are the sampler's next keys."""
+        """Without `drawn`, these are the sampler's next keys. `lateness` is int32s or empty."""
 
     def collate_seed(self, number: int, /) -> int: ...
     def end_of_keys(self) -> None: ...
@@ -97,11 +123,11 @@ class Runtime:
         error, its keys, their positions, and its number."""
 
     def needs(self) -> tuple[int, int | None, int | None, bool, bool]:
-        """Batches of keys to submit, a slot to bury, a slot to attach, whether there is trouble,
+        """Batches to submit or to guess, a slot to bury, a slot to attach, whether there is trouble,
         and whether a sample has been moved."""
 
-    def describe(self) -> tuple[int, int, int, bool] | None:
-        """The window, the slow pool, the budget, and whether batches stay whole; None if closed."""
+    def describe(self) -> tuple[int, int, int, int, bool] | None:
+        """Workers, window, slow pool, budget, and whether batches stay whole; or None."""
 
     def activity(self) -> list[tuple[int, float, tuple[Any] | list[Any] | None]]:
         """For each busy worker: its slot, its job's age, and (key,) for a sample, a list of keys

@@ -16,6 +16,7 @@ class Submission(NamedTuple):
     number: int
     firm: bool
     drawn: list[tuple[int, int]] | None
+    lateness: bytes = b""
 
 
 class Feed:
@@ -49,7 +50,9 @@ class Feed:
         for remnant in regroup(self._redrawn, self._progress):
             yield self._release(*remnant)
         for draw in source:
-            yield Submission(draw.keys, draw.number, draw.number == self._firm_number, None)
+            yield Submission(
+                draw.keys, draw.number, draw.number == self._firm_number, None, draw.lateness
+            )
 
     def follow_log(
         self, source: Iterator[Draw], log: Iterator[LoggedBatch], path: str

@@ -5,6 +5,7 @@ import os
 import reprlib
 import sys
 import weakref
+import zlib
 from typing import Any
 
 import numpy as np
@@ -190,6 +191,18 @@ def path_of(dataset: Any, key: Any) -> str | None:
         return _path_of(dataset, key)
     except (LookupError, TypeError):  # the key itself may be what is wrong
         return None
+
+
+def identify(dataset: Any) -> str:
+    """What tells this dataset from others, and is the same on any machine."""
+    count = length(dataset)
+    text = type(dataset).__name__ + ("" if count is None else f" of {count} samples")
+    if isinstance(dataset, data.Subset):
+        indices = np.asarray(dataset.indices).astype(np.int64).tobytes()
+        return f"{text} ({zlib.crc32(indices):08x}) from {identify(dataset.dataset)}"
+    paths = [path_of(dataset, key) for key in (0, count - 1)] if count else []
+    names = [os.path.basename(path) for path in paths if path]
+    return text + (f", {names[0]!a} to {names[-1]!a}" if names else "")
 
 
 def name_sample(dataset: Any, key: Any) -> str:

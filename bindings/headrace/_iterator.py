@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections.abc
+import functools
 import itertools
 import logging
 import multiprocessing.util
@@ -12,12 +13,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from headrace import _inspect
 from headrace._failures import Incident, as_exception
 from headrace._feed import Feed, Submission
-from headrace._order_log import Reader, Recorder
+from headrace._foresight import Foresight
+from headrace._order_log import EpochLog
 from headrace._plan import Plan, make_plan
 from headrace._progress import Draw, Progress
 from headrace._recognise import ImageJob
@@ -57,6 +60,19 @@ def _noting_mates(
         yield draw
 
 
+def _begin_drawing(
+    progress: Progress,
+    foresight: Foresight | None,
+    begun: int,
+    log: EpochLog | None,
+    first: Sequence[Any],
+) -> None:
+    if foresight is not None and (lead := foresight.begin_epoch(list(first), begun)):
+        progress.lead = np.array(lead, np.int32)
+    if log is not None:
+        log.begin(progress, first)
+
+
 class Iterator(Resumable):
     """Draws the base seed and the sampler's iterators exactly when torch's iterator does."""
 
@@ -74,6 +90,10 @@ class Iterator(Resumable):
 
     def _start(self, loader: DataLoader[Any], plan: Plan, job: ImageJob | None) -> None:
         self._session = self._observations.session = Session(loader, plan, int(self._base_seed))
+        self._foresight = None
+        if not plan._boundary_reason:
+            self._foresight = Foresight(loader.batch_sampler, plan.order, plan.max_delay)
+        self._profile = loader._open_profile()
         # This kind of finaliser also runs before multiprocessing ends its children at exit, and
         # does not run in a forked child.
         self._shut_down = multiprocessing.util.Finalize(
@@ -88,51 +108,56 @@ class Iterator(Resumable):
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         loader = served_by(loader)
         with self._lock:
+            if self._session.has_failed():
+                self._shut_down()
             if self._session.resources.closed:  # it has failed, or this is a forked child
                 self._start(loader, *make_plan(loader))
+            if self._profile is not None and not first_iter:  # Lightning never sees an epoch end
+                self._profile.save_now_and_then()
             self._ended = False
             self._fatal: str | None = None
             self._sampler_error: Exception | None = None
             self._taken: _Taken | None = None
             self._submitted = 0
+            self._guesses: collections.abc.Iterator[tuple[list[int], int]] | None = None
             self._incidents: dict[int, Incident] = {}  # by position
             self._mates: dict[int, Sequence[Any]] = {}  # the keys that each was drawn with
             with self._begin_epoch(loader):
                 super()._reset(loader, first_iter)
-                self._runtime.begin_epoch(self._progress.base_seed, self._epoch)
-                self._submissions = self._open_feed(loader)
+                begun = self._runtime.begin_epoch(self._progress.base_seed, self._epoch)
+                self._submissions = self._open_feed(loader, begun)
             self._guarded(self._supply)
             if not self._submitted:
                 self._raise_sampler_error()
 
-    def _open_feed(self, loader: DataLoader[Any]) -> collections.abc.Iterator[Submission]:
+    def _open_feed(
+        self, loader: DataLoader[Any], begun: int
+    ) -> collections.abc.Iterator[Submission]:
         progress = self._progress
         last = len(self._index_sampler) - 1 if loader._firm_last_batch else -1
         feed = Feed(self._runtime, progress, last)
-        source = self._draws()
+        self._log = log = None
+        if loader.record is not None or loader.replay is not None:
+            rank = _inspect.own_rank(loader)
+            self._log = log = EpochLog(loader.record, loader.replay, rank, self._observations.log)
+        source = self._draws(
+            functools.partial(_begin_drawing, progress, self._foresight, begun, log)
+        )
         if self._ledger and self._ledger.policy.replaces and self._ledger.policy.population is None:
             source = _noting_mates(source, progress, self._mates)
         source = self._draw_again(loader, source, feed.hold_again)
-        self._recorder: Recorder | None = None
-        if loader.record is None and loader.replay is None:
-            return feed.follow_sampler(source)
-        if not progress.drawn_batches:
+        if log is not None and not progress.drawn_batches:
             source = itertools.chain(list(itertools.islice(source, 1)), source)
-        # What sets this epoch apart from the others in a log.
-        rank = _inspect.own_rank(loader)
-        name = f"{rank}-{progress.base_seed:x}-{progress.epoch}-{progress.first_checksum:x}"
-        if loader.record is not None:
-            self._recorder = Recorder(os.fspath(loader.record).replace("{rank}", str(rank)), name)
-        if loader.replay is None or not progress.drawn_batches:
+        if log is None or log.reader is None or not log.name:
             return feed.follow_sampler(source)
-        path = os.fspath(loader.replay).replace("{rank}", str(rank))
-        if self._observations.log is None or self._observations.log.path != path:
-            self._observations.log = Reader(path)
-        return feed.follow_log(source, self._observations.log.batches(name), path)
+        self._observations.log = log.reader
+        return feed.follow_log(source, log.reader.batches(log.name), log.reader.path)
 
-    def _supply(self) -> None:
-        """Gives the runtime the keys, the processes and the verdicts that it asks for."""
-        batches, lost, vacant, troubled, moved = self._runtime.needs()
+    def _submit(self, batches: int) -> None:
+        if self._guesses is not None:
+            for keys, number in itertools.islice(self._guesses, batches):
+                self._runtime.guess(keys, number, bool(self._foresight and self._foresight.loose))
+            return
         try:
             for _ in range(batches):
                 self._runtime.submit(*next(self._submissions))
@@ -141,10 +166,25 @@ class Iterator(Resumable):
             # The sampler is read ahead, so its error waits until the batches before it are out.
             self._sampler_error = None if isinstance(error, StopIteration) else error
             self._runtime.end_of_keys()
+            foresight = None if self._sampler_error else self._foresight
+            self._guesses = foresight.guesses() if foresight else iter(())
+
+    def _supply(self) -> None:
+        """Gives the runtime the keys, the processes and the verdicts that it asks for."""
+        batches, lost, vacant, troubled, moved = self._runtime.needs()
+        try:
+            self._submit(batches)
+            if troubled:
+                self._settle_failures()
+        except (KeyboardInterrupt, SystemExit):
+            # It ends the generators that it passes through, which would look like the epoch's end.
+            self._fatal = (
+                "this epoch was interrupted while its sampler was being read; to go on, call "
+                "loader.load_state_dict(loader.state_dict()) and iterate again"
+            )
+            raise
         if lost is not None or vacant is not None:
             self._session.tend()
-        if troubled:
-            self._settle_failures()
         if moved and self._announce and not self._observations.announced_move:
             self._observations.announced_move = True
             _log.warning(
@@ -187,7 +227,7 @@ class Iterator(Resumable):
 
     def _take(self) -> _Taken | None:
         """The next batch, or None at the end."""
-        # Kept on the iterator, so that a Ctrl-C in the sampler does not lose the batch.
+        # Kept on the iterator, so that a Ctrl-C does not lose the batch.
         if self._taken is None and not self._ended:
             self._taken = self._wait()
         if self._taken is not None:
@@ -197,8 +237,9 @@ class Iterator(Resumable):
     def _deliver(self, taken: _Taken) -> bool:
         """False for a batch whose samples are all skipped."""
         batch, failed, keys, positions, number = taken
-        if self._recorder is not None:
-            self._recorder.write(self._progress.batches, number, positions, keys)
+        if self._log is not None and self._log.recorder is not None:
+            progress = self._progress
+            self._log.recorder.write(progress.batches, number, positions, keys, progress.lead)
         self._taken = None
         self._progress.note_delivered(positions)
         self._observations.last_keys = held = keys
@@ -222,6 +263,8 @@ class Iterator(Resumable):
                 self._ended = self._progress.finished = True
                 if not self._persistent_workers:
                     self._shut_down()
+                if self._profile is not None:
+                    self._profile.save_now_and_then()
                 self._raise_sampler_error()
                 raise StopIteration
         return pin_memory(taken[0]) if self._pin_memory else taken[0]

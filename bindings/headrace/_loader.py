@@ -1,6 +1,7 @@
 """headrace.DataLoader."""
 
 import enum
+import multiprocessing.util
 import operator
 import os
 import warnings
@@ -15,13 +16,15 @@ from headrace import _checkpoint, _core, _inspect, _lightning
 from headrace._failures import Failure
 from headrace._inline import InlineIterator
 from headrace._iterator import Iterator
-from headrace._plan import RUNTIME_ORDERS, Plan, make_plan
+from headrace._plan import RUNTIME_ORDERS, AutoWorkers, Plan, make_plan
+from headrace._profile import Profile
 from headrace._resumable import Observations
 from headrace._stats import Stats, read_stats, write_report
 from headrace._torch_iterators import WorkerIterator
 
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
 _ORDERS = ("auto", *RUNTIME_ORDERS, "torch")
+_MOST_FIRST_WORKERS = 8
 _ON_ERROR = ("raise", "skip", "replace")
 OPTIONS = (
     "order",
@@ -30,6 +33,8 @@ OPTIONS = (
     "max_errors",
     "max_delay",
     "memory_budget",
+    "profile",
+    "work_ahead",
     "record",
     "replay",
 )
@@ -51,10 +56,15 @@ def _whole_number(name: str, value: Any, least: int) -> int:
     raise ValueError(f"{name} should be a whole number of at least {least}, but got {value!r}")
 
 
+def _worker_count(given: Any) -> Any:
+    is_auto = isinstance(given, str) and given == "auto"
+    return AutoWorkers(min(_core.own_cores(), _MOST_FIRST_WORKERS)) if is_auto else given
+
+
 class DataLoader(data.DataLoader[_Sample]):
     """torch's DataLoader, in which a slow sample does not hold up the batches behind it.
 
-    It takes all of torch's arguments, and these:
+    It takes all of torch's arguments; with num_workers="auto" it sizes its pools. It adds these:
 
     Args:
         order: "samples" lets a ready sample take the place of a late one. "batches" delivers the
@@ -68,6 +78,8 @@ class DataLoader(data.DataLoader[_Sample]):
         max_delay: The most batches by which a sample may arrive later than the sampler placed it.
         memory_budget: Bytes for prepared data that has not yet been received. By default it suits
             the machine, and is 2 GiB at most.
+        profile: A file that keeps the measured costs between runs.
+        work_ahead: Whether persistent workers may start the next epoch before this one ends.
         record: A file to which the keys of each delivered batch are appended.
         replay: Such a file, whose batches are delivered again.
     """
@@ -83,7 +95,7 @@ class DataLoader(data.DataLoader[_Sample]):
         shuffle: bool | None = None,
         sampler: data.Sampler[Any] | Iterable[Any] | None = None,
         batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
@@ -102,6 +114,8 @@ class DataLoader(data.DataLoader[_Sample]):
         max_errors: int = 100,
         max_delay: int = 64,
         memory_budget: int | None = None,
+        profile: str | os.PathLike[str] | None = None,
+        work_ahead: bool = True,
         record: str | os.PathLike[str] | None = None,
         replay: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -111,7 +125,7 @@ class DataLoader(data.DataLoader[_Sample]):
             shuffle=shuffle,
             sampler=sampler,
             batch_sampler=batch_sampler,
-            num_workers=num_workers,
+            num_workers=_worker_count(num_workers),
             collate_fn=collate_fn,
             pin_memory=pin_memory,
             drop_last=drop_last,
@@ -130,11 +144,14 @@ class DataLoader(data.DataLoader[_Sample]):
         self.max_errors = max_errors
         self.max_delay = max_delay
         self.memory_budget = memory_budget
+        self.profile = profile
+        self.work_ahead = work_ahead
         self.record = record
         self.replay = replay
         self._check_options()
         self._loaded_state: _checkpoint.State | None = None
         self._observations = Observations()
+        self._profile: Profile | None = None
         self._history: tuple[int, _core.History] | None = None
 
     def _in_order_is_default(self) -> bool:
@@ -148,8 +165,11 @@ class DataLoader(data.DataLoader[_Sample]):
             raise ValueError(f"order={self.order!r} is mutually exclusive with in_order=True")
         if not isinstance(self.native, bool) and self.native != "auto":
             raise ValueError(f"native should be 'auto', True or False, but got {self.native!r}")
-        for name, path in (("record", self.record), ("replay", self.replay)):
-            if not isinstance(path, str | os.PathLike | None):
+        if not isinstance(self.work_ahead, bool):
+            raise ValueError(f"work_ahead should be True or False, but got {self.work_ahead!r}")
+        self.num_workers = _worker_count(self.num_workers)
+        for name in ("profile", "record", "replay"):
+            if not isinstance(path := getattr(self, name), str | os.PathLike | None):
                 raise ValueError(f"{name} should be a path, but got {path!r}")
         if self.on_error not in _ON_ERROR:
             raise ValueError(f"on_error should be one of {_ON_ERROR}, but got {self.on_error!r}")
@@ -166,7 +186,19 @@ class DataLoader(data.DataLoader[_Sample]):
         # A forked child starts its own, since the parent's may have been locked at the fork.
         if self._history is None or self._history[0] != os.getpid():
             self._history = os.getpid(), _core.History(_inspect.length(self.dataset) or 0)
+            self._profile = None
         return self._history[1]
+
+    def _open_profile(self) -> Profile | None:
+        history = self._measurements()
+        if self.profile is None:
+            return None
+        path = os.fsdecode(self.profile)
+        if self._profile is None or self._profile.given != path:
+            batch_size = getattr(self.batch_sampler, "batch_size", self.batch_sampler is None) or 0
+            self._profile = Profile(path, _inspect.identify(self.dataset), int(batch_size), history)
+            multiprocessing.util.Finalize(self, self._profile.save, exitpriority=15)
+        return self._profile
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
         self._check_options()
@@ -190,7 +222,13 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts afresh."""
-        return {**vars(self), "_iterator": None, "_history": None, "_observations": Observations()}
+        return {
+            **vars(self),
+            "_iterator": None,
+            "_history": None,
+            "_profile": None,
+            "_observations": Observations(),
+        }
 
     @property
     def last_keys(self) -> list[Any] | None:

@@ -6,10 +6,11 @@ It is JSON Lines, and only ever appended to. docs/resume.md describes it.
 import codecs
 import json
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from headrace._progress import key_numbers
+from headrace._progress import Progress, key_numbers
 
 _FORMAT = "headrace order log"
 _VERSION = 1
@@ -23,6 +24,7 @@ class LoggedBatch(NamedTuple):
     number: int
     positions: list[int]
     keys: list[int]
+    lead: list[int]
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:
@@ -46,6 +48,29 @@ def _first_line(file: Any) -> bytes:
     return head.split(b"\n")[0]
 
 
+class EpochLog:
+    """Records or replays one epoch, or both."""
+
+    def __init__(self, record: Any, replay: Any, rank: int, reader: "Reader | None") -> None:
+        self._record, self._replay = (
+            path and os.fsdecode(path).replace("{rank}", str(rank)) for path in (record, replay)
+        )
+        self._rank = rank
+        self.reader = reader if reader and reader.path == self._replay else None
+        self.recorder: Recorder | None = None
+        self.name = ""
+
+    def begin(self, progress: Progress, first: Sequence[Any]) -> None:
+        # What sets this epoch apart from the others in a log.
+        checksum = zlib.crc32(key_numbers(first))
+        self.name = f"{self._rank}-{progress.base_seed:x}-{progress.epoch}-{checksum:x}"
+        if self._record is not None:
+            self.recorder = Recorder(self._record, self.name)
+        if self._replay is not None:
+            self.reader = self.reader or Reader(self._replay)
+            progress.lead = next(self.reader.batches(self.name)).lead
+
+
 class Recorder:
     def __init__(self, path: str, epoch: str) -> None:
         self._path, self._epoch = os.path.abspath(path), epoch
@@ -59,7 +84,14 @@ class Recorder:
             if file.read(1) != b"\n":
                 file.write(b"\n" + _HEADER if size else _HEADER)
 
-    def write(self, index: int, number: int, positions: Sequence[int], keys: list[Any]) -> None:
+    def write(
+        self,
+        index: int,
+        number: int,
+        positions: Sequence[int],
+        keys: list[Any],
+        lead: Sequence[int],
+    ) -> None:
         entry = {
             "epoch": self._epoch,
             "batch": index,
@@ -67,6 +99,8 @@ class Recorder:
             "positions": list(positions),
             "keys": key_numbers(keys).tolist(),
         }
+        if not index and len(lead):
+            entry["lead"] = list(map(int, lead))
         line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
         # One write, so that the lines of several loaders do not mix.
         with open(self._path, "ab", buffering=0) as file:
@@ -75,10 +109,12 @@ class Recorder:
 
 
 def _is_batch(entry: dict[str, Any]) -> bool:
-    lists = [entry.get("positions"), entry.get("keys")]
+    lists = [entry.get("positions"), entry.get("keys"), entry.get("lead", [])]
     if not isinstance(entry.get("epoch"), str) or not all(isinstance(x, list) for x in lists):
         return False
     counts = [entry.get("batch"), entry.get("number"), *entry["positions"]]
+    if not all(type(key) is int and 0 <= key < 2**31 for key in entry.get("lead", ())):
+        return False
     paired = len(entry["positions"]) == len(entry["keys"])
     return paired and all(type(count) is int and 0 <= count < 2**63 for count in counts)
 
@@ -128,4 +164,10 @@ class Reader:
                 entry = _parse(file.readline())
                 if entry is None or not _is_batch(entry):
                     raise ValueError(f"{self.path} has changed since it was opened")
-                yield LoggedBatch(number, entry["number"], entry["positions"], entry["keys"])
+                yield LoggedBatch(
+                    number,
+                    entry["number"],
+                    entry["positions"],
+                    entry["keys"],
+                    entry.get("lead", []),
+                )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils import data
 
-from headrace import _core, _inspect
+from headrace import _core, _foresight, _inspect
 from headrace._format import format_bytes, format_rows
 from headrace._recognise import ImageJob, NotNativeError, recognise
 
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 RUNTIME_ORDERS = ("strict", "batches", "samples")
 
 # What Runtime.describe returns.
-RuntimeState = tuple[int, int, int, bool]
+RuntimeState = tuple[int, int, int, int, bool]
+
+
+class AutoWorkers(int):
+    """What num_workers="auto" becomes: a count that suits torch, and that a copy still knows."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Plan:
     _order_reason: str = field(default="", repr=False)
     _python_reason: str = field(default="", repr=False)
     _whole_reason: str = field(default="", repr=False)
+    _boundary_reason: str = field(default="", repr=False)
+    _cores: int = field(default=0, repr=False)  # 0 unless the pool sizes itself
     _python_collation: bool = field(default=False, repr=False)
     _deepen: bool = field(default=False, repr=False)
     _window: int = field(default=0, repr=False)
@@ -45,6 +51,8 @@ class Plan:
         if self.order == "torch":
             return f"{self.workers} of torch's" if self.workers else "none"
         text = f"{self.workers} {'C threads' if self.native_steps else 'processes'}"
+        if self._cores:
+            text += f" for now, sized for {self._cores} cores"
         if self._slow_pool:
             text += f", of which up to {self._slow_pool} start slow samples early"
         if self._whole_reason:
@@ -65,6 +73,10 @@ class Plan:
             growth = "more if slow samples call for it" if self._deepen else "as torch would"
             rows["collation"] = "in a worker process" if python else "in C"
             rows["window"] = f"{self._window} batches of keys, {growth}"
+            ahead = "starts before this one ends"
+            rows["next epoch"] = (
+                f"waits for iter(): {self._boundary_reason}" if self._boundary_reason else ahead
+            )
             rows["memory"] = f"a budget of {format_bytes(self.memory_budget)} for prepared data"
         return format_rows("Headrace plan", rows.items())
 
@@ -115,13 +127,13 @@ def without_native(plan: Plan, loader: DataLoader[Any], reason: str) -> Plan:
 
 def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
     if reason := torch_reason(loader):
-        plan = Plan("torch", loader.num_workers, _order_reason=reason)
+        plan = Plan("torch", int(loader.num_workers), _order_reason=reason)
         return without_native(plan, loader, "torch's own iterator serves it"), None
     sampler = _inspect.key_sampler(loader)
     order, reason = _choose_order(loader, sampler)
     plan = Plan(
         order,
-        loader.num_workers,
+        int(loader.num_workers),
         memory_budget=loader.memory_budget or _core.default_budget(),
         max_delay=0 if order == "strict" else loader.max_delay,
         _order_reason=reason,
@@ -129,6 +141,8 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
         _python_collation=not _inspect.is_default_collation(loader.collate_fn),
         _deepen=_inspect.is_stock(sampler),
         _window=(loader.prefetch_factor or 2) * loader.num_workers,
+        _boundary_reason=_foresight.obstacle(loader) or "",
+        _cores=_core.own_cores() if isinstance(loader.num_workers, AutoWorkers) else 0,
     )
     if loader.native is False:
         return without_native(plan, loader, "native=False"), None
@@ -144,8 +158,13 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
 
 def as_running(plan: Plan, state: RuntimeState) -> Plan:
     """The plan, with what the runtime has settled since."""
-    window, slow_pool, budget, whole = state
+    workers, window, slow_pool, budget, whole = state
     reason = plan._whole_reason or ("its samples cannot be pickled" if whole else "")
     return replace(
-        plan, memory_budget=budget, _window=window, _slow_pool=slow_pool, _whole_reason=reason
+        plan,
+        workers=workers,
+        memory_budget=budget,
+        _window=window,
+        _slow_pool=slow_pool,
+        _whole_reason=reason,
     )

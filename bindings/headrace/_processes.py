@@ -10,12 +10,13 @@ import errno
 import itertools
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.resource_tracker
 import os
 import pickle
 import signal
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from headrace._worker import (
     LARGEST_REPORT,
     Assignment,
     Lines,
+    birth_of,
     forget_thread_pools,
     report,
     run_worker,
@@ -79,6 +81,17 @@ def _start(process: Any) -> None:
     process.start()
 
 
+@contextlib.contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A spawned worker inherits this, for the seconds until it has imported its own handler."""
+    multiprocessing.resource_tracker.ensure_running()  # starting it would unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _fork_worker(assignment: Assignment, slot: int, lines: Lines) -> Any:
     context = multiprocessing.get_context("fork")
     worker = context.Process(target=run_worker, args=(assignment, slot, lines), daemon=True)
@@ -116,7 +129,7 @@ def _run_template(assignment: Assignment, control: socket.socket, stacks: socket
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             with socket.socket(fileno=descriptors[0]) as channel:
                 channel.set_inheritable(False)
-                lines = Lines(serial, channel, control, stacks, dies_with_parent=True)
+                lines = Lines(serial, channel, control, stacks, True, os.getpid())
                 workers[serial] = _fork_worker(assignment, slot, lines)
         except OSError as error:
             report(control, "failure", serial, error)
@@ -131,6 +144,7 @@ class Worker:
     child: Any  # unless it is the template's
     serial: int
     pid: int | None = None
+    birth: tuple[int, bytes | None] | None = None  # in its own words, before it takes any work
     kept_recipe: bool | None = None  # whether worker_init_fn did, once that has returned
     failure: Any = None
     code: int | None = None
@@ -146,8 +160,18 @@ class Worker:
             name = f"signal {-self.code}"
         return f"was killed by {name}" + (" (out of memory?)" if name == "SIGKILL" else "")
 
+    def make_sure_of_death(self) -> None:
+        """The status of an orphan is only assumed."""
+        deadline = time.monotonic() + SECONDS_TO_LEAVE
+        pid, birth = self.birth or (0, None)
+        while birth is not None and birth_of(pid) == birth and time.monotonic() < deadline:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            time.sleep(0.001)
+
     def was_killed_from_outside(self) -> bool:
-        return self.code is None or -self.code in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+        outside = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+        return self.code is None or -self.code in outside
 
 
 class Processes:
@@ -190,7 +214,8 @@ class Processes:
             lines = Lines(worker.serial, theirs, self._control[1], self._stacks.theirs, tied)
             arguments = (assignment, slot, lines)
             child = self._context.Process(target=run_worker, args=arguments, daemon=True)
-            _start(child)
+            with _deaf_to_ctrl_c() if self._method == "spawn" else contextlib.nullcontext():
+                _start(child)
             worker.child, worker.pid = child, child.pid
         return worker
 
@@ -228,6 +253,10 @@ class Processes:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker.pid, signal.SIGKILL)
             self._await_end(worker)
+        if worker.code is None and worker.failure is None and self._template is not None:
+            self._template.kill()  # it has stopped answering
+            self._await_end(worker)
+        worker.make_sure_of_death()
         if worker.channel is not None:
             worker.channel.close()
         return worker

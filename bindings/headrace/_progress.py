@@ -5,10 +5,14 @@ them again, so positions are all that need be kept, with a checksum to prove tha
 """
 
 import collections
+import itertools
 import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+import torch
 
 from headrace._randomness import Snapshot
 from headrace._transport import key_number
@@ -26,13 +30,14 @@ class Progress:
         self.base_seed = base_seed
         self.epoch = epoch  # counted from 1, since the workers were started
         self.start = start
+        self.lead: Any = ()  # keys that come before their turn; positions count them so
         self.finished = False
         self.batches = 0  # delivered
         self.frontier = 0  # no position from here on has been delivered
         self.missing: set[int] = set()  # nor have these, below it
         self.drawn_batches = 0
         self.drawn_keys = 0
-        self.checksum = self.first_checksum = 0
+        self.checksum = 0
         # The checksum at the end of each drawn batch, from the one that holds the frontier.
         self._marks = collections.deque([(0, 0)])
         # What torch's own iterators add to a state, given whether the epoch is finished.
@@ -41,8 +46,6 @@ class Progress:
 
     def note_drawn(self, keys: Sequence[Any]) -> range:
         self.checksum = zlib.crc32(key_numbers(keys), self.checksum)
-        if not self.drawn_batches:
-            self.first_checksum = self.checksum
         self.drawn_batches += 1
         self.drawn_keys += len(keys)
         self._marks.append((self.drawn_keys, self.checksum))
@@ -78,12 +81,14 @@ class Progress:
             "missing": sorted(self.missing),
             "checksum": self._frontier_checksum(),
             "start": self.start,
+            "lead": torch.from_numpy(np.asarray(self.lead, np.int32)),
             **self.details(finished),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.batches, self.frontier = saved["batches"], saved["frontier"]
         self.missing = set(saved["missing"])
+        self.lead = saved["lead"].cpu().numpy() if "lead" in saved else ()
 
     def repeats(self, saved: dict[str, Any]) -> bool:
         """Whether the sampler, drawn again up to the frontier, gave the same keys."""
@@ -100,14 +105,43 @@ class Draw(NamedTuple):
     keys: Sequence[Any]
     number: int
     positions: range
+    lateness: bytes  # for each key, as int32: how many batches a lead has put it back
 
 
-def draws(sampler: Iterator[Any], batched: bool, progress: Progress) -> Iterator[Draw]:
+def _with_lead(batches: list[list[int]], lead: Sequence[int]) -> Iterator[tuple[list[int], bytes]]:
+    """The same keys in batches of the same sizes, with each key of `lead` in its place there."""
+    keys = np.fromiter(itertools.chain.from_iterable(batches), np.int64)
+    front = np.array(lead[: len(keys)], np.int64)
+    drawn_at = {int(keys[place]): place for place in np.flatnonzero(np.isin(keys, front))}
+    order = np.full(len(keys), -1)
+    order[: len(front)] = [drawn_at.pop(key, -1) for key in front.tolist()]
+    others = np.ones(len(keys), bool)
+    others[order[order >= 0]] = False
+    order[order < 0] = np.flatnonzero(others)
+    size = len(batches[0])
+    lateness = (np.arange(len(keys)) // size - order // size).astype(np.int32)
+    for start in range(0, len(keys), size):
+        yield keys[order[start : start + size]].tolist(), lateness[start : start + size].tobytes()
+
+
+def draws(
+    sampler: Iterator[Any],
+    batched: bool,
+    progress: Progress,
+    begin: Callable[[Sequence[Any]], None] | None = None,
+) -> Iterator[Draw]:
+    """`begin` is shown the sampler's first keys, and may then set the epoch's lead."""
     for index in sampler:
         keys = (index if type(index) is list else list(index)) if batched else (index,)
+        if begin is not None and not progress.drawn_batches:
+            begin(keys)
+        if len(progress.lead):
+            for number, (led, lateness) in enumerate(_with_lead([index, *sampler], progress.lead)):
+                yield Draw(led, led, number, progress.note_drawn(led), lateness)
+            return
         number = progress.drawn_batches
         spent = batched and isinstance(index, Iterator)
-        yield Draw(keys if spent else index, keys, number, progress.note_drawn(keys))
+        yield Draw(keys if spent else index, keys, number, progress.note_drawn(keys), b"")
 
 
 class Remnant(NamedTuple):

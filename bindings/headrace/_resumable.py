@@ -7,7 +7,7 @@ import itertools
 import multiprocessing.util
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -101,8 +101,8 @@ class Resumable(_BaseDataLoaderIter):
         self._progress.restore(self._state["epoch"])
         return _randomness.back_at(loader, start)
 
-    def _draws(self) -> Iterator[Draw]:
-        return draws(self._sampler_iter, self._auto_collation, self._progress)
+    def _draws(self, begin: Callable[[Sequence[Any]], None] | None = None) -> Iterator[Draw]:
+        return draws(self._sampler_iter, self._auto_collation, self._progress, begin)
 
     def _draw_again(
         self, loader: DataLoader[Any], source: Iterator[Draw], visit: Callable[[Draw], None]

@@ -27,6 +27,8 @@ _POLL_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62
 _MOST_WORKERS_DESCRIBED = 3
 _TRIES_TO_START = 10
+_LARGEST_WINDOW = 2**40
+_MOST_AUTO_WORKERS = 64  # or four for each core
 
 _log = logging.getLogger("headrace")
 
@@ -91,7 +93,7 @@ class Session:
             dataset=loader.dataset,
             collate_fn=loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
-            workers=plan.workers,
+            workers=max(_MOST_AUTO_WORKERS, 4 * plan._cores) if plan._cores else plan.workers,
             base_seed=base_seed,
             batched=batched,
             fetch_batches=batched and _inspect.fetches_batches(loader.dataset),
@@ -130,10 +132,11 @@ class Session:
             history=loader._measurements(),
             source=source,
             order=RUNTIME_ORDERS.index(plan.order),
-            workers=plan.workers,
+            workers=self._assignment.workers,
+            cores=plan._cores,
             max_delay=min(plan.max_delay, _LARGEST_NUMBER),
             memory_budget=min(loader.memory_budget or 0, _LARGEST_NUMBER),
-            window=min(plan._window, _LARGEST_NUMBER),
+            window=min(plan._window // (plan.workers if plan._cores else 1), _LARGEST_WINDOW),
             deepen=plan._deepen,
             rank=_inspect.data_parallel_rank(loader),
             collate=plan._python_collation,

@@ -1,6 +1,7 @@
 """How a batch leaves one of torch's own workers: as torch sends it, except that its memory does not
 count against /dev/shm and the trainer keeps no descriptor for it."""
 
+import functools
 import io
 import os
 import pickle
@@ -15,11 +16,22 @@ from headrace import _core
 from headrace._transport import compacted
 
 _LARGEST_INLINE = 32 << 10
+_LEAST_TABLE = 256 << 10
+
+
+_new_torch_storage = torch.UntypedStorage._new_shared
+
+
+def _by_descriptor() -> bool:
+    """The other strategy is for batches of more tensors than there are descriptors."""
+    return bool(torch.multiprocessing.get_sharing_strategy() == "file_descriptor")
 
 
 def _new_storage(kind: Any, size: int, *, device: Any = "cpu") -> Any:
     if size <= _LARGEST_INLINE or torch.device(device).type != "cpu":
         return kind(size, device=device)
+    if not _by_descriptor():
+        return _new_torch_storage(size, device=device)
     file = os.memfd_create("headrace")
     try:
         os.posix_fallocate(file, 0, size)
@@ -54,6 +66,8 @@ def _reduce_storage(storage: Any) -> Any:
         return _from_bytes, (
             torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy().tobytes(),
         )
+    if not _by_descriptor():
+        return reductions.reduce_storage(storage)
     try:
         file = storage._get_shared_fd()
     except RuntimeError:  # it is private
@@ -63,8 +77,15 @@ def _reduce_storage(storage: Any) -> Any:
     return _from_file, (DupFd(storage._get_shared_fd()), size)
 
 
-def _reduce_tensor(tensor: torch.Tensor) -> Any:
-    return reductions.reduce_tensor(compacted(tensor) if tensor.is_cpu else tensor)
+def _reduce_tensor(sent: set[int], tensor: torch.Tensor) -> Any:
+    """torch would move a dataset's whole table to shared memory to send one row of it."""
+    if tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested:
+        storage = tensor.untyped_storage()
+        large = storage.nbytes() > max(_LEAST_TABLE, 16 * tensor.nbytes)
+        if large and not storage.is_shared() and storage.data_ptr() not in sent:
+            return reductions.reduce_tensor(compacted(tensor))
+        sent.add(storage.data_ptr())
+    return reductions.reduce_tensor(tensor)
 
 
 class Packed:
@@ -74,7 +95,7 @@ class Packed:
         file = io.BytesIO()
         pickler: Any = ForkingPickler(file)
         pickler.dispatch_table[torch.UntypedStorage] = _reduce_storage
-        pickler.dispatch_table[torch.Tensor] = _reduce_tensor
+        pickler.dispatch_table[torch.Tensor] = functools.partial(_reduce_tensor, set())
         pickler.dump(batch)
         self._content = file.getvalue()
 
@@ -91,4 +112,9 @@ def _unpack(content: bytes) -> Any:
     try:
         return pickle.loads(content)
     except Exception as error:
+        # torch has its own words for a dead worker, and for a lack of descriptors.
+        if isinstance(error, OSError | EOFError) or str(error).startswith(
+            ("DataLoader worker", "received 0 items")
+        ):
+            raise
         return Unreadable(error)

@@ -33,6 +33,8 @@ class Stats:
     native_samples: int = 0
     moved_samples: int = 0
     longest_delay: int = 0
+    mean_shift: float = 0.0
+    slow_sample_delay: float = 0.0
     peak_bytes: int = 0
     replaced_workers: int = 0
     elapsed_seconds: float = 0.0
@@ -59,6 +61,8 @@ def read_stats(history: _core.History) -> Stats:
         SlowSample(restore_key(number, name), seconds)
         for number, name, seconds in values["slowest"]
     ]
+    values["mean_shift"] = values.pop("total_shift") / max(values["samples"], 1)
+    values["slow_sample_delay"] = values.pop("slow_delay") / max(values.pop("slow_samples"), 1)
     return Stats(**values)
 
 
@@ -105,7 +109,9 @@ def write_report(stats: Stats, plan: Plan, dataset: object) -> str:
         ),
         (
             "moved",
-            f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late",
+            f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late; "
+            f"the mean move was {stats.mean_shift:.2f} batches, and slow samples came "
+            f"{stats.slow_sample_delay:+.2f} late",
         ),
         ("memory", f"at most {format_bytes(stats.peak_bytes)} of prepared data"),
     ]

@@ -34,7 +34,7 @@ from headrace._progress import Draw
 from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
 from headrace._shared_batches import Packed, Unreadable, collate_into_anonymous_memory
 from headrace._watch import Watch
-from headrace._worker import forget_thread_pools
+from headrace._worker import forget_thread_pools, leave_ctrl_c_to_the_trainer
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
@@ -122,6 +122,7 @@ class _WorkerSetup:
         _stacks.answer_on(self.stacks)
         collate_into_anonymous_memory()
         forget_thread_pools()
+        leave_ctrl_c_to_the_trainer()
         create: Any = _DatasetKind.create_fetcher
         resumed = [self.saved["workers"][worker]] if "workers" in self.saved else []
 

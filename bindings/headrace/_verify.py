@@ -134,7 +134,7 @@ def _outcomes(loader: Any, count: int) -> Iterator[Any]:
 
 def _copy(loader: DataLoader[Any]) -> DataLoader[Any]:
     ours = copy_of(loader)
-    vars(ours).update(order=loader.order, native=loader.native)
+    vars(ours).update(order=loader.order, native=loader.native, num_workers=int(loader.num_workers))
     return ours
 
 

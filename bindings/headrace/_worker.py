@@ -52,12 +52,21 @@ class Lines:
     reports: socket.socket
     stacks: socket.socket
     dies_with_parent: bool
+    parent: int | None = None  # its pid, where that is known
 
 
 def report(reports: socket.socket, field: str, serial: int, detail: object) -> None:
     """Tells the trainer, if it is still there."""
     with contextlib.suppress(OSError):
         reports.send(pickle.dumps((field, serial, detail)), socket.MSG_NOSIGNAL)
+
+
+def birth_of(pid: int) -> bytes | None:
+    """What tells a running process from a later one with its pid; None if it has ended."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        fields = file.read().rsplit(b")")[-1].split()
+        return None if fields[:1] in ([], [b"Z"]) else fields[19]
+    return None
 
 
 def forget_thread_pools() -> None:
@@ -67,12 +76,17 @@ def forget_thread_pools() -> None:
 
 
 def shed_signal_handlers() -> None:
-    """The trainer's handlers must not run here, and what Ctrl-C means is for the trainer to say."""
+    """The trainer's handlers must not run here."""
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
+    leave_ctrl_c_to_the_trainer()
+
+
+def leave_ctrl_c_to_the_trainer() -> None:
     # Not SIG_IGN, which programs that the dataset starts would inherit.
     signal.signal(signal.SIGINT, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def _keep_batches_out_of_dev_shm() -> None:
@@ -186,7 +200,9 @@ class _Worker:
                     samples.append(self.dataset[key])
                 elif probe:
                     seed_globals(seed)
-                    self.dataset.__getitems__([key])
+                    # Unless samples may be skipped, only a crash is looked for.
+                    with contextlib.suppress(*(() if assignment.tolerant else (Exception,))):
+                        self.dataset.__getitems__([key])
             except Exception:
                 port.finish(self._failure(key), True)
                 return
@@ -209,6 +225,9 @@ def _initialise_and_serve(worker: _Worker, lines: Lines) -> None:
     try:
         # A descriptor of its own, never closed, for the thread that watches it.
         _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True)
+        if lines.parent not in (None, os.getppid()):  # it died too early to take this one along
+            os._exit(1)
+        report(lines.reports, "birth", lines.serial, (os.getpid(), birth_of(os.getpid())))
         _stacks.answer_on(lines.stacks)
     except (OSError, MemoryError) as error:
         raise SystemExit(error) from None

@@ -117,8 +117,12 @@ typedef struct hr_stats {
     uint64_t longest_delay;  /* in batches */
     uint64_t peak_bytes;     /* of data not yet received */
     uint64_t replaced_workers;
-    double elapsed;          /* from each epoch's start to its last batch */
-    double waited;           /* by the trainer */
+    uint64_t total_shift; /* the batches by which samples have moved, either way */
+    uint64_t slow_samples;
+    int64_t
+        slow_delay; /* the batches by which those were late, less those by which they were early */
+    double elapsed; /* from each epoch's start to its last batch */
+    double waited;  /* by the trainer */
     double waited_for_first; /* the part of that before each epoch's first batch */
     double sample_seconds, sample_cpu_seconds, collate_seconds;
     double mean, median, p90, p99;      /* of recent samples */

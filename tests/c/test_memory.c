@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "loader/device/memory.h"
+#include "loader/device/machine.h"
 #include "tests/c/support.h"
 #include "workers/arena.h"
 #include "workers/buffer.h"

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "loader/device/memory.h"
+#include "loader/device/machine.h"
 #include "tests/fuzz/target.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -18,7 +18,8 @@ static const char *const files[] = {"proc/meminfo",
                                     "sys/fs/cgroup/a/memory.max",
                                     "sys/fs/cgroup/a/memory.current",
                                     "sys/fs/cgroup/a/memory.stat",
-                                    "sys/fs/cgroup/memory/memory.limit_in_bytes"};
+                                    "sys/fs/cgroup/memory/memory.limit_in_bytes",
+                                    "sys/fs/cgroup/a/cpu.max"};
 
 static void remove_tree(void) {
     for (size_t index = COUNT_OF(files); index--;)
@@ -49,5 +50,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         size -= length;
     }
     (void)hr_free_memory(root);
+    insist(hr_own_cores(root) >= 1);
     return 0;
 }

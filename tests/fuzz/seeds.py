@@ -53,7 +53,7 @@ def machines():
             "inactive_file 30\n",
             "7000\n",
         ]
-        yield "\0".join(files).encode()
+        yield "\0".join([*files, "150000 100000\n"]).encode()
 
 
 def order_logs():

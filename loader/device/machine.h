@@ -1,6 +1,6 @@
-/* How much memory this process may really use. */
-#ifndef HR_LOADER_DEVICE_MEMORY_H
-#define HR_LOADER_DEVICE_MEMORY_H
+/* How much memory and how many cores this process may really use. */
+#ifndef HR_LOADER_DEVICE_MACHINE_H
+#define HR_LOADER_DEVICE_MACHINE_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,6 +12,8 @@
 uint64_t hr_free_memory(const char *root);
 /* False for a large allocation that the kernel would grant, and then answer with its OOM killer. */
 bool hr_memory_fits(size_t bytes);
+/* This rank's share of the cores that its affinity and its cgroup's quota allow; at least 1. */
+size_t hr_own_cores(const char *root);
 /* How many ranks of this job run on this machine, by the usual launchers' variables. */
 uint64_t hr_local_ranks(void);
 

@@ -1,0 +1,67 @@
+#include "loader/device/machine.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "loader/device/cgroup.h"
+
+#define LARGE_ALLOCATION ((size_t)256 << 20)
+#define MOST_CPUS 8192
+
+static uint64_t free_in_cgroup(const char *folder, bool version_2) {
+    uint64_t limit = hr_read_number(folder, version_2 ? "memory.max" : "memory.limit_in_bytes", "",
+                                    0, UINT64_MAX);
+    if (limit == UINT64_MAX)
+        return limit;
+    uint64_t used =
+        hr_read_number(folder, version_2 ? "memory.current" : "memory.usage_in_bytes", "", 0, 0);
+    /* The page cache gives way. */
+    const char *cache[2][2] = {{"total_inactive_file ", "total_active_file "},
+                               {"inactive_file ", "active_file "}};
+    for (size_t index = 0; index < 2; index++)
+        used -=
+            hr_smaller(used, hr_read_number(folder, "memory.stat", cache[version_2][index], 0, 0));
+    return limit - hr_smaller(limit, used);
+}
+
+uint64_t hr_free_memory(const char *root) {
+    uint64_t kilobytes = hr_read_number(root, "proc/meminfo", "MemAvailable:", 0, UINT64_MAX);
+    return hr_smaller(kilobytes > UINT64_MAX / 1024 ? UINT64_MAX : kilobytes * 1024,
+                      hr_cgroup_least(root, "memory", free_in_cgroup));
+}
+
+/* No quota is "max" in version 2, and -1, which reads as the largest number, in version 1. */
+static uint64_t cores_in_cgroup(const char *folder, bool version_2) {
+    uint64_t quota =
+        hr_read_number(folder, version_2 ? "cpu.max" : "cpu.cfs_quota_us", "", 0, UINT64_MAX);
+    uint64_t period =
+        hr_read_number(folder, version_2 ? "cpu.max" : "cpu.cfs_period_us", "", version_2, 0);
+    return quota == UINT64_MAX || !period ? UINT64_MAX
+                                          : quota / period + (quota % period > period / 4);
+}
+
+size_t hr_own_cores(const char *root) {
+    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
+    uint64_t cores = sched_getaffinity(0, sizeof allowed, allowed)
+                         ? 1
+                         : (uint64_t)CPU_COUNT_S(sizeof allowed, allowed);
+    cores = hr_smaller(cores, hr_cgroup_least(root, "cpu", cores_in_cgroup)) / hr_local_ranks();
+    return cores ? cores : 1;
+}
+
+bool hr_memory_fits(size_t bytes) {
+    return bytes < LARGE_ALLOCATION || bytes <= hr_free_memory("");
+}
+
+uint64_t hr_local_ranks(void) {
+    const char *variables[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                               "SLURM_NTASKS_PER_NODE"};
+    for (size_t index = 0; index < sizeof variables / sizeof variables[0]; index++) {
+        const char *text = getenv(variables[index]);
+        long ranks = text ? strtol(text, NULL, 10) : 0;
+        if (ranks > 0 && ranks <= INT_MAX)
+            return (uint64_t)ranks;
+    }
+    return 1;
+}

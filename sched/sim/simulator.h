@@ -1,0 +1,35 @@
+/* A training job on a virtual clock: Headrace's real scheduler, and models of two other loaders.
+ *
+ * Each worker has a core, moving and collating samples costs nothing, workers are persistent, and
+ * every epoch is a fresh shuffle. Times are in seconds. */
+#ifndef HR_SCHED_SIM_SIMULATOR_H
+#define HR_SCHED_SIM_SIMULATOR_H
+
+#include "sched/scheduler.h"
+
+typedef enum hr_policy {
+    HR_POLICY_HEADRACE,        /* in "samples" order, with a shuffle that cannot be foreseen */
+    HR_POLICY_HEADRACE_STRICT, /* with one that can */
+    HR_POLICY_TORCH,
+    HR_POLICY_MINATO
+} hr_policy;
+
+typedef struct hr_sim_job {
+    hr_policy policy;
+    const double *costs; /* of each key; with `rows` above 1, epoch e has row e % rows */
+    size_t keys, rows, batch_size, workers, epochs;
+    double step;
+    uint64_t seed;
+} hr_sim_job;
+
+typedef struct hr_sim_result {
+    double first_idleness, idleness; /* of the first epoch, and of those after it */
+    /* In the epochs after the first: of the samples that cost over twice the mean, the share that
+     * came in each tenth. */
+    double slow_by_tenth[10];
+} hr_sim_result;
+
+/* All counts must be above 0. False if memory is short. */
+bool hr_simulate(const hr_sim_job *job, hr_sim_result *result);
+
+#endif
