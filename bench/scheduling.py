@@ -17,13 +17,13 @@ from . import accuracy, traces
 from .loaders import HEADRACE, against_limits, check_exactly_once, make_loader
 
 STEPS = len(traces.UNSTEADY) * len(traces.LOADERS) + 5
-_TURNS = 7
+_TURNS = 11
 _Draw = Callable[[np.random.Generator, int], npt.NDArray[np.float64]]
 
 
 class _Hashing:
     def __len__(self) -> int:
-        return 600 * len(os.sched_getaffinity(0))
+        return 400 * len(os.sched_getaffinity(0))
 
     def __getitem__(self, key: int) -> int:
         hashlib.pbkdf2_hmac("sha256", b"", b"", 4000)
@@ -53,7 +53,7 @@ def _rate(loader: Any, step: float) -> float:
 
 def _sizing(dataset: Any, step: float, counts: list[int]) -> dict[str, Any]:
     """Each turn is a new loader's second epoch, so that none gains by working in another's turn."""
-    rates: dict[int | str, list[float]] = {count: [] for count in (*counts, "auto")}
+    rates: dict[Any, list[float]] = {count: [] for count in (*counts, "auto")}
     for _ in range(_TURNS):
         for count, turns in rates.items():
             loader = make_loader(HEADRACE, dataset, 20, count)
@@ -63,11 +63,13 @@ def _sizing(dataset: Any, step: float, counts: list[int]) -> dict[str, Any]:
             del loader
     medians = {count: statistics.median(turns) for count, turns in rates.items()}
     auto = medians.pop("auto")
+    best = rates[max(medians, key=medians.__getitem__)]
+    ratios = [ours / fixed for ours, fixed in zip(rates["auto"], best, strict=True)]
     return {
         "fixed": medians,
         "auto": auto,
         "auto_workers": settled,
-        "shortfall": 1 - auto / max(medians.values()),
+        "shortfall": 1 - statistics.median(ratios),
     }
 
 
@@ -140,11 +142,9 @@ def run(
     cores = len(os.sched_getaffinity(0))
     torch.manual_seed(seed)
     announce("worker counts: CPU-bound")
-    results["sizing"] = {
-        "CPU-bound": _sizing(_Hashing(), 0.001, [cores, cores + 1, 2 * cores, 4 * cores])
-    }
+    results["sizing"] = {"CPU-bound": _sizing(_Hashing(), 0.001, [cores, cores + 1, 4 * cores])}
     announce("worker counts: storage-bound")
-    results["sizing"]["storage-bound"] = _sizing(_Fetching(), 0.016, [16, 24, 32, 64])
+    results["sizing"]["storage-bound"] = _sizing(_Fetching(), 0.016, [24, 32, 64])
     announce("bias")
     shares = results["class_shares"] = _class_shares()
     announce("the simulator")

@@ -13,30 +13,25 @@ PyObject *simulate(PyObject *module, PyObject *arguments) {
     int policy = 0;
     const double *costs = NULL;
     Py_ssize_t size = 0;
-    Py_ssize_t counts[4] = {0}; /* keys, batch size, workers, epochs */
+    Py_ssize_t batch_size = 0;
+    Py_ssize_t workers = 0;
+    Py_ssize_t epochs = 0;
     double step = 0;
     unsigned long long seed = 0;
-    if (!PyArg_ParseTuple(arguments, "iy#nnnndK", &policy, &costs, &size, &counts[0], &counts[1],
-                          &counts[2], &counts[3], &step, &seed))
+    if (!PyArg_ParseTuple(arguments, "iy#nnndK", &policy, &costs, &size, &batch_size, &workers,
+                          &epochs, &step, &seed))
         return NULL;
     size_t length = (size_t)size / sizeof *costs;
-    bool valid = policy >= 0 && policy <= HR_POLICY_MINATO && is_time(step) && counts[0] > 0 &&
-                 (size_t)counts[0] <= length && counts[1] > 0 && counts[1] <= INT32_MAX &&
-                 counts[2] > 0 && counts[2] <= MOST_SIMULATED_WORKERS && counts[3] > 0;
+    bool valid = policy >= 0 && policy <= HR_POLICY_MINATO && is_time(step) && length &&
+                 batch_size > 0 && batch_size <= INT32_MAX && workers > 0 &&
+                 workers <= MOST_SIMULATED_WORKERS && epochs > 0;
     for (size_t index = 0; valid && index < length; index++)
         valid = is_time(costs[index]);
     if (!valid)
         return PyErr_Format(PyExc_ValueError,
                             "a count or a time of the simulated job is out of range");
-    hr_sim_job job = {(hr_policy)policy,
-                      costs,
-                      (size_t)counts[0],
-                      length / (size_t)counts[0],
-                      (size_t)counts[1],
-                      (size_t)counts[2],
-                      (size_t)counts[3],
-                      step,
-                      seed};
+    hr_sim_job job = {(hr_policy)policy, costs,          length, (size_t)batch_size,
+                      (size_t)workers,   (size_t)epochs, step,   seed};
     hr_sim_result result;
     PyThreadState *thread = PyEval_SaveThread();
     bool done = hr_simulate(&job, &result);

@@ -31,7 +31,6 @@ def own_cores() -> int: ...
 def simulate(
     policy: int,
     costs: bytes,
-    keys: int,
     batch_size: int,
     workers: int,
     epochs: int,
@@ -39,7 +38,7 @@ def simulate(
     seed: int,
     /,
 ) -> tuple[float, float]:
-    """The idleness of the first epoch and of the later ones. `costs` are rows of doubles."""
+    """The idleness of the first epoch and of the later ones. `costs` are doubles."""
 
 def decode_costs(states: bytes, /) -> bytes:
     """Two doubles for each: the wall time and the CPU time."""
@@ -123,7 +122,7 @@ class Runtime:
         error, its keys, their positions, and its number."""
 
     def needs(self) -> tuple[int, int | None, int | None, bool, bool]:
-        """Batches to submit or to guess, a slot to bury, a slot to attach, whether there is trouble,
+        """Batches to submit or guess, a slot to bury, a slot to attach, whether there is trouble,
         and whether a sample has been moved."""
 
     def describe(self) -> tuple[int, int, int, int, bool] | None:

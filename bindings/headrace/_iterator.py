@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from headrace import _inspect
@@ -127,6 +128,8 @@ class Iterator(Resumable):
                 begun = self._runtime.begin_epoch(self._progress.base_seed, self._epoch)
                 self._submissions = self._open_feed(loader, begun)
             self._guarded(self._supply)
+            if first_iter:  # only now that it knows the batch size can a profile deepen the window
+                self._guarded(self._supply)
             if not self._submitted:
                 self._raise_sampler_error()
 
@@ -251,6 +254,14 @@ class Iterator(Resumable):
         if failed:
             raise as_exception(batch, keys)
         return bool(held or not keys)
+
+    def _advance(self) -> Any:
+        # torch's label for its profiler takes longer than all the rest, even with the profiler off.
+        if torch.autograd._profiler_enabled():
+            return super()._advance()
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def _next_data(self) -> Any:
         with self._lock:

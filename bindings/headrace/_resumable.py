@@ -73,13 +73,16 @@ class Resumable(_BaseDataLoaderIter):
         if self._is_read_ahead:
             progress.before_last = progress.export(False)
         try:
-            return super().__next__()
+            return self._advance()
         except Exception:
             # The workers were stopped at exit, under a daemon thread. This ends it quietly.
             in_main = threading.current_thread() is threading.main_thread()
             if multiprocessing.util.is_exiting() and not in_main:
                 raise SystemExit from None
             raise
+
+    def _advance(self) -> Any:
+        return super().__next__()
 
     def _begin_epoch(
         self, loader: DataLoader[Any], start: _randomness.Snapshot | None = None

@@ -19,7 +19,7 @@ _LARGEST_INLINE = 32 << 10
 _LEAST_TABLE = 256 << 10
 
 
-_new_torch_storage = torch.UntypedStorage._new_shared
+_new_torch_storage: Any = torch.UntypedStorage._new_shared
 
 
 def _by_descriptor() -> bool:

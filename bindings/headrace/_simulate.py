@@ -26,7 +26,7 @@ class Job:
 
     def idleness(self, policy: str, workers: int, seed: int = 0) -> float:
         """Of the epochs after the first."""
-        arguments = (len(self.costs), self.batch_size, workers, EPOCHS, self.step, seed)
+        arguments = (self.batch_size, workers, EPOCHS, self.step, seed)
         return _core.simulate(POLICIES.index(policy), self.costs.tobytes(), *arguments)[1]
 
     def least_workers(self) -> int:

@@ -24,11 +24,8 @@ bool hr_sim_torch(hr_sim_trainer *trainer, size_t *order) {
         for (size_t batch = 0; batch < trainer->batches; batch++) {
             double *done = &free_at[batch % job->workers];
             *done = fmax(*done, sent_at[batch % ahead]);
-            for (size_t index = 0; index < hr_sim_batch_size(job, batch); index++) {
-                size_t key = order[batch * job->batch_size + index];
-                *done += hr_sim_cost(job, trainer->epoch, key);
-                hr_sim_receive_sample(trainer, key);
-            }
+            for (size_t index = 0; index < hr_sim_batch_size(job, batch); index++)
+                *done += job->costs[order[batch * job->batch_size + index]];
             sent_at[batch % ahead] = fmax(*done, trainer->free_at);
             hr_sim_receive_batch(trainer, *done);
         }
@@ -98,8 +95,9 @@ static void start_work(minato *self) {
         minato_worker *worker = &self->workers[index];
         if (worker->ends.place)
             continue;
-        bool fresh = length(&self->fresh) && self->fresh.first - self->trainer->received <
-                                                 MINATO_QUEUE * job->batch_size + job->workers;
+        bool fresh =
+            length(&self->fresh) && self->fresh.first - self->fast.first - self->slow.first <
+                                        MINATO_QUEUE * job->batch_size + job->workers;
         worker->in_background =
             length(&self->background) && (!fresh || self->in_background < self->background_share);
         if (!fresh && !worker->in_background)
@@ -107,7 +105,7 @@ static void start_work(minato *self) {
         queue *from = worker->in_background ? &self->background : &self->fresh;
         worker->key = from->keys[from->first++];
         self->in_background += worker->in_background;
-        double cost = hr_sim_cost(job, self->trainer->epoch, worker->key);
+        double cost = job->costs[worker->key];
         hr_heap_insert(&self->running, &worker->ends,
                        self->now + (worker->in_background ? left_over(self, cost)
                                                           : fmin(cost, self->timeout)));
@@ -118,7 +116,7 @@ static void end_work(minato *self, minato_worker *worker) {
     self->now = worker->ends.key;
     hr_heap_remove(&self->running, &worker->ends);
     self->in_background -= worker->in_background;
-    bool late = hr_sim_cost(self->trainer->job, self->trainer->epoch, worker->key) > self->timeout;
+    bool late = self->trainer->job->costs[worker->key] > self->timeout;
     queue *to = worker->in_background ? &self->slow : late ? &self->background : &self->fast;
     to->keys[to->end++] = worker->key;
 }
@@ -132,10 +130,9 @@ static void next_batch(minato *self, size_t size) {
             break;
         end_work(self, HR_OWNER(next, minato_worker, ends));
     }
-    while (size--) {
-        queue *from = length(&self->fast) ? &self->fast : &self->slow;
-        hr_sim_receive_sample(self->trainer, from->keys[from->first++]);
-    }
+    size_t fast = length(&self->fast) < size ? length(&self->fast) : size;
+    self->fast.first += fast;
+    self->slow.first += size - fast;
     self->now = fmax(self->now, self->trainer->free_at);
     hr_sim_receive_batch(self->trainer, self->now);
 }

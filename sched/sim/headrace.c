@@ -8,11 +8,6 @@
 #define MOST_LEAD                                                                                  \
     (MAX_DELAY / 4) /* batches; the bindings' limit for a shuffle that is not foreseen */
 
-typedef struct sample {
-    hr_ticket ticket;
-    size_t epoch;
-} sample;
-
 typedef struct actor {
     hr_worker worker;
     hr_heap_node ends;
@@ -34,26 +29,24 @@ typedef struct simulation {
 
 static void free_group(hr_group *group) {
     for (size_t index = 0; index < group->count; index++)
-        free(HR_OWNER(group->members[index], sample, ticket));
+        free(group->members[index]);
     free(group);
 }
 
-static hr_group *make_group(simulation *self, const size_t *order, size_t batch, size_t epoch) {
+static hr_group *make_group(simulation *self, const size_t *order, size_t batch) {
     size_t count = hr_sim_batch_size(self->job, batch);
     hr_group *group = calloc(1, sizeof *group + count * sizeof(hr_ticket *));
     if (!group)
         return NULL;
     group->members = (hr_ticket **)(void *)(group + 1);
     while (group->count < count) {
-        sample *member = malloc(sizeof *member);
+        hr_ticket *member = malloc(sizeof *member);
         if (!member) {
             free_group(group);
             return NULL;
         }
-        *member =
-            (sample){.ticket.key = (int64_t)order[batch * self->job->batch_size + group->count],
-                     .epoch = epoch};
-        group->members[group->count++] = &member->ticket;
+        *member = (hr_ticket){.key = (int64_t)order[batch * self->job->batch_size + group->count]};
+        group->members[group->count++] = member;
     }
     return group;
 }
@@ -66,7 +59,7 @@ static bool same_key(const hr_ticket *guess, const hr_ticket *real) {
  * kept of an unforeseen one is its limit, and the delay that it brings to all other samples. */
 static bool submit(simulation *self) {
     size_t batch = self->drawn++;
-    hr_group *group = make_group(self, self->order, batch, self->trainer->epoch);
+    hr_group *group = make_group(self, self->order, batch);
     for (size_t index = 0; group && batch >= self->lead && index < group->count; index++)
         group->members[index]->lateness =
             (int32_t)(self->lead * (self->trainer->batches - batch) / self->trainer->batches);
@@ -80,7 +73,7 @@ static bool submit(simulation *self) {
 }
 
 static bool guess(simulation *self) {
-    hr_group *group = make_group(self, self->next_order, self->guessed++, self->trainer->epoch + 1);
+    hr_group *group = make_group(self, self->next_order, self->guessed++);
     if (!group || hr_sched_guess(self->sched, group))
         return group != NULL;
     free_group(group);
@@ -104,7 +97,7 @@ static void supply(simulation *self) {
 }
 
 static double cost_of(const simulation *self, const hr_ticket *ticket) {
-    return hr_sim_cost(self->job, HR_OWNER(ticket, sample, ticket)->epoch, (size_t)ticket->key);
+    return self->job->costs[ticket->key];
 }
 
 static void report_samples(simulation *self, actor *who) {
@@ -172,8 +165,6 @@ static void next_batch(simulation *self) {
         pump(self);
         advance(self, INFINITY);
     }
-    for (size_t index = 0; index < group->count; index++)
-        hr_sim_receive_sample(self->trainer, (size_t)group->members[index]->key);
     hr_sim_receive_batch(self->trainer, self->now);
     free_group(group);
     supply(self);

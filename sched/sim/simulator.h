@@ -16,17 +16,14 @@ typedef enum hr_policy {
 
 typedef struct hr_sim_job {
     hr_policy policy;
-    const double *costs; /* of each key; with `rows` above 1, epoch e has row e % rows */
-    size_t keys, rows, batch_size, workers, epochs;
+    const double *costs; /* of each key */
+    size_t keys, batch_size, workers, epochs;
     double step;
     uint64_t seed;
 } hr_sim_job;
 
 typedef struct hr_sim_result {
     double first_idleness, idleness; /* of the first epoch, and of those after it */
-    /* In the epochs after the first: of the samples that cost over twice the mean, the share that
-     * came in each tenth. */
-    double slow_by_tenth[10];
 } hr_sim_result;
 
 /* All counts must be above 0. False if memory is short. */

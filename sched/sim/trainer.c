@@ -10,13 +10,6 @@ void hr_sim_shuffle(hr_sim_trainer *trainer, size_t *order) {
     }
 }
 
-void hr_sim_receive_sample(hr_sim_trainer *trainer, size_t key) {
-    const hr_sim_job *job = trainer->job;
-    if (trainer->epoch && hr_sim_cost(job, trainer->epoch, key) > 2 * trainer->mean_cost)
-        trainer->result->slow_by_tenth[trainer->received * 10 / job->keys]++;
-    trainer->received++;
-}
-
 void hr_sim_receive_batch(hr_sim_trainer *trainer, double now) {
     double wait = now > trainer->free_at ? now - trainer->free_at : 0;
     trainer->waited += wait;
@@ -33,25 +26,17 @@ void hr_sim_end_epoch(hr_sim_trainer *trainer) {
         trainer->result->first_idleness = idleness(trainer, 1);
         trainer->waited = 0;
     }
-    trainer->received = 0;
 }
 
 bool hr_simulate(const hr_sim_job *job, hr_sim_result *result) {
     *result = (hr_sim_result){0};
     hr_sim_trainer trainer = {.job = job, .random = hr_scramble(job->seed), .result = result};
     trainer.batches = (job->keys - 1) / job->batch_size + 1;
-    for (size_t key = 0; key < job->keys; key++)
-        trainer.mean_cost += job->costs[key] / (double)job->keys;
     size_t *order = calloc(job->keys, sizeof *order);
     bool done = order && (job->policy == HR_POLICY_TORCH    ? hr_sim_torch
                           : job->policy == HR_POLICY_MINATO ? hr_sim_minato
                                                             : hr_sim_headrace)(&trainer, order);
     free(order);
     result->idleness = idleness(&trainer, job->epochs - 1);
-    double slow = 0;
-    for (size_t tenth = 0; tenth < 10; tenth++)
-        slow += result->slow_by_tenth[tenth];
-    for (size_t tenth = 0; slow > 0 && tenth < 10; tenth++)
-        result->slow_by_tenth[tenth] /= slow;
     return done;
 }

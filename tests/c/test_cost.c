@@ -17,7 +17,7 @@ static void costs_are_remembered_for_any_key_and_scale(void **state) {
     hr_costs costs;
     hr_costs_init(&costs, 100);
     for (size_t index = 0; index < COUNT_OF(keys); index++)
-        hr_costs_observe(&costs, keys[index], (hr_cost){times[index], times[index] / 4});
+        hr_costs_observe(&costs, keys[index], (hr_cost){times[index], times[index] / 4, 0});
     hr_cost cost;
     for (size_t index = 0; index < COUNT_OF(keys); index++) {
         assert_true(hr_costs_predict(&costs, keys[index], &cost));
@@ -28,7 +28,7 @@ static void costs_are_remembered_for_any_key_and_scale(void **state) {
     assert_true(cost.wall == costs.median);
     const double absurd[] = {NAN, INFINITY, -1, 0};
     for (size_t index = 0; index < COUNT_OF(absurd); index++) {
-        hr_costs_observe(&costs, 7, (hr_cost){absurd[index], absurd[index]});
+        hr_costs_observe(&costs, 7, (hr_cost){absurd[index], absurd[index], 0});
         assert_true(hr_costs_predict(&costs, 7, &cost) && isfinite(cost.wall + costs.mean));
     }
     hr_costs_free(&costs);
@@ -39,20 +39,20 @@ static void slow_means_clearly_above_the_rest(void **state) {
     hr_costs costs;
     hr_costs_init(&costs, 0);
     for (int64_t key = 0; key < 1000; key++)
-        hr_costs_observe(&costs, key, (hr_cost){0.005 + 1e-5 * (double)(key % 100), 0});
+        hr_costs_observe(&costs, key, (hr_cost){0.005 + 1e-5 * (double)(key % 100), 0, 0});
     assert_true(costs.slow_above > 0.006 && costs.slow_share == 0);
     hr_costs_free(&costs);
 
     hr_costs_init(&costs, 0);
     for (int64_t key = 0; key < 5000; key++)
-        hr_costs_observe(&costs, key, (hr_cost){key % 5 ? 0.005 : 0.1, 0});
+        hr_costs_observe(&costs, key, (hr_cost){key % 5 ? 0.005 : 0.1, 0, 0});
     assert_true(costs.slow_above > 0.005 && costs.slow_above < 0.1);
     assert_near(costs.mean, 0.024, 0.01);
     assert_near(costs.slow_share, 20.0 / 24, 0.01);
 
     /* When nearly everything qualifies, the bar moves up to the 90th percentile. */
     for (int64_t key = 0; key < 256; key++)
-        hr_costs_observe(&costs, key, (hr_cost){0.02, 0});
+        hr_costs_observe(&costs, key, (hr_cost){0.02, 0, 0});
     assert_true(costs.slow_above > 0.02);
     hr_costs_free(&costs);
 }
@@ -61,13 +61,53 @@ static void an_old_outlier_is_forgotten(void **state) {
     (void)state;
     hr_costs costs;
     hr_costs_init(&costs, 10);
-    hr_costs_observe(&costs, 0, (hr_cost){50, 0});
+    hr_costs_observe(&costs, 0, (hr_cost){50, 0, 0});
     for (int count = 0; count < 200000; count++) {
-        hr_costs_observe(&costs, 1, (hr_cost){0.001, 0});
+        hr_costs_observe(&costs, 1, (hr_cost){0.001, 0, 0});
         if (count == 50000)
             assert_near(costs.worst, 50, 0.001);
     }
     assert_near(costs.worst, 0.001, 0.001);
+    hr_costs_free(&costs);
+}
+
+static void visit_all(hr_costs *costs, double (*cost)(int64_t key, uint64_t *random),
+                      double scale) {
+    static uint64_t random;
+    for (int64_t key = 0; key < 2000; key++)
+        hr_costs_observe(costs, key, (hr_cost){.wall = scale * cost(key, &random)});
+}
+
+static double by_key(int64_t key, uint64_t *random) {
+    (void)random;
+    return key % 10 ? 0.002 : 0.1;
+}
+
+static double by_chance(int64_t key, uint64_t *random) {
+    return by_key((int64_t)random_below(random, 10) + key, random);
+}
+
+static void a_keys_past_counts_as_far_as_it_has_held_true(void **state) {
+    (void)state;
+    hr_costs costs;
+    hr_cost cost;
+    hr_costs_init(&costs, 2000);
+    for (int epoch = 0; epoch < 3; epoch++)
+        visit_all(&costs, by_chance, 1);
+    for (int64_t key = 0; key < 2000; key++)
+        assert_true(hr_costs_predict(&costs, key, &cost) && cost.wall < 0.02);
+    assert_true(costs.doubt > 0.9);
+
+    for (int epoch = 0; epoch < 6; epoch++)
+        visit_all(&costs, by_key, 1);
+    assert_true(hr_costs_predict(&costs, 10, &cost) && costs.doubt < 0.1);
+    assert_near(cost.wall, 0.1, 0.1);
+
+    /* Everything becomes dearer. The last key is predicted so before it is met again. */
+    for (int64_t key = 0; key < 1990; key++)
+        hr_costs_observe(&costs, key, (hr_cost){.wall = 3 * by_key(key, NULL)});
+    assert_true(hr_costs_predict(&costs, 1990, &cost) && cost.wall > 0.2);
+    assert_near(costs.median, 0.006, 0.05);
     hr_costs_free(&costs);
 }
 
@@ -113,6 +153,7 @@ int main(void) {
         cmocka_unit_test(costs_are_remembered_for_any_key_and_scale),
         cmocka_unit_test(slow_means_clearly_above_the_rest),
         cmocka_unit_test(an_old_outlier_is_forgotten),
+        cmocka_unit_test(a_keys_past_counts_as_far_as_it_has_held_true),
         cmocka_unit_test(the_table_of_sparse_keys_is_bounded),
         cmocka_unit_test(the_heap_always_shows_its_least_node),
     };

@@ -96,7 +96,7 @@ static void free_memory_is_the_least_of_all_limits(void **state) {
     assert_int_equal(hr_free_memory(root), 8192000);
     put_file(root, "sys/fs/cgroup/job/memory.max", "5000\n");
     put_file(root, "sys/fs/cgroup/job/memory.current", "3000\n");
-    put_file(root, "sys/fs/cgroup/job/memory.stat", "anon 5\ninactive_file 1000\n");
+    put_file(root, "sys/fs/cgroup/job/memory.stat", "anon 5\ninactive_file 600\nactive_file 400\n");
     assert_int_equal(hr_free_memory(root), 3000);
 
     put_file(root, "proc/self/cgroup", "5:cpu:/\n4:memory:/docker/known-only-to-the-host\n");
@@ -108,11 +108,35 @@ static void free_memory_is_the_least_of_all_limits(void **state) {
     assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+static void the_cores_are_a_share_of_the_quota(void **state) {
+    (void)state;
+    char root[] = "/tmp/headrace-test-XXXXXX";
+    require(mkdtemp(root) && !setenv("LOCAL_WORLD_SIZE", "1", 1));
+    size_t cores = hr_own_cores(root);
+    put_file(root, "proc/self/cgroup", "0::/job\n");
+    put_file(root, "sys/fs/cgroup/job/cpu.max", "max 100000\n");
+    assert_int_equal(hr_own_cores(root), cores);
+    put_file(root, "sys/fs/cgroup/cpu.max", "110000 100000\n");
+    assert_int_equal(hr_own_cores(root), 1);
+
+    put_file(root, "proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/job\n");
+    put_file(root, "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+    put_file(root, "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(hr_own_cores(root), cores);
+    require(!setenv("LOCAL_WORLD_SIZE", "2", 1));
+    assert_int_equal(hr_own_cores(root), cores > 1 ? cores / 2 : 1);
+    require(!unsetenv("LOCAL_WORLD_SIZE"));
+    put_file(root, "sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "5000\n");
+    assert_int_equal(hr_own_cores(root), 1);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_never_overlap_and_their_space_is_reused),
         cmocka_unit_test(buffers_are_reused_and_outlive_their_pool),
         cmocka_unit_test(free_memory_is_the_least_of_all_limits),
+        cmocka_unit_test(the_cores_are_a_share_of_the_quota),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -31,7 +31,7 @@ struct crew {
     member members[WORKERS + 1];
     size_t deaths;
     hr_loader *loader;
-    int64_t drawn;
+    int64_t drawn, guessed;
 };
 
 #define CREW                                                                                       \
@@ -129,7 +129,7 @@ static void *serve(void *argument) {
 
 static void open_loader(crew *team, hr_order order, hr_process_settings processes,
                         uint64_t budget) {
-    hr_settings settings = {order, WORKERS, 1000, budget, 0, true, 0, 0};
+    hr_settings settings = {order, WORKERS, 1000, budget, 6, true, 0, 0};
     hr_history *history = hr_history_create(KEYS);
     require(history);
     assert_int_equal(
@@ -188,6 +188,18 @@ static void supply(crew *team) {
             keys[index] = team->drawn++;
         assert_int_equal(hr_loader_submit(team->loader, keys, BATCH, NULL), HR_OK);
     }
+    if (team->drawn == KEYS)
+        hr_loader_end_of_keys(team->loader);
+    /* The first guesses are right, the next nearly so, and the rest wrong. */
+    for (int64_t next = 0;
+         (next = team->guessed) < 30 && hr_loader_describe(team->loader).guesses_wanted;
+         team->guessed++) {
+        hr_key keys[BATCH] = {0};
+        for (int64_t index = 0; index < BATCH; index++)
+            keys[index].number = next * BATCH + index + (next >= 6 || (next >= 3 && index == 2));
+        assert_int_equal(
+            hr_loader_guess(team->loader, keys, BATCH, (uint64_t)next, next >= 3, NULL), HR_OK);
+    }
 }
 
 /* Takes batches until one does not come, and returns the last status. */
@@ -218,6 +230,15 @@ static hr_status take(crew *team, size_t batches, bool *seen) {
     return HR_OK;
 }
 
+static void run_two_epochs(crew *team) {
+    for (int epoch = 0; epoch < 2; epoch++) {
+        bool seen[KEYS] = {0};
+        hr_loader_begin_epoch(team->loader);
+        team->drawn = team->guessed = 0;
+        assert_int_equal(take(team, KEYS / BATCH, seen), HR_OK);
+    }
+}
+
 static void every_way_of_making_batches_delivers_each_key_once(void **state) {
     (void)state;
     for (unsigned round = 0; round < 24; round++) {
@@ -225,12 +246,10 @@ static void every_way_of_making_batches_delivers_each_key_once(void **state) {
         unsigned way = round % 4;
         team.immobile = way == 3 ? 100 : NO_KEY;
         open_loader(&team, (hr_order)(round % 3),
-                    (hr_process_settings){way == 1, way == 2, true, false}, round / 12);
-        bool seen[2][KEYS] = {0};
-        assert_int_equal(take(&team, round, seen[0]), HR_OK);
-        hr_loader_begin_epoch(team.loader);
-        team.drawn = 0;
-        assert_int_equal(take(&team, KEYS / BATCH, seen[1]), HR_OK);
+                    (hr_process_settings){way == 1, way == 2, true, false, 0}, round / 12);
+        bool seen[KEYS] = {0};
+        assert_int_equal(take(&team, round, seen), HR_OK);
+        run_two_epochs(&team);
         assert_int_equal(hr_loader_describe(team.loader).whole_batches, way >= 2);
         close_loader(&team);
     }
@@ -276,12 +295,10 @@ static void nothing_is_lost_when_workers_die_and_samples_fail_anywhere(void **st
         team.mortality = 100 + round;
         team.tolerant = true;
         open_loader(&team, (hr_order)(round % 3),
-                    (hr_process_settings){way == 1, way == 2, true, true}, round / 12);
-        bool seen[2][KEYS] = {0};
-        assert_int_equal(take(&team, round, seen[0]), HR_OK);
-        hr_loader_begin_epoch(team.loader);
-        team.drawn = 0;
-        assert_int_equal(take(&team, KEYS / BATCH, seen[1]), HR_OK);
+                    (hr_process_settings){way == 1, way == 2, true, true, round % 2}, round / 12);
+        bool seen[KEYS] = {0};
+        assert_int_equal(take(&team, round, seen), HR_OK);
+        run_two_epochs(&team);
         assert_true(team.deaths > 0);
         close_loader(&team);
     }

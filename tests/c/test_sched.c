@@ -6,7 +6,7 @@
 #include "tests/c/world.h"
 
 #define MOST_KEYS 2048
-#define SCENARIOS 1500
+#define SCENARIOS 3000
 
 static key_facts facts[MOST_KEYS];
 
@@ -43,7 +43,7 @@ static scenario random_scenario(uint64_t seed) {
     const uint64_t delays[] = {0, 1, 2, 5, 64, UINT32_MAX};
     const uint64_t budgets[] = {1, 3000, 20000, 200000, 1 << 30};
     const double times[] = {0, 1e-4, 5e-3, 0.1};
-    scenario plan = {.facts = facts, .seed = seed, .epochs = 2, .shuffle = true};
+    scenario plan = {.facts = facts, .seed = seed, .epochs = 3, .shuffle = true};
     plan.keys = 1 + random_below(&random, 200);
     plan.batch_size = 1 + random_below(&random, 12);
     plan.step = times[random_below(&random, 4)];
@@ -62,6 +62,11 @@ static scenario random_scenario(uint64_t seed) {
     settings->native = !random_below(&random, 3);
     settings->collate = !random_below(&random, 3);
     settings->whole_batches = !settings->native && !random_below(&random, 6);
+    settings->tolerant = random_below(&random, 2);
+    settings->cores = random_below(&random, 4) ? 0 : 1 + random_below(&random, 3);
+    plan.cpu_share = (double)random_below(&random, 5) / 4;
+    plan.guess = random_below(&random, 4);
+    plan.mortality = random_below(&random, 4) ? 0 : 20;
     uint64_t kind = random_below(&random, 4);
     bool even = random_below(&random, 2);
     hr_outcome odd = (hr_outcome)random_below(&random, 4);
@@ -79,11 +84,13 @@ static scenario random_scenario(uint64_t seed) {
 static void promises_hold_in_random_scenarios(void **state) {
     (void)state;
     uint64_t moved = 0;
+    size_t confirmed = 0;
     for (uint64_t seed = 0; seed < SCENARIOS; seed++) {
         scenario plan = random_scenario(seed);
         findings found = run(&plan);
         moved += found.moved;
-        if (!plan.settings.deepen)
+        confirmed += found.confirmed;
+        if (!plan.settings.deepen && !plan.settings.cores)
             assert_true(found.widest_window <= plan.settings.window);
         /* The batch in the making, as samples and as a result, and one job for each worker. */
         uint64_t batch = plan.batch_size * 1000;
@@ -97,7 +104,7 @@ static void promises_hold_in_random_scenarios(void **state) {
             fail_msg("seed %llu: %llu bytes held, of %llu allowed", (unsigned long long)seed,
                      (unsigned long long)found.peak_bytes, (unsigned long long)limit);
     }
-    assert_true(moved > SCENARIOS);
+    assert_true(moved > SCENARIOS && confirmed > SCENARIOS);
 }
 
 static void a_full_queue_stays_within_the_budget(void **state) {
@@ -218,6 +225,72 @@ static void collation_does_not_queue_behind_slow_samples(void **state) {
     assert_true(run(&plan).idleness < 1e-6);
 }
 
+static void a_right_guess_hides_the_epochs_start_and_a_wrong_one_does_no_harm(void **state) {
+    (void)state;
+    for (hr_order order = HR_ORDER_STRICT; order <= HR_ORDER_SAMPLES; order++) {
+        scenario plan = ordinary(order);
+        plan.shuffle = true;
+        plan.epochs = 3;
+        plan.settings.collate = true;
+        double unaided = run(&plan).first_wait;
+        assert_true(unaided > 0.019);
+        plan.guess = RIGHT_GUESS;
+        assert_true(run(&plan).idleness == 0);
+        plan.guess = WRONG_GUESS;
+        assert_true(run(&plan).first_wait <= unaided + 0.0101);
+    }
+}
+
+static void a_sample_too_slow_for_the_window_starts_beyond_it(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_STRICT);
+    plan.keys = MOST_KEYS;
+    plan.batch_size = 2;
+    plan.step = 0.01;
+    plan.epochs = 2;
+    facts[1800].cost = 3 * HR_MAX_WINDOW * plan.step;
+    findings found = run(&plan);
+    assert_true(found.idleness < 0.002);
+    /* Only its key is held that far ahead. */
+    assert_true(found.peak_bytes < (HR_MAX_WINDOW + 8) * plan.batch_size * 1000);
+}
+
+static void a_class_that_is_slow_stays_spread_when_the_loader_cannot_keep_up(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.settings.workers = 16;
+    plan.step = 1e-3;
+    plan.epochs = 2;
+    for (size_t key = 0; key < plan.keys; key += 5)
+        facts[key].cost = 0.6;
+    findings found = world_run(&plan);
+    size_t tenths[10] = {0};
+    for (size_t key = 0; key < plan.keys; key += 5)
+        tenths[found.batch_of[key] / 10]++;
+    for (size_t tenth = 0; tenth < 10; tenth++)
+        assert_in_range(tenths[tenth], 14, 18);
+    free(found.batch_of);
+}
+
+static void the_pool_fits_the_trainer_and_the_cores(void **state) {
+    (void)state;
+    const struct {
+        double cpu_share, step;
+        size_t least, most;
+    } cases[] = {{1, 1e-3, 4, 4}, {0.25, 1e-3, 16, 22}, {0.01, 4e-3, 20, 30}, {0.01, 1, 1, 1}};
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        scenario plan = ordinary(HR_ORDER_SAMPLES);
+        plan.settings.workers = 64;
+        plan.settings.cores = 4;
+        plan.settings.window = 2;
+        plan.epochs = 4;
+        plan.guess = RIGHT_GUESS;
+        plan.cpu_share = cases[index].cpu_share;
+        plan.step = cases[index].step;
+        assert_in_range(run(&plan).workers, cases[index].least, cases[index].most);
+    }
+}
+
 static void auto_order_stays_strict_on_any_sign(void **state) {
     (void)state;
     for (unsigned bits = 0; bits < 64; bits++) {
@@ -244,6 +317,10 @@ int main(void) {
         cmocka_unit_test(cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold),
         cmocka_unit_test(cheap_samples_are_made_where_they_are_collated),
         cmocka_unit_test(collation_does_not_queue_behind_slow_samples),
+        cmocka_unit_test(a_right_guess_hides_the_epochs_start_and_a_wrong_one_does_no_harm),
+        cmocka_unit_test(a_sample_too_slow_for_the_window_starts_beyond_it),
+        cmocka_unit_test(a_class_that_is_slow_stays_spread_when_the_loader_cannot_keep_up),
+        cmocka_unit_test(the_pool_fits_the_trainer_and_the_cores),
         cmocka_unit_test(auto_order_stays_strict_on_any_sign),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

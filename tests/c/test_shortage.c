@@ -224,8 +224,27 @@ static void processes_run_short(void **state) {
     fail_each_call_in_turn(true);
 }
 
+static void the_simulator_runs_short(void **state) {
+    (void)state;
+    const double costs[] = {1, 1, 9, 1, 2, 1, 1};
+    for (hr_policy policy = 0; policy <= HR_POLICY_MINATO; policy++) {
+        size_t refusals = 0;
+        for (long call = 0, left = -1; left < 0; call++) {
+            hr_sim_result result;
+            atomic_store(&calls_left, call);
+            bool done =
+                hr_simulate(&(hr_sim_job){policy, costs, COUNT_OF(costs), 2, 3, 2, 1, 0}, &result);
+            left = atomic_exchange(&calls_left, -1);
+            assert_true(done ? result.first_idleness > 0 : left < 0);
+            refusals += !done;
+        }
+        assert_true(refusals > 1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(threads_run_short),
-                                       cmocka_unit_test(processes_run_short)};
+                                       cmocka_unit_test(processes_run_short),
+                                       cmocka_unit_test(the_simulator_runs_short)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

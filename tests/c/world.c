@@ -10,6 +10,15 @@ typedef struct actor {
     double next_at; /* INFINITY while idle */
 } actor;
 
+typedef struct sample {
+    hr_ticket ticket;
+    size_t place; /* in its epoch's order */
+    unsigned starts;
+    bool replaced;
+} sample;
+
+#define SAMPLE(pointer) HR_OWNER(pointer, sample, ticket)
+
 typedef struct world {
     const scenario *plan;
     hr_costs costs;
@@ -19,9 +28,8 @@ typedef struct world {
     actor *trainer;
     double now, trainer_at, waited;
     uint64_t random;
-    int64_t *order;
-    unsigned *starts; /* for each key, in this epoch */
-    size_t drawn, delivered, live_groups;
+    int64_t *order, *next_order, *guessed_order;
+    size_t guessed, drawn, delivered, live_groups;
     bool helping;
     findings found;
 } world;
@@ -32,28 +40,62 @@ static const key_facts *facts_of(const world *self, const hr_ticket *ticket) {
 
 static void free_group(world *self, hr_group *group) {
     for (size_t index = 0; index < group->count; index++)
-        free(group->members[index]);
+        free(SAMPLE(group->members[index]));
     free(group->members);
     free(group);
     self->live_groups--;
 }
 
+static hr_group *draw_group(world *self, const int64_t *order, size_t *next) {
+    hr_group *group = zeroed(1, sizeof *group);
+    group->members = zeroed(self->plan->batch_size, sizeof(hr_ticket *));
+    for (; group->count < self->plan->batch_size && *next < self->plan->keys; ++*next) {
+        sample *member = zeroed(1, sizeof *member);
+        *member = (sample){.ticket.key = order[*next], .place = *next};
+        group->members[group->count++] = &member->ticket;
+    }
+    self->live_groups++;
+    return group;
+}
+
+static bool same_key(const hr_ticket *guess, const hr_ticket *real) {
+    return guess->key == real->key;
+}
+
+static void submit(world *self, hr_group *group) {
+    const hr_group *guess = hr_sched_next_guess(self->sched);
+    size_t right = 0;
+    for (size_t index = 0; guess && index < group->count; index++)
+        right += same_key(guess->members[index], group->members[index]);
+    bool usable =
+        right == group->count || (right && guess->kept_open && guess->stage == HR_STAGE_OPEN);
+    self->found.confirmed += usable;
+    if (usable)
+        hr_sched_confirm(self->sched, group, same_key);
+    else
+        require(hr_sched_submit(self->sched, group));
+}
+
 static void supply(world *self) {
     const scenario *plan = self->plan;
+    for (hr_ticket *ticket = NULL; (ticket = hr_sched_troubled(self->sched));) {
+        SAMPLE(ticket)->replaced = ticket->key % 2;
+        SAMPLE(ticket)->starts = 0;
+        hr_sched_settle(self->sched, ticket, SAMPLE(ticket)->replaced);
+    }
     for (size_t wanted = hr_sched_wanted(self->sched); wanted; wanted--) {
         if (self->drawn == plan->keys) {
             hr_sched_end_of_keys(self->sched);
             break;
         }
-        hr_group *group = zeroed(1, sizeof *group);
-        group->members = zeroed(plan->batch_size, sizeof(hr_ticket *));
-        while (group->count < plan->batch_size && self->drawn < plan->keys) {
-            group->members[group->count] = zeroed(1, sizeof(hr_ticket));
-            group->members[group->count++]->key = self->order[self->drawn++];
-        }
+        hr_group *group = draw_group(self, self->order, &self->drawn);
         group->firm = plan->firm_every && self->drawn % plan->firm_every == 0;
-        require(hr_sched_submit(self->sched, group));
-        self->live_groups++;
+        submit(self, group);
+    }
+    while (plan->guess && self->guessed < plan->keys && hr_sched_guesses_wanted(self->sched)) {
+        hr_group *group = draw_group(self, self->guessed_order, &self->guessed);
+        group->kept_open = plan->guess == NEAR_GUESS;
+        require(hr_sched_guess(self->sched, group));
     }
     size_t window = (self->drawn + plan->batch_size - 1) / plan->batch_size - self->delivered;
     if (window > self->found.widest_window)
@@ -70,8 +112,8 @@ static void start_sample(world *self, actor *who) {
     bool real = !declines(self, who, ticket);
     who->next_at = self->now + (real ? facts_of(self, ticket)->cost : 0);
     /* Nothing is cancelled and restarted. */
-    if (real && !ticket->group->dropped)
-        assert_int_equal(++self->starts[ticket->key], 1);
+    if (real)
+        assert_int_equal(++SAMPLE(ticket)->starts, 1);
 }
 
 static void report_samples(world *self, actor *who) {
@@ -81,7 +123,9 @@ static void report_samples(world *self, actor *who) {
         hr_outcome outcome = facts->outcome;
         if (!declines(self, who, ticket)) {
             outcome = outcome == HR_OUTCOME_DECLINED ? HR_OUTCOME_DONE : outcome;
-            hr_costs_observe(&self->costs, ticket->key, (hr_cost){facts->cost, 0});
+            outcome = SAMPLE(ticket)->replaced ? HR_OUTCOME_DONE : outcome;
+            hr_costs_observe(&self->costs, ticket->key,
+                             (hr_cost){facts->cost, facts->cost * self->plan->cpu_share, 0});
         }
         hr_sched_sample_done(self->sched, &who->worker, outcome,
                              outcome == HR_OUTCOME_DONE ? facts->bytes : 0);
@@ -124,7 +168,34 @@ static void pump(world *self) {
         fail_msg("seed %llu: %s", (unsigned long long)self->plan->seed, fault);
 }
 
+/* The member that fails while its group is collated, or NULL. */
+static hr_ticket *failing_member(const world *self, const hr_group *group) {
+    for (size_t index = 0; index < group->present; index++) {
+        hr_ticket *ticket = group->members[index];
+        if (ticket->state == HR_TICKET_DEFERRED && !SAMPLE(ticket)->replaced &&
+            facts_of(self, ticket)->outcome == HR_OUTCOME_FAILED)
+            return ticket;
+    }
+    return NULL;
+}
+
+static bool dies(world *self, actor *who) {
+    hr_worker *worker = &who->worker;
+    if (worker->role != HR_ROLE_PROCESS || !self->plan->mortality ||
+        random_below(&self->random, self->plan->mortality))
+        return false;
+    if (worker->job == HR_JOB_SAMPLES) {
+        report_samples(self, who);
+        SAMPLE(worker->tickets[who->made])->starts = 0;
+    }
+    who->next_at = INFINITY;
+    hr_sched_job_done(self->sched, worker, self->now, HR_OUTCOME_DECLINED, 0);
+    return true;
+}
+
 static void advance(world *self, actor *who) {
+    if (dies(self, who))
+        return;
     hr_worker *worker = &who->worker;
     hr_outcome outcome = HR_OUTCOME_DONE;
     uint64_t bytes = 0;
@@ -140,8 +211,13 @@ static void advance(world *self, actor *who) {
         for (size_t index = 0; index < group->count; index++)
             bytes += facts_of(self, group->members[index])->bytes;
         if (worker->job == HR_JOB_ASSEMBLE && self->plan->unstackable && !group->collated &&
-            !group->failed)
+            !group->failed && group->present)
             outcome = HR_OUTCOME_DECLINED;
+        hr_ticket *failing = worker->job == HR_JOB_COLLATE ? failing_member(self, group) : NULL;
+        if (failing) {
+            hr_sched_member_failed(self->sched, failing, 0);
+            outcome = HR_OUTCOME_DECLINED;
+        }
     }
     who->next_at = INFINITY;
     self->helping &= who != self->trainer;
@@ -151,21 +227,24 @@ static void advance(world *self, actor *who) {
 static void receive(world *self, hr_group *group) {
     const scenario *plan = self->plan;
     hr_order order = plan->settings.order;
-    assert_true(order != HR_ORDER_STRICT || group->number == self->delivered);
+    size_t number = self->delivered + group->number - group->turn;
+    assert_true(order != HR_ORDER_STRICT || number == self->delivered);
     bool last = (self->delivered + 1) * plan->batch_size >= plan->keys;
     bool may_go_whole = plan->settings.whole_batches || plan->settings.collate || plan->unstackable;
     for (size_t key = 0; key < plan->keys; key++)
         may_go_whole |= plan->facts[key].outcome == HR_OUTCOME_IMMOBILE;
     assert_true(order == HR_ORDER_BATCHES || last || may_go_whole ||
                 group->count == plan->batch_size);
-    assert_true(!group->firm || group->number == self->delivered);
+    assert_true(!group->firm || number == self->delivered);
     bool failed = false;
     for (size_t index = 0; index < group->count; index++) {
         const hr_ticket *ticket = group->members[index];
-        uint64_t drawn_for = ticket->position / plan->batch_size;
-        assert_int_equal(self->order[ticket->position], ticket->key);
+        uint64_t drawn_for = SAMPLE(ticket)->place / plan->batch_size;
+        assert_int_equal(self->order[SAMPLE(ticket)->place], ticket->key);
         assert_true((order == HR_ORDER_SAMPLES && !group->firm) ||
-                    ticket->position == group->number * plan->batch_size + index);
+                    SAMPLE(ticket)->place == number * plan->batch_size + index ||
+                    (group->present < group->count && drawn_for == number));
+        assert_int_equal(ticket->state == HR_TICKET_SKIPPED, index >= group->present);
         assert_true(self->delivered <= drawn_for + plan->settings.max_delay);
         assert_int_equal(self->found.batch_of[ticket->key], SIZE_MAX);
         self->found.batch_of[ticket->key] = self->delivered;
@@ -175,6 +254,7 @@ static void receive(world *self, hr_group *group) {
         failed |= ticket->state == HR_TICKET_FAILED;
     }
     assert_int_equal(failed, group->failed);
+    assert_false(failed && plan->settings.tolerant);
     self->delivered++;
     free_group(self, group);
 }
@@ -209,7 +289,8 @@ static void next_event(world *self) {
     double alarm = hr_sched_alarm(self->sched);
     assert_true(alarm > self->now); /* or the dispatcher would spin */
     double at = fmin(first->next_at, alarm);
-    if (!self->helping)
+    bool called = hr_sched_troubled(self->sched) || hr_sched_deliverable(self->sched);
+    if (!self->helping || (called && self->trainer->worker.job == HR_JOB_NONE))
         at = fmin(at, fmax(self->trainer_at, self->now));
     if (isinf(at))
         fail_msg("seed %llu: the epoch has stalled", (unsigned long long)self->plan->seed);
@@ -219,20 +300,30 @@ static void next_event(world *self) {
     pump(self);
 }
 
+static void draw_order(world *self, int64_t *order, bool shuffle) {
+    for (size_t index = 0; index < self->plan->keys; index++) {
+        size_t other = shuffle ? random_below(&self->random, index + 1) : index;
+        order[index] = order[other];
+        order[other] = (int64_t)index;
+    }
+}
+
 static void run_epoch(world *self, size_t abandon_after) {
     const scenario *plan = self->plan;
+    memcpy(self->order, self->next_order, plan->keys * sizeof *self->order);
+    draw_order(self, self->next_order, plan->shuffle);
+    draw_order(self, self->guessed_order, true);
     for (size_t index = 0; index < plan->keys; index++) {
-        size_t other = plan->shuffle ? random_below(&self->random, index + 1) : index;
-        self->order[index] = self->order[other];
-        self->order[other] = (int64_t)index;
+        if (plan->guess == RIGHT_GUESS || (plan->guess == NEAR_GUESS && index % 5))
+            self->guessed_order[index] = self->next_order[index];
         self->found.batch_of[index] = SIZE_MAX;
-        self->starts[index] = 0;
     }
     self->found = (findings){.batch_of = self->found.batch_of};
-    self->drawn = self->delivered = 0;
+    self->guessed = self->drawn = self->delivered = 0;
     self->waited = 0;
     double started = self->trainer_at;
-    self->now = fmin(self->now, started);
+    while (self->now < started)
+        next_event(self);
     hr_sched_begin_epoch(self->sched);
     size_t batches = (plan->keys + plan->batch_size - 1) / plan->batch_size;
     size_t wanted = abandon_after && abandon_after < batches ? abandon_after : batches;
@@ -268,13 +359,16 @@ findings world_run(const scenario *plan) {
     self.sched = hr_sched_create(&plan->settings, &self.costs);
     require(self.sched);
     self.order = zeroed(plan->keys, sizeof *self.order);
-    self.starts = zeroed(plan->keys, sizeof *self.starts);
+    self.next_order = zeroed(plan->keys, sizeof *self.order);
+    self.guessed_order = zeroed(plan->keys, sizeof *self.order);
+    draw_order(&self, self.next_order, plan->shuffle);
     self.found.batch_of = zeroed(plan->keys, sizeof(size_t));
     enlist_actors(&self);
     for (size_t epoch = 0; epoch < plan->epochs; epoch++)
         run_epoch(&self, epoch ? 0 : plan->abandon_after);
 
-    hr_sched_begin_epoch(self.sched);
+    self.found.workers = hr_sched_active(self.sched);
+    hr_sched_abandon(self.sched);
     for (pump(&self); self.live_groups; pump(&self)) {
         self.trainer_at = INFINITY;
         next_event(&self);
@@ -286,6 +380,7 @@ findings world_run(const scenario *plan) {
     hr_costs_free(&self.costs);
     free(self.actors);
     free(self.order);
-    free(self.starts);
+    free(self.next_order);
+    free(self.guessed_order);
     return self.found;
 }

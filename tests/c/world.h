@@ -20,6 +20,14 @@ typedef struct scenario {
     bool unstackable;     /* C declines every collation */
     size_t abandon_after; /* batches of the first epoch, or 0 to finish it */
     size_t firm_every;    /* a group is firm if it ends at a multiple of this many keys; or 0 */
+    enum {
+        NO_GUESS,
+        RIGHT_GUESS,
+        NEAR_GUESS,
+        WRONG_GUESS
+    } guess;            /* at the next epoch */
+    uint64_t mortality; /* one in this many steps of a process ends in its death; or 0 */
+    double cpu_share;   /* of each sample's cost */
     uint64_t seed;
 } scenario;
 
@@ -27,7 +35,7 @@ typedef struct scenario {
 typedef struct findings {
     double idleness, first_wait;
     uint64_t peak_bytes, moved, longest_delay;
-    size_t jobs, widest_window;
+    size_t jobs, widest_window, workers, confirmed;
     size_t *batch_of; /* for each key, the delivery that held it; for the caller to free */
 } findings;
 

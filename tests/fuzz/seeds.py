@@ -63,7 +63,20 @@ def order_logs():
     yield "\n".join([*lines, '{"epo', *lines]).encode()
 
 
-TARGETS = {"image": images, "record": records, "machine": machines, "order_log": order_logs}
+def profiles():
+    """Without their checksums, which the target adds."""
+    header = {"format": "headrace cost profile", "version": 1, "dataset": "d", "batch_size": 2}
+    header.update(step=0.01, keys=1, states=4)
+    yield json.dumps(header).encode() + b"\n" + struct.pack("<q4I", -5, 0, *[0x50005000] * 3)
+
+
+TARGETS = {
+    "profile": profiles,
+    "image": images,
+    "record": records,
+    "machine": machines,
+    "order_log": order_logs,
+}
 
 for target, make in TARGETS.items():
     folder = Path(sys.argv[1], f"fuzz_{target}")

@@ -171,6 +171,28 @@ def test_a_tensor_dataset_is_gathered_by_batch(keys):
         list(DataLoader(dataset, 2, sampler=[0, 6], num_workers=1))
 
 
+@pytest.mark.parametrize("size", [8, 100_000])
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_views_in_a_batch_stay_views_in_torch_order(size, strategy):
+    def collate(samples):
+        torch.multiprocessing.set_sharing_strategy(strategy)
+        whole = torch.stack(samples)
+        return whole, whole[:, 0]
+
+    ((whole, column),) = DataLoader(
+        [torch.zeros(size)] * 2, 2, num_workers=1, collate_fn=collate, order="torch"
+    )
+    whole += 1
+    assert (column.tolist(), column.stride()) == ([1, 1], (size,))
+
+
+def test_torchs_profiler_still_sees_the_loader():
+    iterator = iter(DataLoader(Keys(2), num_workers=1))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        next(iterator)
+    assert any("enumerate(DataLoader)" in event.name for event in profiler.events())
+
+
 class OwnIteration(DataLoader):
     def __iter__(self):
         yield from super().__iter__()

@@ -140,6 +140,34 @@ def test_what_cannot_be_pickled_is_an_error_with_its_key(make, kind, order):
     assert flatten(iterator) == list(range(2, 12))
 
 
+def test_an_interrupt_in_the_sampler_does_not_pass_for_the_epochs_end():
+    class Sampler:
+        armed = True
+
+        def __iter__(self):
+            yield from range(6)
+            if self.armed:
+                self.armed = False
+                raise KeyboardInterrupt
+            yield from range(6, 10)
+
+    loader = DataLoader(Keys(10), sampler=Sampler(), num_workers=1)
+    iterator, keys = iter(loader), []
+    with pytest.raises(KeyboardInterrupt):
+        keys.extend(iterator)
+    with pytest.raises(RuntimeError, match="interrupted while its sampler"):
+        next(iterator)
+    loader.load_state_dict(loader.state_dict())
+    assert flatten([*keys, *loader]) == list(range(10))
+
+
+@pytest.mark.parametrize("order", ["strict", "torch"])
+def test_workers_leave_ctrl_c_to_the_trainer(order):
+    dataset = Computed(4, lambda key: os.kill(os.getpid(), signal.SIGINT) or key)
+    loader = DataLoader(dataset, num_workers=1, order=order)
+    assert (flatten(loader), loader.stats().replaced_workers) == ([0, 1, 2, 3], 0)
+
+
 class Interrupting:
     armed = True
 

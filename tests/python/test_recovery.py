@@ -94,6 +94,27 @@ def test_the_template_may_die_too():
     assert loader.stats().replaced_workers >= 2
 
 
+def test_a_stopped_template_is_replaced():
+    loader = DataLoader(Keys(8), num_workers=1, persistent_workers=True)
+    list(loader)
+    template, worker = workers()
+    template.suspend()
+    worker.kill()
+    assert flatten(loader) == list(range(8))
+
+
+def test_a_kill_does_not_make_a_dataset_load_single_keys(tmp_path):
+    class Pairs(Keys):
+        def __getitems__(self, keys):
+            if not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                kill_self()
+            first, second = keys
+            return [first, second]
+
+    assert flatten(DataLoader(Pairs(6), 2, num_workers=1, on_error="skip")) == list(range(6))
+
+
 def test_a_collate_fn_that_crashes_costs_its_batch():
     loader = DataLoader(Keys(6), 2, num_workers=2, collate_fn=lambda b: crash() if 2 in b else b)
     iterator = iter(loader)

@@ -1,0 +1,40 @@
+"""The reader of cost profiles, and all that is then done with one."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+
+import atheris
+
+from headrace import _core, _profile
+
+FILE = os.memfd_create("profile")
+
+
+def with_checksum(data):
+    line, _, body = data.partition(b"\n")
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        header = json.loads(line)
+        header = {**header, "checksum": _profile._checksum(header, body)}
+        return json.dumps(header).encode() + b"\n" + body
+    return data
+
+
+def read(data):
+    os.ftruncate(FILE, os.pwrite(FILE, with_checksum(data), 0))
+    try:
+        costs = _profile.read(f"/proc/self/fd/{FILE}")
+    except ValueError:
+        return
+    history = _core.History(3)
+    history.restore(costs.keys.tobytes(), costs.states.tobytes())
+    assert math.isfinite(history.read()["mean_cost"])
+    assert _profile.encode(_profile._merge(costs, None, costs))
+    assert all(map(math.isfinite, memoryview(_core.decode_costs(costs.states.tobytes())).cast("d")))
+
+
+atheris.instrument_func(_profile.read)
+atheris.Setup(sys.argv, read)
+atheris.Fuzz()
