@@ -28,12 +28,17 @@ class BenchError(Exception):
     """The benchmark cannot run, or a loader gave a wrong result."""
 
 
-def make_loader(name: str, dataset: Any, batch_size: int, workers: int | str) -> Any:
+def make_loader(
+    name: str, dataset: Any, batch_size: int, workers: int | str, in_turns: bool = False
+) -> Any:
+    """A loader that takes turns with others must not work before its clock starts, or in theirs."""
     # A trace sleeps, so it needs no core for each worker.
     warnings.filterwarnings("ignore", "This DataLoader will create")
     kind, options = _CONTENDERS[name]
     if name == HEADRACE_STRICT:
         options = {**options, "generator": torch.Generator().manual_seed(0)}
+    if in_turns and kind is headrace.DataLoader:
+        options = {**options, "work_ahead": False}
     return kind(
         dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=True, **options
     )

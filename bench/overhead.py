@@ -76,7 +76,8 @@ CASES = {
 
 
 def _loader(name: str, case: Case, dataset: Any, persistent: bool) -> Any:
-    options: dict[str, Any] = {"native": False} if name == HEADRACE else {}
+    # The loaders take turns, so none may work before its clock starts.
+    options: dict[str, Any] = {"native": False, "work_ahead": False} if name == HEADRACE else {}
     kind = headrace.DataLoader if name == HEADRACE else data.DataLoader
     options.update(num_workers=WORKERS, collate_fn=case.collate_fn, persistent_workers=persistent)
     return kind(dataset, case.batch_size, shuffle=True, **options)

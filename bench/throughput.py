@@ -24,7 +24,9 @@ def _rate(name: str, loader: Any) -> float:
 def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
     """The loaders take turns, an epoch each, so that a noisy machine affects them alike."""
     dataset = imagenet_recipe(paths)
-    loaders = {name: make_loader(name, dataset, BATCH_SIZE, WORKERS) for name in LOADERS}
+    loaders = {
+        name: make_loader(name, dataset, BATCH_SIZE, WORKERS, in_turns=True) for name in LOADERS
+    }
     rates: dict[str, list[float]] = {name: [] for name in LOADERS}
     for turn in range(1 + ROUNDS):
         announce(f"ImageNet recipe: round {turn} of {ROUNDS}" if turn else "ImageNet recipe: start")

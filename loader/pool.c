@@ -151,7 +151,7 @@ static void *run_thread(void *argument) {
     hr_pool_thread *thread = argument;
     hr_loader *loader = thread->loader;
     hr_thread_be_patient();
-    thread->queue_clock = loader->sizes_itself && loader->source ? hr_queue_clock_open() : -1;
+    thread->queue_clock = loader->sizes_itself ? hr_queue_clock_open() : -1;
     hr_lock(loader);
     while (thread->worker.job != HR_JOB_NONE || !loader->stopping) {
         if (thread->worker.job == HR_JOB_NONE) {

@@ -208,7 +208,7 @@ hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value) {
 }
 
 void hr_value_free(hr_value *value) {
-    for (size_t index = 0; index < value->buffer_count; index++)
+    for (size_t index = 0; value->buffers && index < value->buffer_count; index++)
         hr_buffer_release(value->buffers[index]);
     free(value->buffers);
     free(value->record);

@@ -257,7 +257,7 @@ class Iterator(Resumable):
 
     def _advance(self) -> Any:
         # torch's label for its profiler takes longer than all the rest, even with the profiler off.
-        if torch.autograd._profiler_enabled():
+        if torch._C._autograd._profiler_enabled():
             return super()._advance()
         batch = self._next_data()
         self._num_yielded += 1

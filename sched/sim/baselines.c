@@ -13,7 +13,7 @@
 bool hr_sim_torch(hr_sim_trainer *trainer, size_t *order) {
     const hr_sim_job *job = trainer->job;
     size_t ahead = TORCH_PREFETCH * job->workers;
-    double *free_at = calloc(job->workers + ahead, sizeof *free_at);
+    double *free_at = ahead ? calloc(job->workers + ahead, sizeof *free_at) : NULL;
     if (!free_at)
         return false;
     double *sent_at = free_at + job->workers;

@@ -65,7 +65,7 @@ static scenario random_scenario(uint64_t seed) {
     settings->tolerant = random_below(&random, 2);
     settings->cores = random_below(&random, 4) ? 0 : 1 + random_below(&random, 3);
     plan.cpu_share = (double)random_below(&random, 5) / 4;
-    plan.guess = random_below(&random, 4);
+    plan.guess = (unsigned)random_below(&random, 4);
     plan.mortality = random_below(&random, 4) ? 0 : 20;
     uint64_t kind = random_below(&random, 4);
     bool even = random_below(&random, 2);
