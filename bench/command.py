@@ -58,7 +58,7 @@ def _run_suites(
     results: dict[str, Any] = {"version": 1, "seed": seed, "machine": _machine()}
     steps = {
         "traces": len(trace_names) * len(traces.LOADERS),
-        "images": 1 + throughput.ROUNDS,
+        "images": (1 + throughput.ROUNDS) * len(throughput.TARGETS),
         "overhead": len(overhead.CASES),
         "scheduling": scheduling.STEPS,
         "endurance": endurance.STEPS,

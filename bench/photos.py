@@ -58,18 +58,30 @@ def make_photos(folder: Path) -> list[str]:
     return find_photos(folder)
 
 
-def imagenet_recipe(paths: list[str]) -> Any:
-    """A stock ImageFolder whose labels are its keys, so that a run can check what it received."""
-    from torchvision import datasets, transforms
+def _python_step(image: Any) -> Any:
+    return image.point([*range(255, -1, -1)] * 3)
 
-    recipe = transforms.Compose(
-        [
-            transforms.RandomResizedCrop(224),
-            transforms.RandomHorizontalFlip(),
-            transforms.ToTensor(),
-            transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-        ]
+
+def _transform(variant: str) -> Any:
+    from torchvision import transforms
+
+    statistics = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    extra = {
+        "plain": [],
+        "RandAugment": [transforms.RandAugment()],
+        "a Python step": [_python_step],
+    }
+    geometry = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+    return transforms.Compose(
+        [*geometry, *extra[variant], transforms.ToTensor(), transforms.Normalize(*statistics)]
     )
+
+
+def imagenet_recipe(paths: list[str], variant: str = "plain") -> Any:
+    """A stock ImageFolder whose labels are its keys, so that a run can check what it received."""
+    from torchvision import datasets
+
+    recipe = _transform(variant)
     with tempfile.TemporaryDirectory() as root:
         Path(root, "photos").mkdir()
         dataset = datasets.ImageFolder(root, recipe, allow_empty=True)

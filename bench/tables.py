@@ -48,23 +48,26 @@ def idleness_table(results: dict[str, Any]) -> Table:
     return table
 
 
-def throughput_table(result: dict[str, Any], photos: str) -> Table:
+def throughput_table(results: dict[str, Any], photos: str) -> Table:
+    result = results["plain"]
     table = _table(
         f"The ImageNet recipe on {photos}",
         f"Epochs of {result['images']} images, {result['workers']} workers, float32, no cache. "
         f"The median of {result['rounds']} paired epochs. The gain comes from cheaper samples, "
         "not from reordering.",
-        *("loader", "images/s", "first epoch", "times torch (range)", "target"),
+        *("recipe", "loader", "images/s", "first epoch", "times torch (range)", "target"),
     )
-    for name, figures in result["loaders"].items():
-        low, high = figures["times_torch_range"]
-        table.add_row(
-            name,
-            f"{figures['images_per_second']:,.0f}",
-            f"{figures['first_epoch_images_per_second']:,.0f}",
-            f"{figures['times_torch']:.2f} ({low:.2f}-{high:.2f})",
-            _verdict(f"{result['target']:.0f}x", result["met"]) if name == "headrace" else "",
-        )
+    for variant, result in results.items():
+        for name, figures in result["loaders"].items():
+            low, high = figures["times_torch_range"]
+            table.add_row(
+                variant if name == "torch" else "",
+                name,
+                f"{figures['images_per_second']:,.0f}",
+                f"{figures['first_epoch_images_per_second']:,.0f}",
+                f"{figures['times_torch']:.2f} ({low:.2f}-{high:.2f})",
+                _verdict(f"{result['target']:g}x", result["met"]) if name == "headrace" else "",
+            )
     return table
 
 

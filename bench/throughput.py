@@ -10,7 +10,8 @@ from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
 
 LOADERS = (TORCH, TORCH_TUNED, HEADRACE)
 ROUNDS = 9
-TARGET = 3.0
+# Times torch with Pillow, on the same transform.
+TARGETS = {"plain": 3.3, "RandAugment": 2.5, "a Python step": 1.8}
 
 
 def _rate(name: str, loader: Any) -> float:
@@ -21,15 +22,15 @@ def _rate(name: str, loader: Any) -> float:
     return len(loader.dataset) / seconds
 
 
-def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
+def _measure(variant: str, paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
     """The loaders take turns, an epoch each, so that a noisy machine affects them alike."""
-    dataset = imagenet_recipe(paths)
+    dataset = imagenet_recipe(paths, variant)
     loaders = {
         name: make_loader(name, dataset, BATCH_SIZE, WORKERS, in_turns=True) for name in LOADERS
     }
     rates: dict[str, list[float]] = {name: [] for name in LOADERS}
     for turn in range(1 + ROUNDS):
-        announce(f"ImageNet recipe: round {turn} of {ROUNDS}" if turn else "ImageNet recipe: start")
+        announce(f"ImageNet recipe, {variant}: round {turn} of {ROUNDS}")
         for name, loader in loaders.items():
             rates[name].append(_rate(name, loader))
     results: dict[str, dict[str, Any]] = {}
@@ -47,6 +48,10 @@ def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
         "workers": WORKERS,
         "rounds": ROUNDS,
         "loaders": results,
-        "target": TARGET,
-        "met": results[HEADRACE]["times_torch"] >= TARGET,
+        "target": TARGETS[variant],
+        "met": results[HEADRACE]["times_torch"] >= TARGETS[variant],
     }
+
+
+def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
+    return {variant: _measure(variant, paths, announce) for variant in TARGETS}

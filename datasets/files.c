@@ -65,14 +65,13 @@ static hr_status read_all(int descriptor, hr_scratch *into, size_t *size, hr_err
     return HR_OK;
 }
 
-hr_status hr_files_read(const hr_files *files, size_t index, hr_scratch *into, size_t *size,
-                        hr_error *error) {
-    const char *path = hr_files_path(files, index);
+hr_status hr_file_read(int directory, const char *path, hr_scratch *into, size_t *size,
+                       hr_error *error) {
     /* Opening a pipe or a device has effects of its own, so look first. */
     struct stat status;
-    if (!fstatat(files->directory, path, &status, 0) && !S_ISREG(status.st_mode))
+    if (!fstatat(directory, path, &status, 0) && !S_ISREG(status.st_mode))
         return HR_FAIL(error, HR_ERROR_DATA, "is not a regular file");
-    int descriptor = openat(files->directory, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    int descriptor = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (descriptor < 0)
         return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot be opened: %m");
     hr_status result = read_all(descriptor, into, size, error);

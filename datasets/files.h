@@ -23,7 +23,7 @@ hr_status hr_files_init(hr_files *files, const char *const *paths, const int64_t
 void hr_files_free(hr_files *files);
 const char *hr_files_path(const hr_files *files, size_t index);
 /* Reads a regular file into `into->data`. The error does not repeat the path. */
-hr_status hr_files_read(const hr_files *files, size_t index, hr_scratch *into, size_t *size,
-                        hr_error *error);
+hr_status hr_file_read(int directory, const char *path, hr_scratch *into, size_t *size,
+                       hr_error *error);
 
 #endif

@@ -30,6 +30,18 @@ hr_batch *hr_batch_create(const hr_key *keys, size_t count) {
     return batch;
 }
 
+bool hr_make_room(hr_loader *loader, hr_writer *writer, hr_stored *stored) {
+    hr_error error;
+    hr_block *block = hr_arena_take(&loader->arena, writer->size, &error);
+    if (!block) {
+        hr_loader_fail(loader, &error);
+        return false;
+    }
+    *stored = (hr_stored){block, {block->offset, writer->size}};
+    *writer = (hr_writer){.data = block->data, .capacity = writer->size};
+    return true;
+}
+
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena) {
     for (size_t index = 0; index < batch->group.count; index++)
         hr_stored_release(arena, &hr_item_of(batch->members[index])->stored);

@@ -24,14 +24,8 @@ static bool store(hr_loader *loader, hr_stored *stored, const hr_leaves *leaves,
                   const char *problem) {
     hr_writer writer = {0};
     write_sample(&writer, leaves, problem);
-    hr_error error;
-    hr_block *block = hr_arena_take(&loader->arena, writer.size, &error);
-    if (!block) {
-        hr_loader_fail(loader, &error);
+    if (!hr_make_room(loader, &writer, stored))
         return false;
-    }
-    *stored = (hr_stored){block, {block->offset, writer.size}};
-    writer = (hr_writer){.data = block->data, .capacity = writer.size};
     hr_unlock(loader);
     write_sample(&writer, leaves, problem);
     hr_lock(loader);

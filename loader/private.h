@@ -128,6 +128,12 @@ void hr_loader_disown(hr_loader *loader);
 uint64_t hr_default_budget(void);
 hr_status hr_image_recipe_check(const hr_image_recipe *recipe, hr_error *error);
 
+/* Runs a checked recipe on one file, in the calling thread. `*local` is NULL at first; it holds the
+ * node's data until the next call. */
+hr_status hr_image_load(void **local, const hr_image_recipe *recipe, const char *path,
+                        uint64_t seed, hr_node *node, unsigned *draws, hr_error *error);
+void hr_image_free_local(void *local);
+
 /* The batch, or if `*failed` its first error. The caller may retain its buffers. */
 hr_value *hr_batch_value(hr_batch *batch, bool *failed);
 /* Where the sample stands among its epoch's keys. */

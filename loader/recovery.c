@@ -65,14 +65,8 @@ size_t hr_vacant_slot(const hr_loader *loader) {
 static bool store_text(hr_loader *loader, const char *text, hr_stored *stored) {
     hr_writer writer = {0};
     hr_write_string(&writer, HR_KIND_TEXT, text, strlen(text));
-    hr_error error;
-    hr_block *block = hr_arena_take(&loader->arena, writer.size, &error);
-    if (!block) {
-        hr_loader_fail(loader, &error);
+    if (!hr_make_room(loader, &writer, stored))
         return false;
-    }
-    *stored = (hr_stored){block, {block->offset, writer.size}};
-    writer = (hr_writer){.data = block->data, .capacity = writer.size};
     hr_write_string(&writer, HR_KIND_TEXT, text, strlen(text));
     return true;
 }

@@ -115,6 +115,8 @@ void hr_pump(hr_loader *loader);
 hr_batch *hr_batch_create(const hr_key *keys, size_t count);
 /* False, with nothing changed, if memory is short. */
 bool hr_item_set_key(hr_item *item, hr_key key);
+/* Points a writer that has only counted at that much of the arena, or else fails the loader. */
+bool hr_make_room(hr_loader *loader, hr_writer *writer, hr_stored *stored);
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena);
 
 /* pool.c; the assembly unlocks while it copies */

@@ -2,7 +2,8 @@
  *
  * A pool that sizes itself aims at what the trainer asks for, with some to spare, but takes no more
  * workers than can keep its cores busy. That is more than the cores for samples that wait on
- * storage. Time spent waiting for a core does not count as such, or a crowded pool would grow. */
+ * storage. Time spent waiting for a core does not count as such, or a crowded pool would grow.
+ * Waits that more workers only lengthen, as for a lock or a saturated disk, show by trial. */
 #include <math.h>
 
 #include "sched/state.h"
@@ -13,6 +14,10 @@
 #define CPU_BOUND 0.85 /* the share of a sample's time, or of the cores, from which it is that */
 #define OVERLAP 1.3    /* waits do not interleave perfectly */
 #define FULL_QUEUE 0.5
+#define TELLING_GROWTH 1.4
+#define LEAST_GAIN 0.25 /* of what the added workers would bring if nothing held them back */
+#define FIRST_HOLD 2.0
+#define LONGEST_HOLD 300.0
 
 size_t hr_sched_first_size(const hr_sched *sched) {
     const hr_sched_settings *settings = &sched->settings;
@@ -44,7 +49,29 @@ static double aim(const hr_sched *sched, hr_cost spent, double samples, double s
         asked = fmin(asked, active);
     if (!full || sched->interval.starved)
         asked = fmax(asked, active);
-    return fmin(fmax(fmin(asked, useful), ceil(0.75 * active) - 1), 4 * active);
+    return fmin(fmax(fmin(asked, useful), ceil(0.75 * active) - 1), fmax(2 * active, cores));
+}
+
+static size_t on_trial(hr_sched *sched, size_t size, double busy, double rate, double now) {
+    hr_trial *trial = &sched->trial;
+    if (trial->active && busy > TELLING_GROWTH * trial->busy) {
+        if (rate / trial->rate - 1 < LEAST_GAIN * (busy / trial->busy - 1)) {
+            trial->ceiling = trial->active;
+            trial->hold = fmin(fmax(2 * trial->hold, FIRST_HOLD), LONGEST_HOLD);
+            trial->until = now + trial->hold;
+        }
+        trial->active = 0;
+    }
+    if (now < trial->until && size > trial->ceiling)
+        size = trial->ceiling;
+    if (size < sched->active)
+        trial->active = 0;
+    if (size > sched->active && !trial->active) {
+        trial->active = sched->active;
+        trial->busy = busy;
+        trial->rate = rate;
+    }
+    return size;
 }
 
 void hr_sched_size_pool(hr_sched *sched, double now) {
@@ -62,6 +89,7 @@ void hr_sched_size_pool(hr_sched *sched, double now) {
         interval->starved |= sched->trainer_waits && !hr_sched_empty(sched);
         size_t size = (size_t)fmin(fmax(aim(sched, spent, (double)samples, seconds), 1),
                                    (double)sched->settings.workers);
+        size = on_trial(sched, size, spent.wall / seconds, (double)samples / seconds, now);
         bool outgrows = size > sched->active && size > sched->settings.cores;
         if (!outgrows || !sched->settings.may_grow || sched->settings.may_grow())
             sched->active = costs->workers = size;

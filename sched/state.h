@@ -12,6 +12,14 @@ typedef struct hr_interval {
     bool starved; /* the trainer has had to wait */
 } hr_interval;
 
+/* Whether growing the pool has paid. */
+typedef struct hr_trial {
+    size_t active;      /* before it grew; 0 if no growth is on trial */
+    double busy, rate;  /* the mean number of busy workers then, and their samples a second */
+    size_t ceiling;     /* after growth that did not pay */
+    double until, hold; /* when that ends, and how long it lasted */
+} hr_trial;
+
 struct hr_sched {
     hr_sched_settings settings;
     hr_costs *costs;
@@ -45,6 +53,7 @@ struct hr_sched {
     hr_heap overruns;
     size_t active; /* how many may make samples at one time */
     hr_interval interval;
+    hr_trial trial;
     size_t enlisted[HR_ROLE_COUNT], busy[HR_ROLE_COUNT];
     size_t slow_busy[HR_ROLE_COUNT];
     size_t chunks;        /* running jobs that have samples to recall or to collect */

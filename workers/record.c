@@ -98,7 +98,7 @@ static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
     return node->kind != HR_KIND_IMAGE ||
            (bytes && top->dimensions == 3 && node->array.shape[2] == 3 && top->dtype.bits == 8 &&
             get(reader, &node->finish, sizeof node->finish) &&
-            *(const uint8_t *)&node->finish.flip <= 1);
+            hr_finish_suits(&node->finish, node->array.shape[1], node->array.shape[0]));
 }
 
 bool hr_read(hr_reader *reader, hr_node *node) {
@@ -121,7 +121,7 @@ hr_array hr_node_shown(const hr_node *node) {
     const hr_array *stored = &node->array;
     hr_array shown = {.dtype = stored->dtype, .dimensions = stored->dimensions};
     if (node->kind == HR_KIND_IMAGE)
-        return (hr_array){NULL, {HR_FLOAT, 32}, 3, {3, stored->shape[0], stored->shape[1]}};
+        return hr_output_shape(&node->finish, stored->shape[1], stored->shape[0]);
     memcpy(shown.shape, stored->shape, (size_t)stored->dimensions * sizeof(int64_t));
     return shown;
 }
@@ -135,5 +135,5 @@ void hr_node_copy_out(const hr_node *node, void *to) {
                         .stride = (size_t)node->array.shape[1] * 3,
                         .width = (int)node->array.shape[1],
                         .height = (int)node->array.shape[0]};
-    hr_kernels_best()->finish(&pixels, &node->finish, to);
+    hr_output_write(&pixels, &node->finish, to);
 }

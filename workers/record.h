@@ -5,7 +5,7 @@
 #define HR_WORKERS_RECORD_H
 
 #include "headrace/array.h"
-#include "workers/ops/kernels.h"
+#include "workers/ops/output.h"
 
 /* Whoever writes a record keeps within this, so readers may recurse. */
 #define HR_MAX_NESTING 32
@@ -25,7 +25,8 @@ typedef enum hr_kind {
     HR_KIND_TENSOR, /* the kinds from here on have a dtype and a shape */
     HR_KIND_NDARRAY,
     HR_KIND_NUMPY_SCALAR,
-    HR_KIND_IMAGE /* bytes of shape (height, width, 3) that stand for a float32 tensor */
+    HR_KIND_IMAGE /* bytes of shape (height, width, 3) that stand for the tensor that `finish` makes
+                   */
 } hr_kind;
 
 typedef struct hr_node {
@@ -60,7 +61,7 @@ void hr_write_string(hr_writer *writer, hr_kind kind, const void *data, size_t s
 /* Fills in only the fields that the kind has. False at the end, or if the record is damaged. */
 bool hr_read(hr_reader *reader, hr_node *node);
 
-/* The array that the user sees for a node: an image's float32 form. Its data is not set. */
+/* The array that the user sees for a node: an image's finished form. Its data is not set. */
 hr_array hr_node_shown(const hr_node *node);
 /* Writes that array's data. */
 void hr_node_copy_out(const hr_node *node, void *to);

@@ -64,21 +64,24 @@ static PyObject *make_tensor(const hr_node *node, const hr_array *array, hr_buff
     return tensor;
 }
 
-static PyObject *decode_tensor(decoder *self, const hr_node *node) {
+PyObject *copy_to_tensor(const hr_node *node) {
     hr_array array = hr_node_shown(node);
-    if (node->detached) {
-        if (!self->value || self->next_buffer == self->value->buffer_count)
-            return damaged();
-        return make_tensor(node, &array,
-                           hr_buffer_retain(self->value->buffers[self->next_buffer++]));
-    }
-    /* A copy, because a collate_fn may keep its samples after the arena has moved on. */
     size_t bytes = 0;
     hr_buffer *buffer = hr_array_bytes(&array, &bytes) ? hr_buffer_take(NULL, bytes) : NULL;
     if (!buffer)
         return PyErr_NoMemory();
     hr_node_copy_out(node, buffer->data);
     return make_tensor(node, &array, buffer);
+}
+
+static PyObject *decode_tensor(decoder *self, const hr_node *node) {
+    /* A copy, because a collate_fn may keep its samples after the arena has moved on. */
+    if (!node->detached)
+        return copy_to_tensor(node);
+    if (!self->value || self->next_buffer == self->value->buffer_count)
+        return damaged();
+    hr_array array = hr_node_shown(node);
+    return make_tensor(node, &array, hr_buffer_retain(self->value->buffers[self->next_buffer++]));
 }
 
 static PyObject *decode_array(decoder *self, const hr_node *node) {

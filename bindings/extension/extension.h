@@ -16,7 +16,7 @@ typedef struct py_hooks {
 extern py_hooks hooks;
 extern PyObject *too_large; /* the exception for a record past the limit */
 
-extern PyType_Spec history_spec, source_spec, runtime_spec, port_spec;
+extern PyType_Spec history_spec, source_spec, pipeline_spec, runtime_spec, port_spec;
 extern PyObject *history_type, *source_type;
 
 typedef struct history_object {
@@ -79,6 +79,7 @@ bool encode_object(hr_writer *writer, PyObject *object, purpose use);
 PyObject *decode_record(hr_reader reader, const hr_value *value);
 /* A value that cannot be unpickled gives its exception instead, and sets `*failed`. */
 PyObject *decode_value(const hr_value *value, bool *failed);
+PyObject *copy_to_tensor(const hr_node *node);
 PyObject *map_file(PyObject *module, PyObject *arguments);
 
 #endif

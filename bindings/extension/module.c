@@ -115,8 +115,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     too_large = PyErr_NewException("headrace._core.TooLargeError", PyExc_ValueError, NULL);
     history_type = too_large ? add_type(module, &history_spec) : NULL;
     source_type = history_type ? add_type(module, &source_spec) : NULL;
-    if (!source_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
-        PyModule_AddObjectRef(module, "TooLargeError", too_large))
+    if (!source_type || !add_type(module, &runtime_spec) || !add_type(module, &pipeline_spec) ||
+        !add_type(module, &port_spec) || PyModule_AddObjectRef(module, "TooLargeError", too_large))
         Py_CLEAR(module);
     return module;
 }

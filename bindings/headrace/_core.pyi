@@ -60,6 +60,11 @@ class History:
 class ImageSource:
     def __init__(self, samples: list[Any], recipe: tuple[object, ...], /) -> None: ...
 
+class ImagePipeline:
+    def __init__(self, recipe: tuple[object, ...], /) -> None: ...
+    def run(self, path: bytes, seed: int, /) -> tuple[Any, int] | None:
+        """The tensor, and how many random numbers it took; None for a file that C declines."""
+
 class Runtime:
     def __init__(
         self,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from headrace import _core
 from headrace._order_log import LoggedBatch
-from headrace._progress import Draw, Progress, key_numbers, regroup
+from headrace._progress import Draw, Progress, regroup
+from headrace._transport import key_numbers
 
 
 class Submission(NamedTuple):

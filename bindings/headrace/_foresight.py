@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import multiprocessing
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +39,15 @@ def obstacle(loader: DataLoader[Any]) -> str | None:
         return "the sampler cannot be foreseen"
     if len(batches) * batches.batch_size > _MOST_KEYS:
         return "an epoch is too long to gain by it"
-    reason = why_it_may_change(loader.dataset, loader.collate_fn)
+    context = loader.multiprocessing_context or multiprocessing
+    method = context.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    roots = (loader.dataset, loader.collate_fn, loader.worker_init_fn)
+    reason = why_it_may_change(*roots, pickled=method != "fork")
     return reason and f"the dataset may change, since {reason}"
 
 
 class Foresight:
-    def __init__(self, batches: Any, order: str, max_delay: int) -> None:
+    def __init__(self, batches: Any, may_lead: bool, max_delay: int) -> None:
         self._batches = batches
         sampler = batches.sampler
         # Under any permutation the guessed keys are due sooner or later, so they can come first.
@@ -53,7 +57,7 @@ class Foresight:
             and not sampler.replacement
             and len(sampler) == len(sampler.data_source)
         )
-        self._most_lead = -(-max_delay // 4) if permutes and order == "samples" else 0
+        self._most_lead = -(-max_delay // 4) if permutes and may_lead else 0
         # Whichever keys the next epoch drops, the guess is likely to hold some.
         self.loose = bool(
             self._most_lead and batches.drop_last and len(sampler) % batches.batch_size
@@ -104,4 +108,4 @@ class Foresight:
             self._misses = 0
             return []
         self._misses += not self._most_lead
-        return list(itertools.chain(*guessed[: min(begun, self._most_lead)]))
+        return list(itertools.chain(*guessed))[: min(begun, self._most_lead) * len(first)]

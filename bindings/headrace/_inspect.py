@@ -15,7 +15,7 @@ from torch.utils import data
 from torch.utils.data._utils import collate
 from torch.utils.data.dataloader import DataLoader as StockLoader
 
-from headrace._transport import SCALAR_TYPES
+from headrace._transport import SCALAR_TYPES, key_numbers
 
 _SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 _STOCK_SAMPLERS = (*_SHUFFLERS, data.SequentialSampler, data.DistributedSampler)
@@ -198,7 +198,7 @@ def identify(dataset: Any) -> str:
     count = length(dataset)
     text = type(dataset).__name__ + ("" if count is None else f" of {count} samples")
     if isinstance(dataset, data.Subset):
-        indices = np.asarray(dataset.indices).astype(np.int64).tobytes()
+        indices = key_numbers(dataset.indices)
         return f"{text} ({zlib.crc32(indices):08x}) from {identify(dataset.dataset)}"
     paths = [path_of(dataset, key) for key in (0, count - 1)] if count else []
     names = [os.path.basename(path) for path in paths if path]

@@ -93,8 +93,12 @@ class Iterator(Resumable):
         self._session = self._observations.session = Session(loader, plan, int(self._base_seed))
         self._foresight = None
         if not plan._boundary_reason:
-            self._foresight = Foresight(loader.batch_sampler, plan.order, plan.max_delay)
+            # A __getitems__ is seeded for each batch, so a key that moved would be another sample.
+            may_lead = plan.order == "samples" and not _inspect.fetches_batches(loader.dataset)
+            self._foresight = Foresight(loader.batch_sampler, may_lead, plan.max_delay)
         self._profile = loader._open_profile()
+        if self._profile is not None:
+            multiprocessing.util.Finalize(self, self._profile.save_now_and_then)
         # This kind of finaliser also runs before multiprocessing ends its children at exit, and
         # does not run in a forked child.
         self._shut_down = multiprocessing.util.Finalize(

@@ -209,6 +209,11 @@ class DataLoader(data.DataLoader[_Sample]):
         if plan.order == "torch":
             if self.record is not None or self.replay is not None:
                 raise ValueError(f"there is no order to record or replay: {plan._order_reason}")
+            if self.profile is not None:
+                warnings.warn(
+                    f"no profile is kept, because of the order 'torch': {plan._order_reason}",
+                    stacklevel=3,
+                )
             self._observations.session = None
             if self.num_workers == 0:
                 return InlineIterator(self)

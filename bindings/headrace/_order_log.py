@@ -10,7 +10,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from headrace._progress import Progress, key_numbers
+from headrace._progress import Progress
+from headrace._transport import key_numbers
 
 _FORMAT = "headrace order log"
 _VERSION = 1

@@ -11,7 +11,8 @@ from torch.utils import data
 
 from headrace import _core, _foresight, _inspect
 from headrace._format import format_bytes, format_rows
-from headrace._recognise import ImageJob, NotNativeError, recognise
+from headrace._recognise import ImageJob, recognise
+from headrace._steps import NotNativeError
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
@@ -38,6 +39,7 @@ class Plan:
     max_delay: int = 0
     _order_reason: str = field(default="", repr=False)
     _python_reason: str = field(default="", repr=False)
+    _process_reason: str = field(default="", repr=False)  # native steps run in worker processes
     _whole_reason: str = field(default="", repr=False)
     _boundary_reason: str = field(default="", repr=False)
     _cores: int = field(default=0, repr=False)  # 0 unless the pool sizes itself
@@ -50,7 +52,8 @@ class Plan:
     def _describe_workers(self) -> str:
         if self.order == "torch":
             return f"{self.workers} of torch's" if self.workers else "none"
-        text = f"{self.workers} {'C threads' if self.native_steps else 'processes'}"
+        threads = self.native_steps and not self._process_reason
+        text = f"{self.workers} {'C threads' if threads else 'processes'}"
         if self._cores:
             text += f" for now, sized for {self._cores} cores"
         if self._slow_pool:
@@ -68,6 +71,8 @@ class Plan:
             "native": ", ".join(self.native_steps) or f"none: {self._python_reason}",
             "workers": self._describe_workers(),
         }
+        if self._process_reason:
+            rows["native"] += f"; the rest is in Python: {self._process_reason}"
         if self.memory_budget is not None:
             python = self._python_collation or self._whole_reason
             growth = "more if slow samples call for it" if self._deepen else "as torch would"
@@ -147,13 +152,17 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
     if loader.native is False:
         return without_native(plan, loader, "native=False"), None
     try:
-        job = recognise(loader.dataset)
+        job = recognise(loader.dataset, not plan._python_collation)
     except NotNativeError as error:
         return without_native(plan, loader, str(error)), None
-    if plan._whole_reason:
-        return without_native(plan, loader, plan._whole_reason), None
-    level = 1 / 255 / min(map(abs, job.recipe.deviation))
-    return replace(plan, native_steps=job.step_names, _pixel_level=level), job
+    if job.python_reason and loader.native is True:
+        return without_native(plan, loader, job.python_reason), None
+    level = max(
+        1 / 255 / abs(deviation) for prefix in job.prefixes for deviation in prefix.recipe.deviation
+    )
+    reason = job.process_reason or plan._whole_reason
+    plan = replace(plan, native_steps=job.step_names, _pixel_level=level, _process_reason=reason)
+    return plan, None if reason else job
 
 
 def as_running(plan: Plan, state: RuntimeState) -> Plan:

@@ -23,7 +23,8 @@ from headrace import _core
 _FORMAT = "headrace cost profile"
 _VERSION = 1
 _LONGEST_HEADER = 1 << 16
-_SECONDS_BETWEEN_SAVES = 60.0
+_MOST_TIME_SAVING = 0.002
+_LEAST_STEPS_TIMED = 10
 _SECONDS_FOR_LOCK = 10.0
 _KEY, _STATE = np.dtype("<i8"), np.dtype("<u4")
 
@@ -174,7 +175,10 @@ class Profile:
         except FileNotFoundError:
             return None
         if costs.dataset != self._dataset:
-            raise ValueError(f"is of another dataset: {costs.dataset}, not {self._dataset}")
+            raise ValueError(
+                f"is of another dataset: {costs.dataset}, not {self._dataset} (give each loader "
+                "its own file, and seed any random split)"
+            )
         return costs
 
     def save(self) -> None:
@@ -182,12 +186,12 @@ class Profile:
         if not self._usable or stats["batches"] == self._saved_batches:
             return
         self._saved_batches = stats["batches"]
-        self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        started = time.monotonic()
         keys, states = self._history.export()
         step = max(stats["elapsed_seconds"] - stats["wait_seconds"], 0.0) / stats["batches"]
         ours = Costs(
             self._dataset,
-            self._batch_size,
+            self._batch_size or round(stats["samples"] / stats["batches"]),
             step,
             np.frombuffer(keys, np.int64),
             np.frombuffer(states, np.uint32),
@@ -196,10 +200,13 @@ class Profile:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             with _locked(os.path.dirname(self._path)):
                 theirs = self._read()
+                if theirs and stats["batches"] < _LEAST_STEPS_TIMED:
+                    ours = replace(ours, batch_size=theirs.batch_size, step=theirs.step)
                 _write_atomically(
                     self._path, encode(_merge(ours, self._known, theirs) if theirs else ours)
                 )
             self._known = ours
+        self._next_save = started + (time.monotonic() - started) / _MOST_TIME_SAVING
 
     def save_now_and_then(self) -> None:
         if time.monotonic() >= self._next_save:

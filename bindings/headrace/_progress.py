@@ -7,7 +7,6 @@ them again, so positions are all that need be kept, with a checksum to prove tha
 import collections
 import itertools
 import zlib
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,14 +14,7 @@ import numpy as np
 import torch
 
 from headrace._randomness import Snapshot
-from headrace._transport import key_number
-
-
-def key_numbers(keys: Sequence[Any]) -> "array[int]":
-    try:
-        return array("q", keys)
-    except (TypeError, OverflowError):
-        return array("q", map(key_number, keys))
+from headrace._transport import key_numbers
 
 
 class Progress:

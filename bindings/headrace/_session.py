@@ -16,7 +16,8 @@ from headrace._failures import as_exception
 from headrace._format import format_seconds
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, Worker, explain_shortage
-from headrace._recognise import ImageJob, NotNativeError
+from headrace._recognise import ImageJob
+from headrace._steps import NotNativeError
 from headrace._watch import Watch
 from headrace._worker import Assignment
 
@@ -100,6 +101,7 @@ class Session:
             gather_rows=_inspect.gathers_rows(loader),
             stacked=not plan._python_collation,
             tolerant=loader.on_error != "raise",
+            native_prefix=bool(plan._process_reason),
         )
 
     @property

@@ -79,6 +79,8 @@ def answer(path: str, batch_size: int | None, step: float | None, counts: Sequen
         f"{f'for {_ENOUGH:.1%}':>14}"
         + "".join(f"{count or 'out of reach':>14}" for count in needed.values()),
         "",
-        f"The samples keep {cores:.1f} cores busy, besides the trainer's own.",
+        "Out of reach: the wait at each epoch's start, or for a single sample, is more than that.\n"
+        * (None in needed.values())
+        + f"The samples keep {cores:.1f} cores busy, besides the trainer's own.",
     ]
     return "\n".join(lines)

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import collections
 import copy
-import errno
 import functools
 import itertools
 import multiprocessing
@@ -34,7 +33,7 @@ from headrace._progress import Draw
 from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
 from headrace._shared_batches import Packed, Unreadable, collate_into_anonymous_memory
 from headrace._watch import Watch
-from headrace._worker import forget_thread_pools, leave_ctrl_c_to_the_trainer
+from headrace._worker import SHORTAGES, forget_thread_pools, leave_ctrl_c_to_the_trainer
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
@@ -245,10 +244,9 @@ class WorkerIterator(_MultiProcessingDataLoaderIter, _Tasks):
         try:
             super().__init__(stand_in)
         except OSError as error:
-            shortages = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-            raise (
-                explain_shortage(error, loader.num_workers) if error.errno in shortages else error
-            ) from None
+            if error.errno not in SHORTAGES:
+                raise
+            raise explain_shortage(error, loader.num_workers) from None
         _live.add(self)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import pickle
+from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -141,6 +143,13 @@ def key_number(key: object) -> int:
         return _number(key)
     except Exception:  # it cannot be pickled, which is fine without workers
         return -1
+
+
+def key_numbers(keys: Sequence[Any]) -> "array[int]":
+    try:
+        return array("q", keys)
+    except (TypeError, OverflowError):
+        return array("q", map(key_number, keys))
 
 
 def _describe_key(key: object) -> tuple[int, bytes]:

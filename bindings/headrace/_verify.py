@@ -48,10 +48,10 @@ def _array_differences(ours: Any, theirs: Any, tolerance: float) -> Iterator[str
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         yield f"is {ours.dtype} {tuple(ours.shape)}, not {theirs.dtype} {tuple(theirs.shape)}"
         return
-    tolerant = isinstance(ours, torch.Tensor) and ours.dtype is torch.float32
+    levels = {torch.float32: tolerance, torch.uint8: _NATIVE_LEVELS * bool(tolerance)}
     try:
         if isinstance(ours, torch.Tensor):
-            atol = tolerance if tolerant else 0
+            atol = levels.get(ours.dtype, 0)
             torch.testing.assert_close(ours, theirs, rtol=0, atol=atol, equal_nan=True)
         else:
             np.testing.assert_array_equal(ours, theirs)

@@ -1,6 +1,9 @@
 """What runs in a worker process."""
 
 import contextlib
+import errno
+import functools
+import operator
 import os
 import pickle
 import random
@@ -20,11 +23,13 @@ from headrace import _core, _stacks
 from headrace._failures import wrap_exception
 from headrace._inspect import name_sample
 from headrace._randomness import seed_globals
-from headrace._recognise import ImageJob, NotNativeError, recognise
+from headrace._recognise import recognise, with_native_prefix
+from headrace._steps import NotNativeError
 from headrace._transport import restore_key
 
 # A report is one datagram, so that processes can share the socket without a lock.
 LARGEST_REPORT = 65536
+SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Assignment:
     gather_rows: bool  # of a TensorDataset
     stacked: bool  # C collates the samples
     tolerant: bool  # on_error is not "raise"
+    native_prefix: bool = False  # of an image transform, before the rest in Python
 
 
 @dataclass(frozen=True)
@@ -98,9 +104,9 @@ def _keep_batches_out_of_dev_shm() -> None:
     torch.UntypedStorage._new_shared = classmethod(unshared)  # type: ignore[assignment]
 
 
-def _recognised(dataset: object) -> ImageJob | None:
+def _recognised(dataset: object) -> object:
     try:
-        return recognise(dataset)
+        return recognise(dataset, True).fingerprint()
     except NotNativeError:
         return None
 
@@ -109,6 +115,7 @@ class _Worker:
     def __init__(self, assignment: Assignment, slot: int) -> None:
         self.assignment = assignment
         self.dataset = assignment.dataset
+        self.load: Callable[[Any], Any] = functools.partial(operator.getitem, self.dataset)
         # The spare stands in for worker 0: user code expects an id below num_workers.
         self.id = slot % assignment.workers
         self.where = f"in DataLoader worker process {self.id}"
@@ -125,11 +132,14 @@ class _Worker:
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=self.id, num_workers=assignment.workers, seed=seed, dataset=self.dataset
         )
-        if assignment.worker_init_fn is None:
-            return True
-        before = _recognised(self.dataset)
-        assignment.worker_init_fn(self.id)
-        return _recognised(self.dataset) == before
+        kept = True
+        if assignment.worker_init_fn is not None:
+            before = _recognised(self.dataset)
+            assignment.worker_init_fn(self.id)
+            kept = _recognised(self.dataset) == before
+        if assignment.native_prefix:
+            self.load = with_native_prefix(self.dataset)
+        return kept
 
     def serve(self, port: _core.Port) -> None:
         """Returns only by SystemExit, once the loader is gone."""
@@ -152,7 +162,7 @@ class _Worker:
                 if name:
                     key = restore_key(key, name)
                 seed_globals(seed)
-                sample = self.dataset[key]
+                sample = self.load(key)
             except Exception:
                 port.put(self._failure(key), True)
                 continue
@@ -197,7 +207,7 @@ class _Worker:
                     samples.append(port.load())
                 elif not assignment.fetch_batches:
                     seed_globals(seed)
-                    samples.append(self.dataset[key])
+                    samples.append(self.load(key))
                 elif probe:
                     seed_globals(seed)
                     # Unless samples may be skipped, only a crash is looked for.
@@ -233,7 +243,9 @@ def _initialise_and_serve(worker: _Worker, lines: Lines) -> None:
         raise SystemExit(error) from None
     try:
         unchanged = worker.initialise()
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in SHORTAGES:
+            raise SystemExit(OSError(error.errno, error.strerror)) from None
         failure: Any = wrap_exception(worker.where)
         failure.exc_msg = failure.exc_msg[-LARGEST_REPORT // 8 :]
         report(lines.reports, "failure", lines.serial, failure)
@@ -249,7 +261,7 @@ def run_worker(assignment: Assignment, slot: int, lines: Lines) -> None:
     try:
         _initialise_and_serve(_Worker(assignment, slot), lines)
     except SystemExit as leaving:
-        if type(leaving.code) not in (OSError, MemoryError):  # type: ignore[comparison-overlap]
+        if type(leaving.code) not in (OSError, BlockingIOError, MemoryError):  # type: ignore[comparison-overlap]
             raise
         report(lines.reports, "failure", lines.serial, leaving.code)
     finally:

@@ -275,9 +275,13 @@ static void a_class_that_is_slow_stays_spread_when_the_loader_cannot_keep_up(voi
 static void the_pool_fits_the_trainer_and_the_cores(void **state) {
     (void)state;
     const struct {
-        double cpu_share, step;
+        double cpu_share, step, storage;
         size_t least, most;
-    } cases[] = {{1, 1e-3, 4, 4}, {0.25, 1e-3, 16, 22}, {0.01, 4e-3, 20, 30}, {0.01, 1, 1, 1}};
+    } cases[] = {{1, 1e-3, 0, 4, 4},
+                 {0.25, 1e-3, 0, 16, 22},
+                 {0.01, 4e-3, 0, 20, 30},
+                 {0.01, 1, 0, 1, 1},
+                 {0.01, 1e-3, 8, 8, 16}};
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         scenario plan = ordinary(HR_ORDER_SAMPLES);
         plan.settings.workers = 64;
@@ -287,6 +291,7 @@ static void the_pool_fits_the_trainer_and_the_cores(void **state) {
         plan.guess = RIGHT_GUESS;
         plan.cpu_share = cases[index].cpu_share;
         plan.step = cases[index].step;
+        plan.storage = cases[index].storage;
         assert_in_range(run(&plan).workers, cases[index].least, cases[index].most);
     }
 }

@@ -15,6 +15,7 @@ typedef struct sample {
     size_t place; /* in its epoch's order */
     unsigned starts;
     bool replaced;
+    double cost;
 } sample;
 
 #define SAMPLE(pointer) HR_OWNER(pointer, sample, ticket)
@@ -110,7 +111,10 @@ static bool declines(const world *self, const actor *who, const hr_ticket *ticke
 static void start_sample(world *self, actor *who) {
     const hr_ticket *ticket = who->worker.tickets[who->made];
     bool real = !declines(self, who, ticket);
-    who->next_at = self->now + (real ? facts_of(self, ticket)->cost : 0);
+    double crowding =
+        self->plan->storage > 0 ? (double)hr_sched_active(self->sched) / self->plan->storage : 1;
+    SAMPLE(ticket)->cost = real ? facts_of(self, ticket)->cost * fmax(crowding, 1) : 0;
+    who->next_at = self->now + SAMPLE(ticket)->cost;
     /* Nothing is cancelled and restarted. */
     if (real)
         assert_int_equal(++SAMPLE(ticket)->starts, 1);
@@ -124,8 +128,9 @@ static void report_samples(world *self, actor *who) {
         if (!declines(self, who, ticket)) {
             outcome = outcome == HR_OUTCOME_DECLINED ? HR_OUTCOME_DONE : outcome;
             outcome = SAMPLE(ticket)->replaced ? HR_OUTCOME_DONE : outcome;
-            hr_costs_observe(&self->costs, ticket->key,
-                             (hr_cost){facts->cost, facts->cost * self->plan->cpu_share, 0});
+            hr_costs_observe(
+                &self->costs, ticket->key,
+                (hr_cost){SAMPLE(ticket)->cost, facts->cost * self->plan->cpu_share, 0});
         }
         hr_sched_sample_done(self->sched, &who->worker, outcome,
                              outcome == HR_OUTCOME_DONE ? facts->bytes : 0);

@@ -27,6 +27,7 @@ typedef struct scenario {
         WRONG_GUESS
     } guess;            /* at the next epoch */
     uint64_t mortality; /* one in this many steps of a process ends in its death; or 0 */
+    double storage;     /* the samples that can be made at full speed at one time; or 0 */
     double cpu_share;   /* of each sample's cost */
     uint64_t seed;
 } scenario;

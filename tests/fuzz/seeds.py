@@ -19,8 +19,8 @@ def images():
     forms += [(mode, "JPEG", {}) for mode in ("L", "CMYK")]
     forms += [(mode, "PNG", {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")]
     recipes = [
-        [0, 16, 16, 20, 1, 0, 0, 0, 7, 0, 0, 0, 7, 0, 0, 0],
-        [11, 30, 0, 0, 4, 40, 9, 0, 1, 0, 0, 0, 2, 5, 70, 0],
+        [byte for kind in range(first, first + 4) for byte in (kind, 15, 17, 2)]
+        for first in range(0, 16, 4)
     ]
     for (mode, kind, options), recipe in itertools.product(forms, recipes):
         file = io.BytesIO()
@@ -38,7 +38,7 @@ def records():
     text = node(8, 5, rest=b"label")
     leaves = [node(kind, 1) for kind in range(4)] + [text]
     leaves += [node(kind, 24, (2, 3), (2, 32), bytes(24)) for kind in (10, 11)]
-    leaves.append(node(13, 48, (2, 8, 3), (1, 8), b"\1" + bytes(31 + 48)))
+    leaves.append(node(13, 48, (2, 8, 3), (1, 8), bytes(52) + b"\1" + bytes(3 + 48)))
     for leaf in leaves:
         yield 2 * (node(4, 2) + leaf + node(6, 2) + text + leaf)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from images import noise
 from support import eventually, workers
 
 settings.register_profile(
@@ -30,3 +31,14 @@ def no_worker_is_left():
     if workers():
         gc.collect()
     eventually(lambda: not workers(), 5)
+
+
+@pytest.fixture
+def root(tmp_path):
+    """Two classes with three images each."""
+    for index in range(6):
+        folder = tmp_path / "ab"[index // 3]
+        folder.mkdir(exist_ok=True)
+        name = f"{index}.{'png' if index % 2 else 'jpg'}"
+        noise(40 + 31 * index, 150 - 23 * index, index).save(folder / name)
+    return tmp_path

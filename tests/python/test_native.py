@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from images import compare_with_python, folder_of, load, noise
 from PIL import Image, ImageFile
 from support import assert_same, eventually, workers
 from torch.utils import data
@@ -19,40 +20,6 @@ NORMALIZE = tv.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 TRAINING = [tv.RandomResizedCrop(224), tv.RandomHorizontalFlip(), tv.ToTensor(), NORMALIZE]
 EVALUATION = [tv.Resize(256), tv.CenterCrop(224), tv.ToTensor(), NORMALIZE]
 SMALL = [tv.Resize((16, 16)), tv.ToTensor()]
-
-
-def noise(width, height, seed=0):
-    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
-    return Image.fromarray(pixels)
-
-
-def folder_of(root, steps, **options):
-    return datasets.ImageFolder(root, tv.Compose(steps), **options)
-
-
-@pytest.fixture
-def root(tmp_path):
-    """Two classes with three images each."""
-    for index in range(6):
-        folder = tmp_path / "ab"[index // 3]
-        folder.mkdir(exist_ok=True)
-        noise(40 + 31 * index, 150 - 23 * index, index).save(
-            folder / f"{index}.{'png' if index % 2 else 'jpg'}"
-        )
-    return tmp_path
-
-
-def load(dataset, **options):
-    torch.manual_seed(0)
-    loader = DataLoader(dataset, **{"num_workers": 2, **options})
-    return list(loader), loader.stats().native_samples
-
-
-def compare_with_python(dataset, **options):
-    """Returns how many samples C made. With the same seed, even the random crops are the same."""
-    batches, made_in_c = load(dataset, native=True, **options)
-    assert_same(batches, load(dataset, native=False, **options)[0])
-    return made_in_c
 
 
 @pytest.mark.parametrize("steps", [TRAINING, EVALUATION])
@@ -215,7 +182,9 @@ def test_odd_keys_and_a_change_of_directory(root, monkeypatch):
     dataset = folder_of(".", SMALL)
     keys = [-1, np.int64(2), 0]
     expected = list(data.DataLoader(dataset, sampler=keys))
-    loader = DataLoader(dataset, sampler=keys, num_workers=1, persistent_workers=True)
+    loader = DataLoader(
+        dataset, sampler=keys, num_workers=1, persistent_workers=True, work_ahead=False
+    )
     assert_same(list(loader), expected)
     monkeypatch.chdir("/")
     assert_same(list(loader), expected)
@@ -223,7 +192,9 @@ def test_odd_keys_and_a_change_of_directory(root, monkeypatch):
 
 
 def test_no_python_worker_starts_until_a_file_needs_one(root):
-    loader = DataLoader(folder_of(root, SMALL), num_workers=2, persistent_workers=True)
+    loader = DataLoader(
+        folder_of(root, SMALL), num_workers=2, persistent_workers=True, work_ahead=False
+    )
     list(loader)
     assert len(workers()) == 1  # the template
     noise(9, 9).save(root / "a" / "0.jpg", "BMP")
@@ -257,11 +228,8 @@ def relabelled(root):
         (lambda root: OwnFolder(root, tv.Compose(SMALL)), "OwnFolder"),
         (lambda root: folder_of(root, [OwnResize((8, 8)), tv.ToTensor()]), "OwnResize"),
         (lambda root: folder_of(root, [hooked(), tv.ToTensor()]), "Resize has no native form"),
-        (lambda root: folder_of(root, [*SMALL, tv.CenterCrop(20)]), "CenterCrop after ToTensor"),
-        (lambda root: folder_of(root, [tv.Resize((8, 8), 0), tv.ToTensor()]), "nearest"),
-        (lambda root: folder_of(root, SMALL, target_transform=str), "target_transform"),
+        (lambda root: folder_of(root, [tv.Resize((8, 8), 1), tv.ToTensor()]), "lanczos"),
         (lambda root: folder_of(root, SMALL, loader=Image.open), "loader of its own"),
-        (lambda root: folder_of(root, [tv.Resize(9)] * 17 + SMALL), "at most 16 steps"),
         (relabelled, "label of sample 0"),
     ],
 )

@@ -1,5 +1,6 @@
 """Work across the epoch boundary changes when samples are made, and nothing else."""
 
+import dataclasses
 import itertools
 import multiprocessing
 import os
@@ -119,6 +120,24 @@ class WithEpoch(Keys):
         pass
 
 
+SHARED = multiprocessing.Value("i")
+
+
+class ThroughHelper(Keys):
+    @property
+    def size(self):
+        return [SHARED.value for _ in range(2)]
+
+
+class WithClassAttribute(Keys):
+    epoch = SHARED
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object
+
+
 def holding(value):
     dataset = Keys(COUNT)
     dataset.transform = {"steps": [value]}
@@ -136,6 +155,11 @@ def closing_over(value):
         (holding(torch.zeros(1).share_memory_()), {}, "Tensor in shared memory"),
         (holding(np.frombuffer(multiprocessing.RawArray("d", 2))), {}, "in shared memory"),
         (closing_over(multiprocessing.Value("i")), {}, "Synchronized in shared memory"),
+        (ThroughHelper(COUNT), {}, "in shared memory"),
+        (WithClassAttribute(COUNT), {}, "in shared memory"),
+        (holding(Slotted(SHARED)), {}, "in shared memory"),
+        (Keys(COUNT), {"worker_init_fn": lambda _: SHARED}, "in shared memory"),
+        (holding(torch.zeros(1)), {"multiprocessing_context": "spawn"}, "Tensor in shared memory"),
         (Keys(COUNT), {"work_ahead": False}, "work_ahead=False"),
         (Keys(COUNT), {"persistent_workers": False}, "not persistent"),
     ],
@@ -174,6 +198,18 @@ def test_an_epoch_that_early_work_leads_is_resumed_and_replayed(tmp_path, drop_l
         assert rest == expected if workers else [s[0] for s in rest] == [s[0] for s in expected]
     replayed = make(dataset, drop_last=drop_last, replay=log)
     assert list(into_second_epoch(replayed, dataset)) == batches
+
+
+def test_samples_that_are_seeded_by_batch_stay_in_their_batch(tmp_path):
+    class Batched(Logged):
+        def __getitems__(self, keys):
+            return [self[key] for key in keys]
+
+    dataset = Batched(tmp_path / "made")
+    runs = [
+        sorted(into_second_epoch(make(dataset, work_ahead=on), dataset)) for on in (True, False)
+    ]
+    assert runs[0] == runs[1]
 
 
 def test_a_failure_in_early_work_belongs_to_its_own_epoch():

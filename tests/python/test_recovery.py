@@ -15,6 +15,7 @@ import torch
 from support import Computed, Keys, crash, eventually, failing_at, flatten, linger, workers
 
 from headrace import DataLoader
+from headrace._worker import birth_of
 
 KILLS = int(os.environ.get("HEADRACE_CHAOS_KILLS", "60"))
 
@@ -78,7 +79,7 @@ def test_a_sample_that_is_tried_again_is_the_same(tmp_path, method, caplog):
 
 def test_a_replacement_sees_the_dataset_as_it_was():
     dataset = Computed(8, lambda key: (key, os.getpid()))
-    loader = DataLoader(dataset, num_workers=1, persistent_workers=True)
+    loader = DataLoader(dataset, num_workers=1, persistent_workers=True, work_ahead=False)
     (worker,) = {int(pid) for _, pid in loader}
     dataset.make = None
     os.kill(worker, signal.SIGKILL)
@@ -86,16 +87,17 @@ def test_a_replacement_sees_the_dataset_as_it_was():
 
 
 def test_the_template_may_die_too():
-    loader = DataLoader(Keys(40), 4, num_workers=2, persistent_workers=True)
+    loader = DataLoader(Keys(40), 4, num_workers=2, persistent_workers=True, work_ahead=False)
     for _ in range(3):
         assert flatten(loader) == list(range(40))
         family = workers()
         next(process for process in family if process.children()).kill()
+        eventually(lambda: not any(birth_of(process.pid) for process in family))  # noqa: B023
     assert loader.stats().replaced_workers >= 2
 
 
 def test_a_stopped_template_is_replaced():
-    loader = DataLoader(Keys(8), num_workers=1, persistent_workers=True)
+    loader = DataLoader(Keys(8), num_workers=1, persistent_workers=True, work_ahead=False)
     list(loader)
     template, worker = workers()
     template.suspend()

@@ -69,6 +69,7 @@ def test_the_plan_says_when_batches_must_stay_whole():
 def test_bench_writes_tables_and_json(photos, monkeypatch, capsys):
     tiny = traces.Trace(lambda rng, count: [1.0] * count, 16, 4, 2, 0.5)
     monkeypatch.setattr(traces, "TRACES", {"tiny": tiny})
+    monkeypatch.setattr(traces, "STANDARD", ("tiny",))
     monkeypatch.setattr(throughput, "ROUNDS", 1)
     folder = str(photos / "[bold]cats")
     suites = ["--suite", "traces", "--suite", "images"]
@@ -77,7 +78,7 @@ def test_bench_writes_tables_and_json(photos, monkeypatch, capsys):
     results = json.loads(output.out)
     assert set(results["traces"]["tiny"]["loaders"]) == set(traces.LOADERS)
     assert all(0 < row["idleness"] < 1 for row in results["traces"]["tiny"]["loaders"].values())
-    assert results["images"]["images"] == 4
+    assert results["images"]["plain"]["images"] == 4
     assert "simulated accelerator" in output.err
     assert "[bold]cats" in output.err.replace("\n", "").replace(" ", "")
 

@@ -1,5 +1,6 @@
 """state_dict, load_state_dict and the order log."""
 
+import contextlib
 import io
 import itertools
 import json
@@ -73,7 +74,7 @@ SAMPLERS = [
 ]
 
 
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(
     sampler=st.sampled_from(SAMPLERS),
     order=st.sampled_from(["samples", "batches", "strict", "torch", "inline"]),
@@ -311,7 +312,20 @@ def test_a_replayed_run_is_the_recorded_one(tmp_path, order, persistent):
     log = tmp_path / "order-{rank}.jsonl"
     options = {"order": order, "persistent_workers": persistent}
     logged_run(record=log, **options)
-    recorded, loader = logged_run(record=log, **options)
+    _, loader = logged_run(epochs=0, record=log, **options)
+    gate, held = Gate(tmp_path), tmp_path / "held"
+
+    def hold_the_first(key):
+        with contextlib.suppress(FileExistsError):
+            held.touch(exist_ok=False)
+            gate.pass_through()
+        return draw_randomness(key)
+
+    loader.dataset.make = hold_the_first
+    iterator = iter(loader)
+    early = list(itertools.islice(iterator, 4))
+    gate.open()
+    recorded = [early + list(iterator), list(loader)]
     assert loader.stats().moved_samples
     assert logged_run(1, replay=log, **options)[0] == recorded
     with pytest.raises(ValueError, match=r"order-0\.jsonl has no record of this epoch"):

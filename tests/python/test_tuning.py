@@ -61,6 +61,14 @@ def test_costs_are_saved_at_an_epochs_end_and_when_the_loader_goes(tmp_path):
     assert os.listdir(path.parent) == ["costs"]
 
 
+def test_a_glance_at_one_batch_is_saved_and_leaves_the_pace_alone(tmp_path):
+    path = shutil.copy(FIRST_PROFILE, tmp_path / "costs")
+    next(iter(DataLoader(Uneven(40), 4, num_workers=1, profile=path)))
+    before, after = (_profile.read(str(file)) for file in (FIRST_PROFILE, path))
+    assert (after.batch_size, after.step) == (before.batch_size, before.step)
+    assert (after.states != before.states).any()
+
+
 def run_rank(path, rank, start):
     sampler = data.DistributedSampler(Keys(60), 4, rank)
     iterator = iter(DataLoader(Keys(60), 5, sampler=sampler, num_workers=1, profile=path))

@@ -1,61 +1,12 @@
 /* Sizes and positions follow torchvision, whose round() sends halves to the even neighbour. */
-#include "workers/ops/geometry.h"
-
 #include <math.h>
+#include <string.h>
 
-#include "workers/ops/random.h"
+#include "workers/ops/planner.h"
 
 #define CROP_ATTEMPTS 10
 
-typedef struct planner {
-    hr_geometry *geometry;
-    hr_random random;
-    const hr_image_recipe *recipe;
-    int width, height;
-    hr_error *error;
-} planner;
-
-static bool is_side(int side) {
-    return side >= 1 && side <= HR_MAX_IMAGE_SIDE;
-}
-
-static bool is_range(const double range[2]) {
-    return range[0] >= 0 && range[0] <= range[1] && range[1] <= 1e9;
-}
-
-static bool is_valid(const hr_image_step *step) {
-    bool sized = is_side(step->width) && is_side(step->height);
-    if (step->filter != HR_FILTER_BILINEAR && step->filter != HR_FILTER_BICUBIC)
-        return false;
-    switch (step->kind) {
-    case HR_STEP_RANDOM_RESIZED_CROP:
-        return sized && is_range(step->scale) && is_range(step->ratio) && step->ratio[0] >= 1e-9;
-    case HR_STEP_RANDOM_FLIP:
-        return fabs(step->probability) <= 1e9;
-    case HR_STEP_RESIZE_SHORTER:
-        return is_side(step->shorter) && (!step->longest || step->longest > step->shorter);
-    case HR_STEP_RESIZE:
-    case HR_STEP_CENTER_CROP:
-        return sized;
-    }
-    return false;
-}
-
-hr_status hr_recipe_check(const hr_image_recipe *recipe, hr_error *error) {
-    if (recipe->step_count > HR_MAX_IMAGE_STEPS)
-        return HR_FAIL(error, HR_ERROR_ARGUMENT, "a recipe has at most %d steps",
-                       HR_MAX_IMAGE_STEPS);
-    for (size_t index = 0; index < recipe->step_count; index++)
-        if (!is_valid(&recipe->steps[index]))
-            return HR_FAIL(error, HR_ERROR_ARGUMENT, "step %zu has a size or range out of bounds",
-                           index + 1);
-    for (size_t channel = 0; channel < 3; channel++)
-        if (recipe->deviation[channel] == 0)
-            return HR_FAIL(error, HR_ERROR_ARGUMENT, "a standard deviation is zero");
-    return HR_OK;
-}
-
-static hr_status set_size(planner *plan, double width, double height) {
+static hr_status set_size(hr_planner *plan, double width, double height) {
     if (width < 1 || height < 1 || width > HR_MAX_IMAGE_SIDE || height > HR_MAX_IMAGE_SIDE ||
         (uint64_t)(width * height) > plan->recipe->max_pixels)
         return HR_FAIL(plan->error, HR_ERROR_DATA,
@@ -66,7 +17,7 @@ static hr_status set_size(planner *plan, double width, double height) {
     return HR_OK;
 }
 
-static hr_status add(planner *plan, hr_move move, double width, double height) {
+hr_status hr_planner_add(hr_planner *plan, hr_move move, double width, double height) {
     move.from_width = plan->width;
     move.from_height = plan->height;
     hr_status status = set_size(plan, width, height);
@@ -76,22 +27,26 @@ static hr_status add(planner *plan, hr_move move, double width, double height) {
     return status;
 }
 
-static hr_status add_crop(planner *plan, int left, int top, double width, double height) {
-    return add(plan, (hr_move){.kind = HR_MOVE_CROP, .left = left, .top = top}, width, height);
+static hr_status add_crop(hr_planner *plan, int left, int top, double width, double height) {
+    return hr_planner_add(plan, (hr_move){.kind = HR_MOVE_CROP, .left = left, .top = top}, width,
+                          height);
 }
 
-static hr_status add_resize(planner *plan, hr_filter filter, double width, double height) {
+static hr_status add_resize(hr_planner *plan, const hr_image_step *step, double width,
+                            double height) {
     if (width == plan->width && height == plan->height)
         return HR_OK;
-    hr_move move = {.kind = HR_MOVE_RESIZE, .filter = filter};
-    if (height < plan->height && plan->recipe->passes == HR_PASSES_PILLOW_13)
+    hr_passes passes = step->rows_first ? HR_PASSES_ROWS_FIRST : plan->recipe->passes;
+    hr_move move = {.kind = step->filter == HR_FILTER_NEAREST ? HR_MOVE_NEAREST : HR_MOVE_RESIZE,
+                    .filter = step->filter};
+    if (height < plan->height && passes == HR_PASSES_PILLOW_13)
         move.columns_first = plan->height - height > 2 * (plan->width - width);
-    if (height < plan->height && plan->recipe->passes == HR_PASSES_PILLOW_12_2)
+    if (height < plan->height && passes == HR_PASSES_PILLOW_12_2)
         move.columns_first = plan->height > 100 * plan->width;
-    return add(plan, move, width, height);
+    return hr_planner_add(plan, move, width, height);
 }
 
-static hr_status add_random_crop(planner *plan, const hr_image_step *step) {
+static hr_status add_random_area(hr_planner *plan, const hr_image_step *step) {
     double area = (double)plan->width * plan->height;
     float log_low = logf((float)step->ratio[0]);
     float log_high = logf((float)step->ratio[1]);
@@ -118,7 +73,7 @@ static hr_status add_random_crop(planner *plan, const hr_image_step *step) {
                     height);
 }
 
-static hr_status add_resize_shorter(planner *plan, const hr_image_step *step) {
+static hr_status add_resize_shorter(hr_planner *plan, const hr_image_step *step) {
     bool upright = plan->width <= plan->height;
     double shorter = step->shorter;
     double longer =
@@ -127,7 +82,7 @@ static hr_status add_resize_shorter(planner *plan, const hr_image_step *step) {
         shorter = trunc(step->longest * shorter / longer);
         longer = step->longest;
     }
-    return add_resize(plan, step->filter, upright ? shorter : longer, upright ? longer : shorter);
+    return add_resize(plan, step, upright ? shorter : longer, upright ? longer : shorter);
 }
 
 /* Padding puts its odd pixel at the far side. */
@@ -135,25 +90,78 @@ static int centred(int side, int wanted) {
     return wanted > side ? -((wanted - side) / 2) : (int)nearbyint((side - wanted) / 2.0);
 }
 
-static hr_status add_step(planner *plan, const hr_image_step *step) {
+static hr_status add_padding(hr_planner *plan, const hr_image_step *step, const int sides[4]) {
+    if (!(sides[0] | sides[1] | sides[2] | sides[3]))
+        return HR_OK;
+    hr_move move = {.kind = step->pad_mode == HR_PAD_CONSTANT ? HR_MOVE_CROP : HR_MOVE_PAD,
+                    .pad_mode = step->pad_mode,
+                    .left = -sides[0],
+                    .top = -sides[1]};
+    memcpy(move.fill, step->fill, sizeof move.fill);
+    return hr_planner_add(plan, move, plan->width + sides[0] + sides[2],
+                          plan->height + sides[1] + sides[3]);
+}
+
+static int shortfall(const hr_image_step *step, int side, int wanted) {
+    return step->pad_if_needed && side < wanted ? wanted - side : 0;
+}
+
+/* v2 pads once and v1 up to three times, which differs where padding is reflected. */
+static hr_status add_crop_padding(hr_planner *plan, const hr_image_step *step) {
+    const int *given = step->padding;
+    int across = shortfall(step, plan->width + given[0] + given[2], step->width);
+    int down = shortfall(step, plan->height + given[1] + given[3], step->height);
+    if (step->v2)
+        return add_padding(
+            plan, step,
+            (int[]){given[0] + across, given[1] + down, given[2] + across, given[3] + down});
+    hr_status status = add_padding(plan, step, given);
+    return status ? status : add_padding(plan, step, (int[]){across, down, across, down});
+}
+
+static hr_status add_random_crop(hr_planner *plan, const hr_image_step *step) {
+    hr_status status = add_crop_padding(plan, step);
+    int across = plan->width - step->width;
+    int down = plan->height - step->height;
+    if (status)
+        return status;
+    if (across < 0 || down < 0)
+        return HR_FAIL(plan->error, HR_ERROR_DATA, "is smaller than the crop");
+    bool both = !step->v2 && (across || down);
+    int top = down || both ? hr_random_below(&plan->random, down + 1) : 0;
+    int left = across || both ? hr_random_below(&plan->random, across + 1) : 0;
+    return add_crop(plan, left, top, step->width, step->height);
+}
+
+static hr_status add_step(hr_planner *plan, const hr_image_step *step) {
     hr_status status = HR_OK;
     switch (step->kind) {
     case HR_STEP_RANDOM_RESIZED_CROP:
-        status = add_random_crop(plan, step);
-        return status ? status : add_resize(plan, step->filter, step->width, step->height);
+        status = add_random_area(plan, step);
+        return status ? status : add_resize(plan, step, step->width, step->height);
     case HR_STEP_RANDOM_FLIP:
-        if (hr_random_uniform(&plan->random, 0, 1) < (float)step->probability)
-            return add(plan, (hr_move){.kind = HR_MOVE_FLIP}, plan->width, plan->height);
-        break;
+    case HR_STEP_RANDOM_VERTICAL_FLIP:
+        if (!hr_planner_chance(plan, step))
+            return HR_OK;
+        return hr_planner_add(plan,
+                              (hr_move){.kind = step->kind == HR_STEP_RANDOM_FLIP
+                                                    ? HR_MOVE_FLIP
+                                                    : HR_MOVE_VERTICAL_FLIP},
+                              plan->width, plan->height);
+    case HR_STEP_PAD:
+        return add_padding(plan, step, step->padding);
+    case HR_STEP_RANDOM_CROP:
+        return add_random_crop(plan, step);
     case HR_STEP_RESIZE:
-        return add_resize(plan, step->filter, step->width, step->height);
+        return add_resize(plan, step, step->width, step->height);
     case HR_STEP_RESIZE_SHORTER:
         return add_resize_shorter(plan, step);
     case HR_STEP_CENTER_CROP:
         return add_crop(plan, centred(plan->width, step->width),
                         centred(plan->height, step->height), step->width, step->height);
+    default:
+        return hr_plan_augmentation(plan, step);
     }
-    return status;
 }
 
 void hr_move_axes(const hr_move *move, hr_axis *across, hr_axis *down) {
@@ -172,14 +180,18 @@ static void clip(int *first, int *count, int side) {
 
 static hr_region needed_input(const hr_move *move) {
     hr_region input = move->output;
-    if (move->kind == HR_MOVE_FLIP) {
+    if (move->kind >= HR_MOVE_CONTRAST) {
+        input = (hr_region){0, 0, move->from_width, move->from_height};
+    } else if (move->kind == HR_MOVE_VERTICAL_FLIP) {
+        input.top = move->height - input.top - input.height;
+    } else if (move->kind == HR_MOVE_FLIP) {
         input.left = move->width - input.left - input.width;
     } else if (move->kind == HR_MOVE_CROP) {
         input.left += move->left;
         input.top += move->top;
         clip(&input.left, &input.width, move->from_width);
         clip(&input.top, &input.height, move->from_height);
-    } else {
+    } else if (move->kind == HR_MOVE_RESIZE) {
         hr_axis across;
         hr_axis down;
         hr_move_axes(move, &across, &down);
@@ -191,12 +203,21 @@ static hr_region needed_input(const hr_move *move) {
 
 hr_status hr_geometry_plan(hr_geometry *geometry, const hr_image_recipe *recipe, int width,
                            int height, uint64_t seed, hr_error *error) {
-    planner plan = {.geometry = geometry, .recipe = recipe, .error = error};
+    hr_planner plan = {.geometry = geometry, .recipe = recipe, .error = error};
     hr_random_seed(&plan.random, seed);
     geometry->count = 0;
+    geometry->finish = (hr_finish){.output = (uint8_t)recipe->output};
+    memcpy(geometry->finish.mean, recipe->mean, sizeof recipe->mean);
+    memcpy(geometry->finish.deviation, recipe->deviation, sizeof recipe->deviation);
     hr_status status = set_size(&plan, width, height);
-    for (size_t index = 0; !status && index < recipe->step_count; index++)
-        status = add_step(&plan, &recipe->steps[index]);
+    for (size_t index = 0; !status && index < recipe->step_count; index++) {
+        const hr_image_step *step = &recipe->steps[index];
+        if (step->kind != HR_STEP_RANDOM_APPLY)
+            status = add_step(&plan, step);
+        else if (!hr_planner_chance(&plan, step))
+            index += (size_t)step->count;
+    }
+    geometry->draws = plan.random.draws;
     if (status)
         return status;
     geometry->source = (hr_region){0, 0, plan.width, plan.height};

@@ -3,28 +3,15 @@
 #ifndef HR_WORKERS_OPS_GEOMETRY_H
 #define HR_WORKERS_OPS_GEOMETRY_H
 
+#include "workers/ops/moves.h"
 #include "workers/ops/resize.h"
 
-typedef enum hr_move_kind {
-    HR_MOVE_CROP,
-    HR_MOVE_RESIZE,
-    HR_MOVE_FLIP
-} hr_move_kind;
-
-typedef struct hr_move {
-    hr_move_kind kind;
-    hr_filter filter;
-    bool columns_first;
-    int from_width, from_height, width, height;
-    int left, top;    /* of a crop, which may reach outside its input */
-    hr_region input;  /* the part of its input that it needs */
-    hr_region output; /* the part of its output that is needed */
-} hr_move;
-
 typedef struct hr_geometry {
-    hr_move moves[2 * HR_MAX_IMAGE_STEPS];
+    hr_move moves[HR_MAX_AUGMENTATIONS * HR_MAX_IMAGE_STEPS];
     size_t count;
     hr_region source; /* the part of the image to decode */
+    hr_finish finish;
+    unsigned draws; /* the numbers taken from the generator */
 } hr_geometry;
 
 hr_status hr_recipe_check(const hr_image_recipe *recipe, hr_error *error);

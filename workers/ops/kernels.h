@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "datasets/codec.h"
+#include "workers/ops/output.h"
 
 /* Pillow's fixed point, which makes a resize equal to Pillow's bit for bit. A weight does not fit
  * the 16 bits that vector multiplies take, so it is held as 256 * high + low. */
@@ -18,12 +18,6 @@ typedef struct hr_taps {
     int32_t *starts, *counts;
     int16_t *high, *low;
 } hr_taps;
-
-/* What is left to do to an image's bytes when they are put into a batch. */
-typedef struct hr_finish {
-    float mean[3], deviation[3];
-    bool flip;
-} hr_finish;
 
 typedef struct hr_kernels {
     /* Resizes each row. `to` needs four spare bytes after each row. */

@@ -24,15 +24,19 @@ static hr_scratch *other_image(run *self) {
     return &self->pipeline->images[self->current];
 }
 
-/* Copies the pixels onto a black image, with their corner at (left, top). */
-static bool place(run *self, int width, int height, int left, int top) {
+/* Copies the pixels onto an image of the colour `fill`, with their corner at (left, top). */
+static bool place(run *self, int width, int height, int left, int top, const uint8_t *fill) {
     hr_pixels from = self->pixels;
     size_t stride = (size_t)width * 3;
     uint8_t *data = hr_scratch_reserve(other_image(self), (size_t)height, stride);
     if (!data)
         return false;
-    if (left || top || from.width != width || from.height != height)
-        memset(data, 0, (size_t)height * stride);
+    if (fill) {
+        for (size_t at = 0; at < stride; at += 3)
+            memcpy(data + at, fill, 3);
+        for (size_t row = 1; row < (size_t)height; row++)
+            memcpy(data + row * stride, data, stride);
+    }
     /* The pixels lie wholly inside, unless the crop shows nothing but padding. */
     if (left >= 0 && top >= 0 && left + from.width <= width && top + from.height <= height)
         for (size_t row = 0; row < (size_t)from.height; row++)
@@ -49,7 +53,7 @@ static bool crop(run *self, const hr_move *move) {
     if (!left && !top && move->input.width == move->output.width &&
         move->input.height == move->output.height)
         return true;
-    return place(self, move->output.width, move->output.height, left, top);
+    return place(self, move->output.width, move->output.height, left, top, move->fill);
 }
 
 static void flip(const hr_pixels *pixels) {
@@ -74,18 +78,65 @@ static bool resize(run *self, const hr_move *move) {
                      other_image(self), &self->pixels);
 }
 
-static bool apply_moves(run *self, bool *flip_later) {
+static void flip_vertically(const hr_pixels *pixels) {
+    for (int row = 0; row < pixels->height / 2; row++) {
+        uint8_t *restrict upper = hr_row(pixels, row);
+        uint8_t *restrict lower = hr_row(pixels, pixels->height - 1 - row);
+        for (size_t at = 0; at < 3 * (size_t)pixels->width; at++) {
+            uint8_t level = upper[at];
+            upper[at] = lower[at];
+            lower[at] = level;
+        }
+    }
+}
+
+static bool redraw(run *self, const hr_move *move) {
+    hr_pixels from = self->pixels;
+    hr_pixels *to = &self->pixels;
+    *to = (hr_pixels){
+        .stride = 3 * (size_t)move->width, .width = move->width, .height = move->height};
+    to->data = hr_scratch_reserve(other_image(self), (size_t)to->height, to->stride);
+    if (!to->data)
+        return false;
+    if (move->kind == HR_MOVE_SHARPNESS)
+        hr_sharpen(move, &from, to);
+    else if (move->kind == HR_MOVE_AFFINE)
+        hr_affine(move, &from, to);
+    else
+        return (move->kind == HR_MOVE_BLUR ? hr_blur : hr_gather)(move, &from, to,
+                                                                  &self->pipeline->resizer.between);
+    return true;
+}
+
+static bool apply(run *self, const hr_move *move) {
+    if (move->kind == HR_MOVE_CROP || move->kind == HR_MOVE_RESIZE)
+        return move->kind == HR_MOVE_CROP ? crop(self, move) : resize(self, move);
+    if (move->kind == HR_MOVE_FLIP)
+        flip(&self->pixels);
+    else if (move->kind == HR_MOVE_VERTICAL_FLIP)
+        flip_vertically(&self->pixels);
+    else if (move->kind < HR_MOVE_SHARPNESS)
+        hr_recolour(move, &self->pixels);
+    else if (!redraw(self, move))
+        return false;
+    if (move->kind >= HR_MOVE_CONTRAST) { /* it has made the whole, and only a part is wanted */
+        self->pixels.data = hr_row(&self->pixels, move->output.top) + 3 * (size_t)move->output.left;
+        self->pixels.width = move->output.width;
+        self->pixels.height = move->output.height;
+    }
+    return true;
+}
+
+static bool apply_moves(run *self) {
     for (size_t index = 0; index < self->geometry.count; index++) {
         const hr_move *move = &self->geometry.moves[index];
         if (move->kind == HR_MOVE_FLIP && index + 1 == self->geometry.count)
-            *flip_later = true;
-        else if (move->kind == HR_MOVE_FLIP)
-            flip(&self->pixels);
-        else if (!(move->kind == HR_MOVE_CROP ? crop(self, move) : resize(self, move)))
+            self->geometry.finish.flip = true;
+        else if (!apply(self, move))
             return false;
     }
     return self->pixels.stride == (size_t)self->pixels.width * 3 ||
-           place(self, self->pixels.width, self->pixels.height, 0, 0);
+           place(self, self->pixels.width, self->pixels.height, 0, 0, NULL);
 }
 
 hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe, const uint8_t *file,
@@ -100,12 +151,9 @@ hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe, 
     if (status)
         return status;
     self.pixels = decoding.pixels;
-    *image = (hr_image){0};
-    if (!apply_moves(&self, &image->finish.flip))
+    if (!apply_moves(&self))
         return HR_FAIL(error, HR_ERROR_MEMORY, "needs more memory than there is");
-    image->pixels = self.pixels;
-    memcpy(image->finish.mean, recipe->mean, sizeof recipe->mean);
-    memcpy(image->finish.deviation, recipe->deviation, sizeof recipe->deviation);
+    *image = (hr_image){self.pixels, self.geometry.finish, self.geometry.draws};
     return HR_OK;
 }
 

@@ -14,6 +14,7 @@ typedef struct hr_pipeline {
 typedef struct hr_image {
     hr_pixels pixels; /* without gaps between rows; valid until the pipeline is used again */
     hr_finish finish;
+    unsigned draws; /* the numbers taken from the generator */
 } hr_image;
 
 /* The recipe must have passed hr_recipe_check. */

@@ -10,12 +10,13 @@ void hr_random_seed(hr_random *random, uint64_t seed) {
         random->words[index] = word;
         word = 1812433253U * (word ^ (word >> 30)) + index + 1;
     }
-    random->next = 0;
+    random->next = random->draws = 0;
 }
 
 static uint32_t draw(hr_random *random) {
     uint32_t *words = random->words;
     unsigned index = random->next;
+    random->draws++;
     random->next = (index + 1) % HR_RANDOM_WORDS;
     uint32_t joined = (words[index] & 0x80000000U) | (words[random->next] & 0x7fffffffU);
     uint32_t word =

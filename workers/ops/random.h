@@ -9,7 +9,7 @@
 
 typedef struct hr_random {
     uint32_t words[HR_RANDOM_WORDS];
-    unsigned next;
+    unsigned next, draws;
 } hr_random;
 
 /* Like torch, it uses the seed's low 32 bits. */

@@ -1,0 +1,100 @@
+"""Splits an image transform into the longest prefix that C can run, and the rest."""
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from headrace import _core, _steps
+from headrace._steps import NotNativeError, Step
+
+FLOATS, BYTES, PIXELS = range(3)  # hr_image_output
+
+
+class Recipe(NamedTuple):
+    """An hr_image_recipe."""
+
+    steps: tuple[Step, ...]
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    max_pixels: int
+    passes: int
+    output: int
+
+
+@dataclass(frozen=True)
+class Prefix:
+    recipe: Recipe
+    names: tuple[str, ...] = ("decode",)
+    rest: tuple[Any, ...] = ()
+    reason: str = ""  # why the rest stays in Python
+    is_tv_image: bool = False  # the result is a tv_tensors.Image
+    normalised: bool = False
+    erased: bool = False
+
+
+def _passes() -> int:
+    """The hr_passes of the installed Pillow."""
+    version = tuple(int(part) for part in sys.modules["PIL"].__version__.split(".")[:2])
+    return 0 if version >= (13, 0) else 1 if version >= (12, 2) else 2
+
+
+def _scales_to_floats(transform: Any, name: str | None) -> bool:
+    scales = name == "ConvertImageDtype" or (name == "ToDtype" and transform.scale)
+    return bool(scales and transform.dtype is torch.float32)
+
+
+def _extend_floats(prefix: Prefix, transform: Any, name: str | None) -> Prefix:
+    recipe = prefix.recipe
+    channels = _steps.channels_after(recipe.steps)
+    if name == "Normalize" and not (prefix.normalised or prefix.erased):
+        mean, deviation = (_steps.per_channel(x, channels) for x in (transform.mean, transform.std))
+        return replace(
+            prefix, recipe=recipe._replace(mean=mean, deviation=deviation), normalised=True
+        )
+    if name == "RandomErasing":
+        steps = (*recipe.steps, _steps.erasing(transform, channels))
+        return replace(prefix, recipe=recipe._replace(steps=steps), erased=True)
+    raise NotNativeError(
+        f"{_steps.describe(transform)} has no native form after {prefix.names[-1]}"
+    )
+
+
+def _extend(prefix: Prefix, transform: Any) -> Prefix:
+    name, recipe = _steps.name_of(transform), prefix.recipe
+    if name == "ToPureTensor":
+        return replace(prefix, is_tv_image=False)
+    if prefix.is_tv_image and name and not _steps.is_v2(transform):
+        raise NotNativeError(f"{_steps.describe(transform)} is of v1, and follows ToImage")
+    if recipe.output == FLOATS:
+        return _extend_floats(prefix, transform, name)
+    if recipe.output == PIXELS and name in ("PILToTensor", "ToImage"):
+        return replace(prefix, recipe=recipe._replace(output=BYTES), is_tv_image=name == "ToImage")
+    if name == "ToTensor" if recipe.output == PIXELS else _scales_to_floats(transform, name):
+        if torch.get_default_dtype() is not torch.float32:
+            raise NotNativeError("torch's default dtype is not float32")
+        return replace(prefix, recipe=recipe._replace(output=FLOATS))
+    steps = _steps.steps_of(transform, on_tensor=recipe.output == BYTES)
+    if _steps.channels_after(recipe.steps) == 1 and any(len(set(step.fill)) > 1 for step in steps):
+        raise NotNativeError(f"{name} fills a grey image with a colour")
+    return replace(prefix, recipe=recipe._replace(steps=(*recipe.steps, *steps)))
+
+
+def split(transform: Any) -> Prefix:
+    # A larger image goes to Pillow, which warns of it or refuses it.
+    limit = int(min(sys.modules["PIL.Image"].MAX_IMAGE_PIXELS or 2**32, 2**32))
+    prefix = Prefix(Recipe((), (0, 0, 0), (1, 1, 1), limit, _passes(), PIXELS))
+    transforms = list(_steps.flatten(transform))
+    for index, part in enumerate(transforms):
+        try:
+            longer = _extend(prefix, part)
+            _core.check_recipe(longer.recipe)
+        except NotNativeError as error:
+            return replace(prefix, rest=tuple(transforms[index:]), reason=str(error))
+        except (TypeError, ValueError, OverflowError) as error:
+            # Python will make of such arguments what torchvision makes of them.
+            reason = f"{type(part).__name__} has unusual arguments ({error})"
+            return replace(prefix, rest=tuple(transforms[index:]), reason=reason)
+        prefix = replace(longer, names=(*prefix.names, type(part).__name__))
+    return prefix

@@ -1,0 +1,244 @@
+"""Each native step against torchvision, in v1 and v2, and pipelines that are partly native."""
+
+import itertools
+import os
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from images import compare_with_python, folder_of, load
+from PIL import Image
+from support import assert_same
+from torch.utils import data
+from torchvision import datasets, tv_tensors
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from headrace import DataLoader, _core, verify
+from headrace._recipe import split
+
+NEAREST, BILINEAR, BICUBIC = (
+    v1.InterpolationMode(name) for name in ("nearest", "bilinear", "bicubic")
+)
+MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+EXACT = {
+    "nearest": lambda tv: tv.Resize((57, 131), NEAREST),
+    "nearest crop": lambda tv: tv.RandomResizedCrop(48, interpolation=NEAREST),
+    "bicubic": lambda tv: tv.Resize(50, BICUBIC),
+    "centre": lambda tv: tv.CenterCrop(44),
+    "flip": lambda tv: tv.RandomHorizontalFlip(),
+    "vertical flip": lambda tv: tv.RandomVerticalFlip(),
+    "pad": lambda tv: tv.Pad((1, 2, 3, 4), 99),
+    "edge": lambda tv: tv.Pad((3, 5), padding_mode="edge"),
+    "reflect": lambda tv: tv.Pad(60, padding_mode="reflect"),
+    "symmetric": lambda tv: tv.Pad([55], padding_mode="symmetric"),
+    "crop": lambda tv: tv.RandomCrop(32, (4, 0, 1, 9)),
+    "padded crop": lambda tv: tv.RandomCrop((35, 120), 2, True, padding_mode="reflect"),
+    "crop of one side": lambda tv: tv.Compose([tv.Resize(40), tv.RandomCrop(40)]),
+    "jitter": lambda tv: tv.ColorJitter(0.8, 0.8, 0.8, 0.5),
+    "some jitter": lambda tv: tv.RandomApply([tv.ColorJitter(contrast=2, hue=0.1)], 0.6),
+    "grey": lambda tv: tv.Grayscale(3),
+    "one channel": lambda tv: tv.Grayscale(),
+    "random grey": lambda tv: tv.RandomGrayscale(0.5),
+    "RandAugment": lambda tv: tv.RandAugment(),
+    "strong RandAugment": lambda tv: tv.RandAugment(3, 30, fill=128),
+    "TrivialAugmentWide": lambda tv: tv.TrivialAugmentWide(),
+}
+NEAR = {
+    "blur": lambda tv: tv.GaussianBlur((5, 23)),
+    "wide blur": lambda tv: tv.GaussianBlur(9, (2, 5)),
+    "bilinear TrivialAugmentWide": lambda tv: tv.TrivialAugmentWide(
+        interpolation=BILINEAR, fill=[1, 2, 3]
+    ),
+}
+
+
+def gaps(transform, paths, seeds):
+    """Each run's differences from torchvision. C must also take just as many random numbers."""
+    prefix = split(transform)
+    assert not prefix.rest, prefix.reason
+    pipeline = _core.ImagePipeline(prefix.recipe)
+    for seed, path in zip(seeds, itertools.cycle(paths)):
+        ours, draws = pipeline.run(os.fsencode(path), seed)
+        torch.manual_seed(seed)
+        theirs = transform(Image.open(path).convert("RGB"))
+        assert (
+            torch.rand(1)
+            == torch.rand(draws + 1, generator=torch.Generator().manual_seed(seed))[-1]
+        )
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        yield (ours.float() - theirs.float()).abs().flatten()
+
+
+@pytest.fixture
+def photos(real_data):
+    return sorted((real_data / "imagenet/train").glob("*/*"))[::25]
+
+
+@pytest.mark.parametrize("tv", [v1, v2])
+@pytest.mark.parametrize("name", [*EXACT, *NEAR])
+def test_each_step_on_real_photos(photos, tv, name):
+    transform = tv.Compose([tv.Resize(96), {**EXACT, **NEAR}[name](tv), tv.PILToTensor()])
+    found = torch.cat(list(gaps(transform, photos, range(300 if "Augment" in name else 20))))
+    assert found.max() <= (name in NEAR)
+    assert found.mean() < 0.01
+
+
+@settings(max_examples=150)
+@given(
+    tv=st.sampled_from([v1, v2]),
+    names=st.lists(st.sampled_from(list(EXACT)), max_size=4),
+    seed=st.integers(0, 2**40),
+)
+def test_any_order_of_steps(root, tv, names, seed):
+    transform = tv.Compose([*(EXACT[name](tv) for name in names), tv.PILToTensor()])
+    assert not torch.cat(
+        list(gaps(transform, sorted(root.glob("*/*")), range(seed, seed + 6)))
+    ).any()
+
+
+@pytest.mark.parametrize("interpolation", [BILINEAR, BICUBIC])
+def test_v2_resizes_a_tensor_within_the_tolerance(photos, interpolation):
+    transform = v2.Compose(
+        [
+            v2.ToImage(),
+            v2.RandomResizedCrop(224, interpolation=interpolation),
+            v2.RandomCrop(230, 4),
+        ]
+    )
+    found = torch.cat(list(gaps(transform, photos, range(40))))
+    assert found.max() <= 2
+    assert found.mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v1.ToTensor(), v1.Normalize(MEAN, DEVIATION), v1.RandomErasing(0.8, value=[1, 2, 3])],
+        [
+            v1.Grayscale(),
+            v1.RandomHorizontalFlip(),
+            v1.ToTensor(),
+            v1.Normalize([0.5], [0.2]),
+            v1.RandomErasing(1),
+        ],
+        [v1.PILToTensor(), v1.RandomHorizontalFlip(), v1.ConvertImageDtype(torch.float32)],
+        [
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.Normalize(MEAN, DEVIATION),
+            v2.RandomErasing(),
+            v2.ToPureTensor(),
+        ],
+        [v2.RandomHorizontalFlip(), v2.ToImage()],
+    ],
+)
+def test_conversions_and_erasing_on_the_threads(root, steps):
+    dataset = folder_of(root, [v1.Resize((30, 20)), *steps])
+    (ours, made_in_c), (theirs, _) = (
+        load(dataset, batch_size=3, native=native) for native in (True, False)
+    )
+    assert made_in_c == 6
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-6)
+    assert [type(images) for images, _ in ours] == [type(images) for images, _ in theirs]
+
+
+def test_subsets_and_concatenations_run_on_the_threads(root):
+    folder = folder_of(root, [v1.RandomResizedCrop(8), v1.ToTensor()])
+    first, second = data.random_split(folder, [4, 2])
+    dataset = data.ConcatDataset([second, data.Subset(first, torch.tensor([-1, 0])), folder])
+    assert compare_with_python(dataset, batch_size=4) == 10
+
+
+def expecting(kind):
+    def check(image):
+        assert type(image) is kind
+        return image
+
+    return check
+
+
+CROP = v1.RandomResizedCrop(24)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "native", "reason"),
+    [
+        ([CROP, expecting(Image.Image), v1.RandomRotation(30), v1.ToTensor()], {}, 1, "function"),
+        ([CROP, v1.Grayscale(), v1.RandomInvert(), v1.ToTensor()], {}, 2, "RandomInvert"),
+        (
+            [CROP, v1.ToTensor(), v1.RandomCrop(9)],
+            {},
+            2,
+            "RandomCrop has no native form after ToTensor",
+        ),
+        ([CROP, v1.ToTensor(), v1.RandomErasing(1, value="random")], {}, 2, "noise"),
+        (
+            [CROP, v2.ToImage(), expecting(tv_tensors.Image), v2.ColorJitter(hue=0.3)],
+            {},
+            2,
+            "on a tensor",
+        ),
+        ([CROP, v1.PILToTensor(), v1.ConvertImageDtype(torch.float16)], {}, 2, "ConvertImageDtype"),
+        ([CROP] * 17 + [v1.ToTensor()], {}, 16, "at most 16 steps"),
+        (
+            [CROP, v1.ToTensor()],
+            {"target_transform": lambda _: torch.rand(1)},
+            2,
+            "target_transform",
+        ),
+    ],
+)
+def test_the_prefix_runs_in_c_and_hands_over_what_the_rest_expects(
+    root, steps, options, native, reason
+):
+    Image.new("RGB", (30, 30), "red").save(root / "a/other.bmp")
+    dataset = folder_of(root, steps, **options)
+    compare_with_python(dataset, "auto", batch_size=4)
+    plan = DataLoader(dataset, num_workers=1).plan()
+    assert len(plan.native_steps) == 1 + native
+    assert reason in str(plan)
+    with pytest.raises(ValueError, match=f"native=True.*{reason}"):
+        iter(DataLoader(dataset, num_workers=1, native=True))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options"),
+    [
+        (lambda root, folder: folder, {"batch_size": None}),
+        (
+            lambda root, folder: data.Subset(
+                folder + folder_of(root, [CROP, abs_of_tensor]), [11, 0, 7]
+            ),
+            {},
+        ),
+    ],
+)
+def test_a_prefix_really_spares_pillow(root, monkeypatch, wrap, options):
+    dataset = wrap(root, folder_of(root, [CROP, v1.ToTensor()]))
+    expected, _ = load(dataset, native=False, **options)
+    monkeypatch.setattr(Image, "open", None)
+    assert_same(load(dataset, **options)[0], expected)
+
+
+def abs_of_tensor(image):
+    return v1.functional.to_tensor(image).abs()
+
+
+def test_a_collate_fn_gets_the_types_that_the_dataset_gives(root):
+    for step, kind in ((v2.ToImage(), "Image"), (v1.ToTensor(), "Tensor"), (CROP, "Image")):
+        dataset = datasets.ImageFolder(root, step)
+        names, _ = load(dataset, native=True, collate_fn=lambda batch: type(batch[0][0]).__name__)
+        assert names == [kind] * 6
+
+
+def test_an_image_that_a_step_cannot_take_fails_as_under_torch(root):
+    with pytest.raises(ValueError, match=r"(?s)sample 0.*Required crop size"):
+        load(folder_of(root, [v1.RandomCrop(60), v1.ToTensor()]), native=True)
+
+
+def test_verify_allows_native_bytes_their_tolerance(root):
+    dataset = folder_of(root, [v2.ToImage(), v2.Resize((31, 33))])
+    assert verify(DataLoader(dataset, 2, num_workers=1, native=True))

@@ -1,0 +1,26 @@
+/* An image's last step, from its bytes to the array that the user gets. */
+#ifndef HR_WORKERS_OPS_OUTPUT_H
+#define HR_WORKERS_OPS_OUTPUT_H
+
+#include "datasets/codec.h"
+#include "headrace/array.h"
+#include "headrace/image.h"
+
+/* What is left to do to an image's bytes when they are put into a batch. It travels in records, so
+ * any bytes make a value of this type. */
+typedef struct hr_finish {
+    float mean[3], deviation[3];
+    float value[3];   /* for the region */
+    hr_region erased; /* of the result */
+    uint8_t flip;
+    uint8_t grey;   /* only the first channel is wanted */
+    uint8_t output; /* an hr_image_output */
+} hr_finish;
+
+bool hr_finish_suits(const hr_finish *finish, int64_t width, int64_t height);
+/* Its data is not set. */
+hr_array hr_output_shape(const hr_finish *finish, int64_t width, int64_t height);
+/* `from` has no gaps between its rows. */
+void hr_output_write(const hr_pixels *from, const hr_finish *finish, void *to);
+
+#endif
