@@ -7,6 +7,7 @@
 #define LEAD_MARGIN 1.25 /* a cost is a prediction, so start a little earlier than it says */
 #define DEPTH_MARGIN 2.0
 #define LEAST_DEEP_WINDOW 8
+#define GUESS_SECONDS 2e-7 /* for each key of an epoch, to draw a guess and to fit it in */
 #define HORIZON_AT_ONCE 16 /* batches, so that drawing far ahead never holds up the trainer */
 #define FIRST_NUMBER ((uint64_t)1 << 32) /* so that no origin is below zero */
 
@@ -93,7 +94,10 @@ size_t hr_sched_wanted(const hr_sched *sched) {
 }
 
 size_t hr_sched_guesses_wanted(const hr_sched *sched) {
-    return sched->keys_ended ? room(sched, sched->groups) : 0;
+    double first_batch = sched->costs->mean * (double)sched->batch_size / (double)sched->active;
+    double drawing = GUESS_SECONDS * (double)(sched->end_position - sched->epoch_position);
+    bool pays = sched->guesses || first_batch + sched->collate_time >= drawing;
+    return sched->keys_ended && pays ? room(sched, sched->groups) : 0;
 }
 
 static uint64_t position_at(const hr_link *link) {

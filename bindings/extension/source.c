@@ -155,12 +155,31 @@ static PyObject *pipeline_run(PyObject *object, PyObject *arguments) {
     return Py_BuildValue("NI", copy_to_tensor(&node), draws);
 }
 
+static PyObject *pipeline_finish(PyObject *object, PyObject *arguments) {
+    const hr_image_recipe *recipe = &((pipeline_object *)object)->recipe;
+    char *pixels = NULL;
+    Py_ssize_t size = 0;
+    int width = 0;
+    int height = 0;
+    if (!PyArg_ParseTuple(arguments, "y#(ii)", &pixels, &size, &width, &height))
+        return NULL;
+    hr_node node = {.kind = HR_KIND_IMAGE,
+                    .array = {pixels, {HR_UNSIGNED, 8}, 3, {height, width, 3}}};
+    if (!size || !hr_array_bytes(&node.array, &node.count) || node.count != (size_t)size)
+        return PyErr_Format(PyExc_ValueError,
+                            "these are not the bytes of an RGB image of that size");
+    memcpy(node.finish.mean, recipe->mean, sizeof recipe->mean);
+    memcpy(node.finish.deviation, recipe->deviation, sizeof recipe->deviation);
+    return copy_to_tensor(&node);
+}
+
 static void pipeline_dealloc(PyObject *self) {
     hr_image_free_local(((pipeline_object *)self)->local);
     free_instance(self);
 }
 
 static PyMethodDef pipeline_methods[] = {{"run", pipeline_run, METH_VARARGS, NULL},
+                                         {"finish", pipeline_finish, METH_VARARGS, NULL},
                                          {NULL, NULL, 0, NULL}};
 
 static PyType_Slot pipeline_slots[] = {{Py_tp_new, pipeline_new},

@@ -65,6 +65,9 @@ class ImagePipeline:
     def run(self, path: bytes, seed: int, /) -> tuple[Any, int] | None:
         """The tensor, and how many random numbers it took; None for a file that C declines."""
 
+    def finish(self, pixels: bytes, size: tuple[int, int], /) -> Any:
+        """Only the conversion to normalised floats, of an RGB image."""
+
 class Runtime:
     def __init__(
         self,

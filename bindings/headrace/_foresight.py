@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from headrace._loader import DataLoader
 
 _FORESEEABLE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
-# Past this, drawing a second shuffle takes about as long as the wait that it saves.
+# A lead takes the whole epoch's keys into memory, and one batch's wait is nothing to such an epoch.
 _MOST_KEYS = 1 << 20
 _MOST_MISSES = 2
 

@@ -81,11 +81,11 @@ def _extend(prefix: Prefix, transform: Any) -> Prefix:
     return replace(prefix, recipe=recipe._replace(steps=(*recipe.steps, *steps)))
 
 
-def split(transform: Any) -> Prefix:
+def split(*given: Any) -> Prefix:
     # A larger image goes to Pillow, which warns of it or refuses it.
     limit = int(min(sys.modules["PIL.Image"].MAX_IMAGE_PIXELS or 2**32, 2**32))
     prefix = Prefix(Recipe((), (0, 0, 0), (1, 1, 1), limit, _passes(), PIXELS))
-    transforms = list(_steps.flatten(transform))
+    transforms = [part for transform in given for part in _steps.flatten(transform)]
     for index, part in enumerate(transforms):
         try:
             longer = _extend(prefix, part)
@@ -98,3 +98,13 @@ def split(transform: Any) -> Prefix:
             return replace(prefix, rest=tuple(transforms[index:]), reason=reason)
         prefix = replace(longer, names=(*prefix.names, type(part).__name__))
     return prefix
+
+
+def split_ending(rest: tuple[Any, ...]) -> tuple[tuple[Any, ...], Prefix | None]:
+    """Takes a final ToTensor, and Normalize, off the steps that stay in Python."""
+    for length in (2, 1):
+        if len(rest) > length and _steps.name_of(rest[-length]) == "ToTensor":
+            ending = split(*rest[-length:])
+            if not ending.rest and not ending.recipe.steps:
+                return rest[:-length], ending
+    return rest, None

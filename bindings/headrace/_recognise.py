@@ -13,7 +13,7 @@ import torch
 from torch.utils import data
 
 from headrace import _core
-from headrace._recipe import PIXELS, Prefix, Recipe, split
+from headrace._recipe import PIXELS, Prefix, Recipe, split, split_ending
 from headrace._steps import NotNativeError, stock_name
 
 
@@ -123,6 +123,16 @@ class _FolderLoader:
         self._folder = folder
         self._prefix = split(folder.transform)
         self._pipeline = _core.ImagePipeline(self._prefix.recipe)
+        self._middle, ending = split_ending(self._prefix.rest)
+        self._ending = ending and _core.ImagePipeline(ending.recipe)
+
+    def _end(self, image: Any) -> Any:
+        is_rgb = isinstance(image, sys.modules["PIL.Image"].Image) and image.mode == "RGB"
+        if self._ending and is_rgb and all(image.size):
+            return self._ending.finish(image.tobytes(), image.size)
+        for transform in self._prefix.rest[len(self._middle) :]:
+            image = transform(image)
+        return image
 
     def _as_expected(self, tensor: torch.Tensor) -> Any:
         if self._prefix.recipe.output == PIXELS:
@@ -141,8 +151,9 @@ class _FolderLoader:
         # The rest draws the numbers that it would have drawn after the prefix.
         torch.rand(made[1], dtype=torch.float32, device="cpu")
         image = self._as_expected(made[0])
-        for transform in self._prefix.rest:
+        for transform in self._middle:
             image = transform(image)
+        image = self._end(image)
         return image, target if folder.target_transform is None else folder.target_transform(target)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -167,6 +168,8 @@ CROP = v1.RandomResizedCrop(24)
     ("steps", "options", "native", "reason"),
     [
         ([CROP, expecting(Image.Image), v1.RandomRotation(30), v1.ToTensor()], {}, 1, "function"),
+        ([CROP, v1.RandomInvert(), v1.ToTensor(), v1.Normalize(MEAN, DEVIATION)], {}, 1, "Invert"),
+        ([CROP, np.array, v1.ToTensor(), v1.Normalize(MEAN, DEVIATION)], {}, 1, "no native form"),
         ([CROP, v1.Grayscale(), v1.RandomInvert(), v1.ToTensor()], {}, 2, "RandomInvert"),
         (
             [CROP, v1.ToTensor(), v1.RandomCrop(9)],
