@@ -135,7 +135,8 @@ static void so_does_a_crop_of_a_real_file(void **state) {
     size_t decoded = 0;
     for (size_t index = 0; index < files.count; index++) {
         file real = {0};
-        require(hr_files_read(&files, index, &scratch[0], &real.size, NULL) == HR_OK);
+        require(hr_file_read(files.directory, hr_files_path(&files, index), &scratch[0], &real.size,
+                             NULL) == HR_OK);
         real.data = scratch[0].data;
         hr_pixels whole;
         if (decode(real, (hr_region){0}, &scratch[1], &whole) == HR_OK) {

@@ -77,7 +77,7 @@ static void finishes_agree(void **state) {
         hr_pixels from = make_pixels(width, random_between(&random, 1, 9), 0, 0);
         size_t count = (size_t)from.height * from.stride;
         random_fill(&random, from.data, count);
-        hr_finish finish = {.flip = round % 2};
+        hr_finish finish = {.flip = round % 2 == 1};
         for (size_t channel = 0; channel < 3; channel++) {
             bool plain = round % 3 == 0;
             finish.mean[channel] = plain ? 0 : (float)random_between(&random, -999, 999) / 1000;

@@ -134,9 +134,11 @@ static hr_status create(run *self) {
         labels[key] = (int64_t)key;
     }
     hr_image_recipe recipe = {
-        .steps = {{.kind = HR_STEP_RESIZE, .height = SIDE, .width = SIDE - 9},
+        .steps = {{.kind = HR_STEP_PAD, .padding = {9, 9, 9, 9}, .pad_mode = HR_PAD_EDGE},
+                  {.kind = HR_STEP_GAUSSIAN_BLUR, .height = 3, .width = 3, .scale = {1, 1}},
+                  {.kind = HR_STEP_RESIZE, .height = SIDE, .width = SIDE - 9},
                   {.kind = HR_STEP_CENTER_CROP, .height = SIDE, .width = SIDE}},
-        .step_count = 2,
+        .step_count = 4,
         .deviation = {1, 1, 1},
         .max_pixels = 1 << 20};
     hr_source *source = NULL;

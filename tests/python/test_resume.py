@@ -402,3 +402,38 @@ def test_a_state_of_version_1_resumes():
     loader = first_format_loader()
     loader.load_state_dict(torch.load(FORMATS / "state_1.pt", weights_only=True))
     assert sorted(itertools.chain(*loader)) == sorted(itertools.chain(*FIRST_FORMAT_BATCHES[2:]))
+
+
+KINDS_OF_STATE = {
+    "led by early work": (Computed(40, draw_randomness), {"shuffle": True}),
+    "torch": (Computed(40, draw_randomness), {"shuffle": True, "order": "torch"}),
+    "stream": (Noisy(40), {}),
+    "inline": (
+        Computed(40, draw_randomness),
+        {"shuffle": True, "num_workers": 0, "persistent_workers": False},
+    ),
+}
+
+
+def loader_of_kind(kind, **extra):
+    dataset, options = KINDS_OF_STATE[kind]
+    options = {"num_workers": 2, "persistent_workers": True, **options, **extra}
+    return DataLoader(dataset, 4, collate_fn=list, **options)
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_STATE)
+def test_each_kind_of_state_of_version_1_resumes(kind):
+    """The file has, for each: a state from the second epoch, and the batches that followed it."""
+    state, rest = torch.load(FORMATS / "states_1.pt", weights_only=True)[kind]
+    loader = loader_of_kind(kind)
+    loader.load_state_dict(state)
+    assert sorted(itertools.chain(*loader)) == sorted(itertools.chain(*rest))
+
+
+def test_an_order_log_of_version_1_with_a_lead_replays():
+    _, rest = torch.load(FORMATS / "states_1.pt", weights_only=True)["led by early work"]
+    torch.manual_seed(0)
+    loader = loader_of_kind("led by early work", replay=FORMATS / "order_log_1_lead.jsonl")
+    list(loader)
+    torch.rand(1)
+    assert list(loader)[2:] == rest
