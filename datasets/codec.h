@@ -5,8 +5,11 @@
 #ifndef HR_DATASETS_CODEC_H
 #define HR_DATASETS_CODEC_H
 
-#include "datasets/scratch.h"
-#include "headrace/error.h"
+#include <stddef.h>
+
+#include "datasets/file.h"
+
+#define HR_MAX_HALVINGS 3
 
 typedef struct hr_region {
     int left, top, width, height;
@@ -19,23 +22,44 @@ typedef struct hr_pixels {
     int width, height;
 } hr_pixels;
 
+/* How the stored image differs from the upright one. */
+typedef struct hr_orientation {
+    bool transposed;
+    bool mirrored[2]; /* the upright image's columns, and its rows */
+} hr_orientation;
+
+typedef struct hr_header {
+    int width, height; /* upright */
+    hr_orientation orientation;
+    bool reducible;
+} hr_header;
+
+typedef struct hr_part {
+    int halvings;     /* of both sides, each rounded up; only if the image is reducible */
+    hr_region region; /* of the upright image at that size; not empty */
+} hr_part;
+
 typedef struct hr_decoding {
-    const uint8_t *file;
-    size_t size;
-    /* Called once the image's size is known and before any large allocation, to choose the part
-     * to decode, which must not be empty. */
-    hr_status (*choose)(void *context, int width, int height, hr_region *region, hr_error *error);
+    hr_bytes file;
+    /* Called once the image's size is known and before any large allocation. */
+    hr_status (*choose)(void *context, const hr_header *header, hr_part *part, hr_error *error);
     void *context;
     hr_scratch *scratch; /* holds the result */
-    hr_pixels pixels;    /* the result */
+    hr_scratch *spare;   /* to obey EXIF orientation, or NULL to ignore it */
+    hr_orientation orientation;
+    hr_pixels pixels; /* the result */
 } hr_decoding;
 
 /* Tells the format by the file's content. */
 hr_status hr_decode(hr_decoding *decoding, hr_error *error);
 hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error);
 hr_status hr_decode_png(hr_decoding *decoding, hr_error *error);
-/* Calls `choose` and checks its answer. */
-hr_status hr_decode_choose(hr_decoding *decoding, uint32_t width, uint32_t height,
-                           hr_region *region, hr_error *error);
+/* For a codec: calls `choose`, checks its answer, and gives it as a part of the stored image. */
+hr_status hr_decode_choose(hr_decoding *decoding, uint32_t width, uint32_t height, bool reducible,
+                           hr_part *part, hr_error *error);
+
+static inline int hr_halved(int side, int halvings) {
+    return (side + (1 << halvings) - 1) >> halvings;
+}
 
 #endif

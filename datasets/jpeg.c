@@ -88,7 +88,7 @@ static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_regi
     size_t stride = (size_t)jpeg->output_width * 3;
     uint8_t *data = hr_scratch_reserve(decoding->scratch, (size_t)region->height, stride);
     if (!data)
-        return HR_FAIL(self->error, HR_ERROR_MEMORY, "needs more memory than there is");
+        return hr_short_of_memory(self->error);
     if (region->top &&
         jpeg_skip_scanlines(jpeg, (JDIMENSION)region->top) != (JDIMENSION)region->top)
         return HR_FAIL(self->error, HR_ERROR_DATA, "ends above the crop");
@@ -112,7 +112,7 @@ static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_regi
 static hr_status decode(decoder *self, hr_decoding *decoding) {
     j_decompress_ptr jpeg = &self->jpeg;
     jpeg_create_decompress(jpeg);
-    jpeg_mem_src(jpeg, decoding->file, decoding->size);
+    jpeg_mem_src(jpeg, decoding->file.data, decoding->file.size);
     jpeg_read_header(jpeg, TRUE);
     scans found = survey(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer);
     bool several = jpeg_has_multiple_scans(jpeg);
@@ -121,17 +121,21 @@ static hr_status decode(decoder *self, hr_decoding *decoding) {
                        found.count, MAX_SCANS);
     if (jpeg->data_precision != 8 || (jpeg->num_components != 1 && jpeg->num_components != 3))
         return HR_FAIL(self->error, HR_ERROR_DATA, "is not an 8-bit grey or colour JPEG");
-    hr_region region;
-    hr_status status =
-        hr_decode_choose(decoding, jpeg->image_width, jpeg->image_height, &region, self->error);
+    /* Before 3.0, libjpeg-turbo crops a reduced image wrongly under some rarer samplings. */
+    bool reducible = jpeg->max_h_samp_factor <= 2 && jpeg->max_v_samp_factor <= 2;
+    hr_part part;
+    hr_status status = hr_decode_choose(decoding, jpeg->image_width, jpeg->image_height, reducible,
+                                        &part, self->error);
     if (status)
         return status;
     /* Decoding stops below the crop, so a truncated file would fail or pass by the crop's luck. */
     if (!several && !(found.ended && found.plain))
         return HR_FAIL(self->error, HR_ERROR_DATA, "is a truncated or damaged JPEG");
     jpeg->out_color_space = JCS_EXT_RGB;
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = 1U << part.halvings;
     jpeg_start_decompress(jpeg);
-    return read_region(self, decoding, &region);
+    return read_region(self, decoding, &part.region);
 }
 
 static hr_status guarded(decoder *self, hr_decoding *decoding) {

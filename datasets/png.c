@@ -20,9 +20,9 @@ static void on_fault(png_structp png, png_const_charp message) {
 
 static void on_read(png_structp png, png_bytep into, size_t size) {
     decoder *self = png_get_io_ptr(png);
-    if (size > self->decoding->size - self->offset)
+    if (size > self->decoding->file.size - self->offset)
         png_error(png, "the file is truncated");
-    memcpy(into, self->decoding->file + self->offset, size);
+    memcpy(into, self->decoding->file.data + self->offset, size);
     self->offset += size;
 }
 
@@ -33,7 +33,7 @@ static hr_status read_region(decoder *self, const hr_region *region, int passes)
     size_t kept = (size_t)region->height;
     uint8_t *data = hr_scratch_reserve(self->decoding->scratch, kept + 1, stride);
     if (!data)
-        return HR_FAIL(self->error, HR_ERROR_MEMORY, "needs more memory than there is");
+        return hr_short_of_memory(self->error);
     size_t height = png_get_image_height(self->png, self->info);
     size_t top = (size_t)region->top;
     for (int pass = 0; pass < passes; pass++)
@@ -62,9 +62,9 @@ static hr_status decode(decoder *self) {
         png_get_bit_depth(png, self->info) == 16)
         return HR_FAIL(self->error, HR_ERROR_DATA, "is a 16-bit grey PNG");
     png_uint_32 width = png_get_image_width(png, self->info);
-    hr_region region;
+    hr_part part;
     hr_status status = hr_decode_choose(
-        self->decoding, width, png_get_image_height(png, self->info), &region, self->error);
+        self->decoding, width, png_get_image_height(png, self->info), false, &part, self->error);
     if (status)
         return status;
 
@@ -76,7 +76,7 @@ static hr_status decode(decoder *self) {
     png_read_update_info(png, self->info);
     if (png_get_rowbytes(png, self->info) != (size_t)width * 3)
         return HR_FAIL(self->error, HR_ERROR_DATA, "is a PNG that does not convert to RGB");
-    return read_region(self, &region, passes);
+    return read_region(self, &part.region, passes);
 }
 
 static hr_status guarded(decoder *self) {
@@ -89,11 +89,7 @@ hr_status hr_decode_png(hr_decoding *decoding, hr_error *error) {
     decoder self = {.decoding = decoding, .error = error};
     self.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, NULL, NULL);
     self.info = self.png ? png_create_info_struct(self.png) : NULL;
-    hr_status status = HR_ERROR_MEMORY;
-    if (self.info)
-        status = guarded(&self);
-    else
-        hr_error_set(error, status, "needs more memory than there is");
+    hr_status status = self.info ? guarded(&self) : hr_short_of_memory(error);
     png_destroy_read_struct(&self.png, &self.info, NULL);
     return status;
 }

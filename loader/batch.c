@@ -87,6 +87,9 @@ bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field) {
     for (size_t found = 0; hr_read(&reader, &node);) {
         if (hr_kind_is_array(node.kind) && found++ == index) {
             *field = hr_node_shown(&node);
+            /* Only a channels-last batch is. */
+            for (int axis = 1; node.strided && axis < 4; axis++)
+                field->shape[axis] = node.array.shape[axis % 3 + 1];
             field->data = batch->value.buffers[index]->data;
             return true;
         }

@@ -193,6 +193,9 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
                        HR_MAX_WORKERS, settings->workers);
     if (settings->order > HR_ORDER_SAMPLES)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "there is no order %d", (int)settings->order);
+    if (settings->collation.kind > HR_COLLATE_LISTED)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "there is no collation %d",
+                       (int)settings->collation.kind);
     if (source ? processes && processes->whole_batches : !processes)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "nothing could make this loader's samples");
     hr_loader *self = calloc(1, sizeof *self);
@@ -203,6 +206,8 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     self->source = source;
     if (source)
         atomic_fetch_add(&source->references, 1);
+    size_t share = source ? hr_own_cores("") / settings->workers : 0;
+    self->sample_threads = share ? share : 1;
     self->sizes_itself = processes && processes->cores;
     self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;

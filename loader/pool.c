@@ -9,49 +9,65 @@
 
 #define KEPT_BATCHES 6 /* those assembled ahead, and the two that a training loop holds */
 
-static void write_sample(hr_writer *writer, const hr_leaves *leaves, const char *problem) {
-    if (problem) {
-        hr_write_string(writer, HR_KIND_TEXT, problem, strlen(problem));
-        return;
-    }
-    hr_write_plain(writer, HR_KIND_TUPLE, leaves->count);
-    for (size_t index = 0; index < leaves->count; index++)
-        hr_write(writer, &leaves->nodes[index]);
+static void write_problem(hr_writer *writer, const hr_error *problem) {
+    hr_write_string(writer, HR_KIND_TEXT, problem->message, strlen(problem->message));
 }
 
-/* Called and left with the lock, which it gives up for the copy. */
-static bool store(hr_loader *loader, hr_stored *stored, const hr_leaves *leaves,
-                  const char *problem) {
+/* Called and left with the lock. */
+static bool store_problem(hr_loader *loader, hr_item *item, const hr_error *cause) {
+    hr_error problem;
+    hr_error_set(&problem, HR_ERROR_DATA, "sample %" PRId64 ": %s", item->key.number,
+                 cause->message);
     hr_writer writer = {0};
-    write_sample(&writer, leaves, problem);
-    if (!hr_make_room(loader, &writer, stored))
+    write_problem(&writer, &problem);
+    if (!hr_make_room(loader, &writer, &item->stored))
         return false;
-    hr_unlock(loader);
-    write_sample(&writer, leaves, problem);
-    hr_lock(loader);
+    write_problem(&writer, &problem);
     return true;
+}
+
+/* Called and left without the lock. HR_END if there is no room, which has failed the loader. */
+static hr_status make_and_store(hr_loader *loader, hr_pool_thread *thread, const hr_item *item,
+                                hr_stored *stored, hr_error *cause) {
+    hr_random random;
+    hr_random_seed(&random, item->key.seed);
+    hr_request request = {item->key.number, &random, loader->sample_threads};
+    hr_draft draft;
+    hr_writer writer = {0};
+    const hr_source *source = loader->source;
+    hr_status status = source->make(source, &thread->local, &request, &draft, cause);
+    if (status)
+        return status == HR_END ? HR_ERROR_DATA : status;
+    (void)hr_draft_write(&draft, &writer, NULL);
+    hr_lock(loader);
+    bool has_room = hr_make_room(loader, &writer, stored);
+    hr_unlock(loader);
+    status = has_room ? hr_draft_write(&draft, &writer, cause) : HR_END;
+    if (status && has_room && source->explain)
+        source->explain(source, request.key, cause);
+    return status;
 }
 
 static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_worker *worker = &thread->worker;
     hr_item *item = hr_item_of(worker->tickets[0]);
     hr_unlock(loader);
-    hr_leaves leaves;
+    hr_stored stored = {0};
     hr_error cause;
-    hr_error problem;
     hr_cost cost = {hr_now(), hr_cpu_now(), hr_queue_clock_read(thread->queue_clock)};
-    hr_status status = loader->source->make(loader->source, &thread->local, item->key.number,
-                                            item->key.seed, &leaves, &cause);
+    hr_status status = make_and_store(loader, thread, item, &stored, &cause);
     cost = (hr_cost){hr_now() - cost.wall, hr_cpu_now() - cost.cpu,
                      hr_queue_clock_read(thread->queue_clock) - cost.queued};
     item->seconds = cost.wall;
-    if (status)
-        hr_error_set(&problem, status, "sample %" PRId64 ": %s", item->key.number, cause.message);
     hr_lock(loader);
+    if (status)
+        hr_stored_release(&loader->arena, &stored);
+    else
+        item->stored = stored;
 
-    if (status && status != HR_ERROR_LIMIT && loader->processes) {
+    if (status && status != HR_END && status != HR_ERROR_LIMIT && loader->processes) {
         hr_sched_sample_done(loader->sched, worker, HR_OUTCOME_DECLINED, 0);
-    } else if (store(loader, &item->stored, &leaves, status ? problem.message : NULL)) {
+    } else if (!status || (status != HR_END && store_problem(loader, item, &cause))) {
         hr_history_observe(loader->history, item->key, cost);
         loader->history->stats.native_samples += !status;
         hr_sched_sample_done(loader->sched, worker, status ? HR_OUTCOME_FAILED : HR_OUTCOME_DONE,
@@ -91,7 +107,7 @@ static hr_status describe_mismatch(hr_batch *batch) {
                  batch->members[0]->key);
     uint8_t record[2 * sizeof problem.message];
     hr_writer writer = {.data = record, .capacity = sizeof record};
-    write_sample(&writer, NULL, problem.message);
+    write_problem(&writer, &problem);
     batch->failed = true;
     return hr_detach((hr_reader){.data = record, .size = writer.size}, NULL, &batch->value);
 }
@@ -115,7 +131,8 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
         bool finished = batch->failed || batch->collated.block || count > batch->group.present;
         hr_unlock(loader);
         status = finished ? hr_detach(readers[0], loader->buffers, &batch->value)
-                          : hr_collate(readers, count, loader->buffers, &batch->value);
+                          : hr_collate(readers, count, loader->settings.collation, loader->buffers,
+                                       &batch->value);
         if (status == HR_ERROR_DATA && finished)
             status = HR_ERROR_SYSTEM;
         else if (status == HR_ERROR_DATA && !loader->processes)

@@ -3,12 +3,14 @@
 #ifndef HR_LOADER_PRIVATE_H
 #define HR_LOADER_PRIVATE_H
 
+#include "datasets/catalog.h"
 #include "headrace/headrace.h"
 #include "loader/device/machine.h"
 #include "sched/order.h"
 #include "sched/sim/simulator.h"
 #include "workers/collate.h"
 #include "workers/port.h"
+#include "workers/routines/routine.h"
 #include "workers/thread.h"
 
 /* ---- Costs and statistics, shared by the loaders that serve one dataset in turn or at once.
@@ -126,13 +128,14 @@ void hr_loader_disown(hr_loader *loader);
 
 /* The default for hr_settings.memory_budget, if one more loader were made now. */
 uint64_t hr_default_budget(void);
-hr_status hr_image_recipe_check(const hr_image_recipe *recipe, hr_error *error);
 
-/* Runs a checked recipe on one file, in the calling thread. `*local` is NULL at first; it holds the
- * node's data until the next call. */
-hr_status hr_image_load(void **local, const hr_image_recipe *recipe, const char *path,
-                        uint64_t seed, hr_node *node, unsigned *draws, hr_error *error);
-void hr_image_free_local(void *local);
+/* Runs the routine, to which it keeps a reference, on a copy of that catalog. */
+hr_status hr_source_create_catalog(hr_source **source, hr_routine *routine, hr_bytes entries,
+                                   hr_bytes heap, hr_label_kind label_kind, hr_error *error);
+/* Makes the samples from `first` on, with their keys for seeds, and keeps only their statuses. It
+ * is for stand-alone commands; workers/ops/parallel.h says why. */
+hr_status hr_source_check(const hr_source *source, int64_t first, size_t count, size_t threads,
+                          uint8_t *statuses, hr_error *error);
 
 /* The batch, or if `*failed` its first error. The caller may retain its buffers. */
 hr_value *hr_batch_value(hr_batch *batch, bool *failed);

@@ -88,6 +88,7 @@ struct hr_loader {
 
     hr_pool_thread *threads;
     size_t thread_count;
+    size_t sample_threads; /* that one sample may use, where there are more cores than workers */
     hr_process *processes; /* settings.workers and the spare, or NULL */
     size_t slots;
     size_t attached, lost; /* slots that are not vacant, the spare's aside; and lost ones */

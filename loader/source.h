@@ -4,18 +4,20 @@
 
 #include "loader/private.h"
 
-/* A sample is a tuple of these leaves, whose data is valid until the thread's next sample. */
-typedef struct hr_leaves {
-    hr_node nodes[HR_MAX_FIELDS];
-    size_t count;
-} hr_leaves;
+typedef struct hr_request {
+    int64_t key;
+    hr_random *random; /* with the sample's seed */
+    size_t threads;    /* that it may use */
+} hr_request;
 
 /* A kind of source embeds this as its first member. */
 struct hr_source {
     atomic_size_t references;
     uint64_t count;
-    hr_status (*make)(const hr_source *source, void **local, int64_t key, uint64_t seed,
-                      hr_leaves *leaves, hr_error *error);
+    hr_status (*make)(const hr_source *source, void **local, const hr_request *request,
+                      hr_draft *draft, hr_error *error);
+    /* Says where the error of a draft's `fill` arose. May be NULL. */
+    void (*explain)(const hr_source *source, int64_t key, hr_error *error);
     void (*free_local)(void *local);
     void (*destroy)(hr_source *source);
 };

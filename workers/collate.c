@@ -3,9 +3,12 @@
 
 #include <string.h>
 
+#include "workers/layout.h"
+
 typedef struct walk {
     hr_reader *readers;
     size_t count;
+    hr_collation how;
     hr_buffer_pool *pool;
     hr_value *value;
     hr_writer writer;
@@ -59,30 +62,54 @@ static bool stacks_with(const hr_node *node, const hr_array *element) {
            !memcmp(shown.shape, element->shape, sizeof shown.shape);
 }
 
-static hr_status stack_leaves(walk *self, const hr_node *first) {
-    hr_array element = element_of(first);
-    if (element.dimensions == HR_MAX_DIMENSIONS)
+/* An image that is shown as (height, width, channels) is only ever copied whole. */
+static bool can_be_placed(const hr_node *node) {
+    return hr_kind_is_array(node->kind) && !node->strided && !node->detached &&
+           (node->kind != HR_KIND_IMAGE || node->finish.output != HR_OUTPUT_PIXELS);
+}
+
+/* The batch's tensor of such elements. When copying, `element->data` is where the first goes. */
+static hr_status add_stack(walk *self, hr_array *element, bool channels_last, size_t *size) {
+    if (element->dimensions == HR_MAX_DIMENSIONS)
         return HR_ERROR_DATA;
     hr_node stacked = {
         .kind = HR_KIND_TENSOR,
-        .array = {NULL, element.dtype, element.dimensions + 1, {(int64_t)self->count}}};
-    memcpy(stacked.array.shape + 1, element.shape, (size_t)element.dimensions * sizeof(int64_t));
+        .array = {NULL, element->dtype, element->dimensions + 1, {(int64_t)self->count}}};
+    const int64_t *shape = element->shape;
+    memcpy(stacked.array.shape + 1, shape, (size_t)element->dimensions * sizeof(int64_t));
+    if (!hr_array_bytes(element, size))
+        return HR_ERROR_MEMORY;
+    stacked.strided = channels_last && *size;
+    if (stacked.strided)
+        memcpy(stacked.strides,
+               (int64_t[]){shape[0] * shape[1] * shape[2], 1, shape[0] * shape[2], shape[0]},
+               4 * sizeof(int64_t));
     char *data = NULL;
     hr_status status = add_array(self, &stacked, &data);
-    size_t size = stacked.count / self->count;
+    element->data = data;
+    return status;
+}
+
+static hr_status stack_leaves(walk *self, const hr_node *first) {
+    hr_array slot = element_of(first);
+    bool channels_last = self->how.channels_last && slot.dimensions == 3;
+    size_t size = 0;
+    hr_status status = add_stack(self, &slot, channels_last, &size);
     hr_node later;
     for (size_t sample = 0; !status && sample < self->count; sample++) {
         const hr_node *node = sample ? &later : first;
-        if ((sample && !read_like(self, sample, first, &later)) || !stacks_with(node, &element))
+        if ((sample && !read_like(self, sample, first, &later)) || !stacks_with(node, &slot) ||
+            (channels_last && !can_be_placed(node)))
             return HR_ERROR_DATA;
-        if (!data)
+        if (!slot.data)
             continue;
         if (hr_kind_is_array(node->kind))
-            hr_node_copy_out(node, data + sample * size);
+            hr_node_place(node, &slot, channels_last);
         else if (node->kind == HR_KIND_BOOL)
-            data[sample] = (char)(node->integer != 0);
+            *(char *)slot.data = (char)(node->integer != 0);
         else
-            memcpy(data + sample * size, &node->integer, size);
+            memcpy(slot.data, &node->integer, size);
+        slot.data = (char *)slot.data + size;
     }
     return status;
 }
@@ -145,10 +172,11 @@ static hr_status stack_all(walk *self) {
     return stack(self, HR_KIND_LIST, 0);
 }
 
-static hr_status detach_all(walk *self) {
+/* One whole subtree of one sample. */
+static hr_status detach(walk *self, hr_reader *reader) {
     for (size_t expected = 1; expected; expected--) {
         hr_node node;
-        if (!hr_read(self->readers, &node) || (hr_kind_is_array(node.kind) && node.detached))
+        if (!hr_read(reader, &node) || (hr_kind_is_array(node.kind) && node.detached))
             return HR_ERROR_DATA;
         if (hr_kind_has_children(node.kind) &&
             __builtin_add_overflow(expected, node.count, &expected))
@@ -168,6 +196,107 @@ static hr_status detach_all(walk *self) {
             hr_node_copy_out(&node, data);
     }
     return HR_OK;
+}
+
+static hr_status detach_all(walk *self) {
+    return detach(self, self->readers);
+}
+
+/* The axes from `*first` up to `*end` are those that are padded. */
+static void padded_axes(const hr_array *array, int *first, int *end) {
+    *first = array->dimensions > 2;
+    *end = array->dimensions > 2 ? array->dimensions : 1;
+}
+
+/* The shape that holds each sample's next node, which stays unread. */
+static bool find_slot(walk *self, hr_array *slot) {
+    int first = 0;
+    int end = 0;
+    for (size_t sample = 0; sample < self->count; sample++) {
+        hr_reader ahead = self->readers[sample];
+        hr_node node;
+        if (!hr_read(&ahead, &node) || !can_be_placed(&node) || !node.array.dimensions)
+            return false;
+        hr_array shown = hr_node_shown(&node);
+        *slot = sample ? *slot : shown;
+        padded_axes(slot, &first, &end);
+        if (shown.dimensions != slot->dimensions ||
+            memcmp(&shown.dtype, &slot->dtype, sizeof shown.dtype) != 0)
+            return false;
+        for (int axis = 0; axis < shown.dimensions; axis++) {
+            if (shown.shape[axis] != slot->shape[axis] && (axis < first || axis >= end))
+                return false;
+            if (shown.shape[axis] > slot->shape[axis])
+                slot->shape[axis] = shown.shape[axis];
+        }
+    }
+    int64_t multiple = self->how.multiple ? self->how.multiple : 1;
+    for (int64_t *side = slot->shape + first; side < slot->shape + end; side++)
+        if (__builtin_add_overflow(*side, (multiple - *side % multiple) % multiple, side))
+            return false;
+    return true;
+}
+
+/* Writes two fields: the padded arrays, and their sizes. */
+static hr_status pad_field(walk *self) {
+    hr_array slot = {0};
+    if (!find_slot(self, &slot))
+        return HR_ERROR_DATA;
+    int first = 0;
+    int end = 0;
+    padded_axes(&slot, &first, &end);
+    hr_array sizes = {NULL, {HR_SIGNED, 64}, first, {end - first}};
+    bool channels_last = self->how.channels_last && slot.dimensions == 3;
+    size_t bytes[2] = {0};
+    hr_status status = add_stack(self, &slot, channels_last, &bytes[0]);
+    if (!status)
+        status = add_stack(self, &sizes, false, &bytes[1]);
+    for (size_t sample = 0; !status && sample < self->count; sample++) {
+        hr_node node;
+        if (!hr_read(&self->readers[sample], &node))
+            return HR_ERROR_DATA;
+        if (!slot.data || !sizes.data)
+            continue;
+        hr_array shown = hr_node_shown(&node);
+        memcpy((char *)sizes.data + sample * bytes[1], shown.shape + first, bytes[1]);
+        if (bytes[0])
+            hr_node_place(&node, &slot, channels_last);
+        slot.data = (char *)slot.data + bytes[0];
+    }
+    return status;
+}
+
+static bool starts_with_number(hr_reader reader) {
+    hr_node node;
+    return hr_read(&reader, &node) && node.kind >= HR_KIND_BOOL && node.kind <= HR_KIND_REAL;
+}
+
+static hr_status list_field(walk *self) {
+    if (self->how.kind == HR_COLLATE_PADDED && starts_with_number(self->readers[0]))
+        return stack(self, HR_KIND_LIST, 1);
+    hr_write_plain(&self->writer, HR_KIND_LIST, self->count);
+    hr_status status = HR_OK;
+    for (size_t sample = 0; !status && sample < self->count; sample++)
+        status = detach(self, &self->readers[sample]);
+    return status;
+}
+
+/* For samples that are tuples: a tuple with each of their fields for all of them. */
+static hr_status transpose(walk *self) {
+    size_t fields = 0;
+    for (size_t sample = 0; sample < self->count; sample++) {
+        hr_node node;
+        if (!hr_read(&self->readers[sample], &node) || node.kind != HR_KIND_TUPLE || !node.count ||
+            (sample && node.count != fields))
+            return HR_ERROR_DATA;
+        fields = node.count;
+    }
+    bool padded = self->how.kind == HR_COLLATE_PADDED;
+    hr_write_plain(&self->writer, HR_KIND_TUPLE, fields + padded);
+    hr_status status = padded ? pad_field(self) : HR_OK;
+    for (size_t field = padded; !status && field < fields; field++)
+        status = list_field(self);
+    return status;
 }
 
 static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
@@ -195,11 +324,13 @@ static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
     return status;
 }
 
-hr_status hr_collate(hr_reader *samples, size_t count, hr_buffer_pool *pool, hr_value *value) {
+hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buffer_pool *pool,
+                     hr_value *value) {
     if (!count)
         return HR_ERROR_DATA;
-    return run_twice((walk){.readers = samples, .count = count, .pool = pool, .value = value},
-                     stack_all);
+    return run_twice(
+        (walk){.readers = samples, .count = count, .how = how, .pool = pool, .value = value},
+        how.kind == HR_COLLATE_STACKED ? stack_all : transpose);
 }
 
 hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value) {

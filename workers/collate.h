@@ -3,6 +3,7 @@
 #ifndef HR_WORKERS_COLLATE_H
 #define HR_WORKERS_COLLATE_H
 
+#include "headrace/collation.h"
 #include "workers/buffer.h"
 #include "workers/record.h"
 
@@ -14,9 +15,10 @@ typedef struct hr_value {
     size_t bytes; /* of all of it; after HR_ERROR_MEMORY, what it would have had */
 } hr_value;
 
-/* What torch's default_collate makes of these samples. HR_ERROR_DATA if they are not all alike,
- * or hold something that only Python can collate. The readers are used up. */
-hr_status hr_collate(hr_reader *samples, size_t count, hr_buffer_pool *pool, hr_value *value);
+/* What torch's default_collate, or headrace.ops's collations, make of these samples. HR_ERROR_DATA
+ * if they are not alike enough, or only Python can collate them. The readers are used up. */
+hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buffer_pool *pool,
+                     hr_value *value);
 /* The record as it is. */
 hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value);
 void hr_value_free(hr_value *value);

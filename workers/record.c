@@ -19,7 +19,7 @@ static inline void put(hr_writer *writer, const void *data, size_t size) {
     size_t start = writer->size;
     if (size > PTRDIFF_MAX || __builtin_add_overflow(start, padded(size), &writer->size))
         writer->size = SIZE_MAX;
-    if (size && hr_writer_fits(writer))
+    if (data && size && hr_writer_fits(writer))
         memcpy(writer->data + start, data, size);
 }
 
@@ -55,6 +55,10 @@ void hr_write(hr_writer *writer, const hr_node *node) {
         put(writer, &node->finish, sizeof node->finish);
     if (!node->detached)
         put(writer, node->array.data, node->count);
+}
+
+void *hr_writer_last(const hr_writer *writer, const hr_node *node) {
+    return writer->data + writer->size - padded(node->count);
 }
 
 static const uint8_t *skip(hr_reader *reader, size_t size) {
@@ -126,14 +130,18 @@ hr_array hr_node_shown(const hr_node *node) {
     return shown;
 }
 
+hr_pixels hr_node_pixels(const hr_node *node) {
+    return (hr_pixels){.data = node->array.data,
+                       .stride = (size_t)node->array.shape[1] * 3,
+                       .width = (int)node->array.shape[1],
+                       .height = (int)node->array.shape[0]};
+}
+
 void hr_node_copy_out(const hr_node *node, void *to) {
     if (node->kind != HR_KIND_IMAGE) {
         memcpy(to, node->array.data, node->count);
         return;
     }
-    hr_pixels pixels = {.data = node->array.data,
-                        .stride = (size_t)node->array.shape[1] * 3,
-                        .width = (int)node->array.shape[1],
-                        .height = (int)node->array.shape[0]};
+    hr_pixels pixels = hr_node_pixels(node);
     hr_output_write(&pixels, &node->finish, to);
 }

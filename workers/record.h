@@ -54,7 +54,10 @@ typedef struct hr_reader {
     size_t size, offset;
 } hr_reader;
 
+/* For an array whose data is NULL, it only leaves room. */
 void hr_write(hr_writer *writer, const hr_node *node);
+/* The data of the array that has just been written, and has fitted. */
+void *hr_writer_last(const hr_writer *writer, const hr_node *node);
 /* For the kinds that have no data. `bits` is the node's union. */
 void hr_write_plain(hr_writer *writer, hr_kind kind, uint64_t bits);
 void hr_write_string(hr_writer *writer, hr_kind kind, const void *data, size_t size);
@@ -65,6 +68,8 @@ bool hr_read(hr_reader *reader, hr_node *node);
 hr_array hr_node_shown(const hr_node *node);
 /* Writes that array's data. */
 void hr_node_copy_out(const hr_node *node, void *to);
+/* Of an image. */
+hr_pixels hr_node_pixels(const hr_node *node);
 
 static inline bool hr_writer_fits(const hr_writer *writer) {
     return writer->size <= writer->capacity;

@@ -16,8 +16,8 @@ typedef struct py_hooks {
 extern py_hooks hooks;
 extern PyObject *too_large; /* the exception for a record past the limit */
 
-extern PyType_Spec history_spec, source_spec, pipeline_spec, runtime_spec, port_spec;
-extern PyObject *history_type, *source_type;
+extern PyType_Spec history_spec, source_spec, routine_spec, runtime_spec, port_spec;
+extern PyObject *history_type, *source_type, *routine_type;
 
 typedef struct history_object {
     PyObject_HEAD
@@ -28,6 +28,12 @@ typedef struct source_object {
     PyObject_HEAD
     hr_source *source;
 } source_object;
+
+typedef struct routine_object {
+    PyObject_HEAD
+    hr_routine *routine;
+    struct workspace *idle;
+} routine_object;
 
 typedef struct runtime_object {
     PyObject_HEAD
@@ -63,8 +69,21 @@ void free_instance(PyObject *self);
 PyObject *simulate(PyObject *module, PyObject *arguments);
 PyObject *decode_costs(PyObject *module, PyObject *arguments);
 
-/* source.c */
-PyObject *check_recipe(PyObject *module, PyObject *description);
+/* recipes.c */
+PyObject *image_routine(PyObject *module, PyObject *arguments);
+PyObject *decoding_routine(PyObject *module, PyObject *description);
+PyObject *speech_routine(PyObject *module, PyObject *arguments);
+PyObject *volume_routine(PyObject *module, PyObject *arguments);
+PyObject *volume_check_routine(PyObject *module, PyObject *unused);
+PyObject *finish_image(PyObject *module, PyObject *arguments);
+
+/* routine.c. Takes over the routine, or if that is NULL raises the error. */
+PyObject *wrap_routine(hr_routine *routine, const hr_error *error);
+
+/* Of a bytes object. */
+static inline hr_bytes bytes_of(PyObject *object) {
+    return (hr_bytes){(const uint8_t *)PyBytes_AsString(object), (size_t)PyBytes_Size(object)};
+}
 
 typedef enum purpose {
     FOR_STACKING,   /* a sample for the C collation, which wants arrays contiguous */

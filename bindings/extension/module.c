@@ -8,6 +8,7 @@ py_hooks hooks;
 PyObject *too_large;
 PyObject *history_type;
 PyObject *source_type;
+PyObject *routine_type;
 
 PyObject *raise_error(const hr_error *error) {
     PyObject *type = error->status == HR_ERROR_ARGUMENT ? PyExc_ValueError
@@ -86,7 +87,12 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
-    {"check_recipe", check_recipe, METH_O, NULL},
+    {"image_routine", image_routine, METH_VARARGS, NULL},
+    {"decoding_routine", decoding_routine, METH_O, NULL},
+    {"speech_routine", speech_routine, METH_VARARGS, NULL},
+    {"volume_routine", volume_routine, METH_VARARGS, NULL},
+    {"volume_check_routine", volume_check_routine, METH_NOARGS, NULL},
+    {"finish_image", finish_image, METH_VARARGS, NULL},
     {"default_budget", default_budget, METH_NOARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
@@ -115,8 +121,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     too_large = PyErr_NewException("headrace._core.TooLargeError", PyExc_ValueError, NULL);
     history_type = too_large ? add_type(module, &history_spec) : NULL;
     source_type = history_type ? add_type(module, &source_spec) : NULL;
-    if (!source_type || !add_type(module, &runtime_spec) || !add_type(module, &pipeline_spec) ||
-        !add_type(module, &port_spec) || PyModule_AddObjectRef(module, "TooLargeError", too_large))
+    routine_type = source_type ? add_type(module, &routine_spec) : NULL;
+    if (!routine_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
+        PyModule_AddObjectRef(module, "TooLargeError", too_large))
         Py_CLEAR(module);
     return module;
 }

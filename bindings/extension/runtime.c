@@ -47,9 +47,10 @@ static void runtime_dealloc(PyObject *object) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history",       "source", "order",    "workers", "max_delay",
-                            "memory_budget", "window", "deepen",   "rank",    "collate",
-                            "whole_batches", "spare",  "tolerant", "cores",   NULL};
+    static char *names[] = {"history",   "source",        "order",         "workers",
+                            "max_delay", "memory_budget", "window",        "deepen",
+                            "rank",      "collate",       "whole_batches", "spare",
+                            "tolerant",  "cores",         "collation",     NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -58,24 +59,36 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     int whole = 0;
     int spare = 0;
     int tolerant = 0;
+    int kind = 0;
+    int channels_last = 0;
+    unsigned short multiple = 0;
     unsigned long long workers = 0;
     unsigned long long delay = 0;
     unsigned long long budget = 0;
     unsigned long long window = 0;
     unsigned long long rank = 0;
     unsigned long long cores = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppK", names, history_type,
-                                     &history, &source, &order, &workers, &delay, &budget, &window,
-                                     &deepen, &rank, &collate, &whole, &spare, &tolerant, &cores))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppK(iHp)", names,
+                                     history_type, &history, &source, &order, &workers, &delay,
+                                     &budget, &window, &deepen, &rank, &collate, &whole, &spare,
+                                     &tolerant, &cores, &kind, &multiple, &channels_last))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
-        return PyErr_Format(PyExc_TypeError, "source must be an ImageSource or None");
+        return PyErr_Format(PyExc_TypeError, "source must be a Source or None");
     runtime_object *self = new_instance(type);
     if (!self || !(self->odd_keys = PyDict_New())) {
         Py_XDECREF((PyObject *)self);
         return NULL;
     }
-    hr_settings settings = {(hr_order)order, workers, delay, budget, window, deepen, 0, rank};
+    hr_settings settings = {(hr_order)order,
+                            workers,
+                            delay,
+                            budget,
+                            window,
+                            deepen,
+                            0,
+                            rank,
+                            {(hr_collation_kind)kind, multiple, channels_last}};
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,

@@ -3,13 +3,13 @@
 import os as _os
 from importlib.metadata import version as _version
 
-from headrace import _patch
+from headrace import _patch, datasets, ops
 from headrace._accelerate import attach
 from headrace._loader import DataLoader
 from headrace._patch import patch
 from headrace._verify import verify
 
-__all__ = ["DataLoader", "attach", "patch", "verify"]
+__all__ = ["DataLoader", "attach", "datasets", "ops", "patch", "verify"]
 __version__ = _version("headrace")
 
 if _os.environ.get(_patch.RUN_VARIABLE):

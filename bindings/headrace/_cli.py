@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import headrace
-from headrace import _simulate
+from headrace import _check, _core, _simulate
+from headrace._native.survey import Survey
 from headrace._patch import RUN_VARIABLE
 
 _SUITES = ("traces", "images", "memory", "overhead")
@@ -98,6 +99,28 @@ def _parser() -> argparse.ArgumentParser:
         metavar="COUNT",
         help="the counts to show",
     )
+    check = commands.add_parser(
+        "check",
+        help="decode a whole dataset and list its bad files",
+        description="Decodes every file, in parallel, and prints a line for each bad one. Exits "
+        "with 1 if there is any, and with 2 if it could not check.",
+    )
+    check.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a folder, a CSV or JSON Lines list, a tar shard, COCO's JSON, or one file",
+    )
+    check.add_argument(
+        "--root",
+        metavar="FOLDER",
+        help="where the paths in a list or in COCO's JSON start (default: beside it)",
+    )
+    check.add_argument("--path-column", default="auto", metavar="NAME", help="in a list")
+    check.add_argument("--label-column", default="auto", metavar="NAME", help="in a list")
+    check.add_argument(
+        "--workers", type=_positive(int), metavar="COUNT", help="default: one for each core"
+    )
     return parser
 
 
@@ -131,12 +154,25 @@ def _print_simulation(options: argparse.Namespace) -> int:
     return 0
 
 
+def _run_check(options: argparse.Namespace) -> int:
+    survey = Survey(options.root, options.path_column, options.label_column)
+    try:
+        return int(not _check.check(options.paths, survey, options.workers or _core.own_cores()))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (ValueError, OSError) as error:
+        print(f"headrace check: {_check.printable(error)}", file=sys.stderr)
+        return 2
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if options.command == "run":
         module = ["-m", *options.module] if options.module else []
         return _run(module + options.script)
     try:
-        return _bench(options) if options.command == "bench" else _print_simulation(options)
+        commands = {"bench": _bench, "check": _run_check, "simulate": _print_simulation}
+        return commands[options.command](options)
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -25,7 +25,20 @@ def choose_order(
 ) -> tuple[int, str]:
     """What order="auto" means here, and why."""
 
-def check_recipe(recipe: tuple[object, ...], /) -> None: ...
+def image_routine(
+    recipe: tuple[object, ...], store: tuple[int, int] = ..., masks: bool | None = None, /
+) -> Routine:
+    """`store` is a descriptor and a size. Unless `masks` is None, it is for detection."""
+
+def decoding_routine(recipe: tuple[object, ...], /) -> Routine: ...
+def speech_routine(*recipe: object) -> Routine: ...
+def volume_routine(*recipe_and_store: object) -> Routine: ...
+def volume_check_routine() -> Routine: ...
+def finish_image(
+    pixels: bytes, size: tuple[int, int], mean: tuple[float, ...], deviation: tuple[float, ...], /
+) -> Any:
+    """Only the conversion to normalised floats, of an RGB image."""
+
 def default_budget() -> int: ...
 def own_cores() -> int: ...
 def simulate(
@@ -57,23 +70,24 @@ class History:
 
     def restore(self, keys: bytes, states: bytes, /) -> None: ...
 
-class ImageSource:
-    def __init__(self, samples: list[Any], recipe: tuple[object, ...], /) -> None: ...
+class Routine:
+    def run(
+        self, place: tuple[Any, ...], detail: bytes, mask: tuple[Any, ...], random: bytes | int, /
+    ) -> tuple[int, Any, int]:
+        """The status; the fields, or the cause of failure; and how many random numbers it took.
+        `random` is the state of torch's generator, or a seed."""
 
-class ImagePipeline:
-    def __init__(self, recipe: tuple[object, ...], /) -> None: ...
-    def run(self, path: bytes, seed: int, /) -> tuple[Any, int] | None:
-        """The tensor, and how many random numbers it took; None for a file that C declines."""
-
-    def finish(self, pixels: bytes, size: tuple[int, int], /) -> Any:
-        """Only the conversion to normalised floats, of an RGB image."""
+class Source:
+    def __init__(self, routine: Routine, entries: bytes, heap: bytes, labels: int, /) -> None: ...
+    def check(self, first: int, count: int, threads: int, /) -> bytes:
+        """The status of each of those samples. Only for a process that will not fork."""
 
 class Runtime:
     def __init__(
         self,
         *,
         history: History,
-        source: ImageSource | None,
+        source: Source | None,
         order: int,
         workers: int,
         max_delay: int,
@@ -82,6 +96,7 @@ class Runtime:
         deepen: bool,
         rank: int,
         collate: bool,
+        collation: tuple[int, int, bool],
         whole_batches: bool,
         spare: bool,
         tolerant: bool,

@@ -15,6 +15,7 @@ from torch.utils import data
 from torch.utils.data._utils import collate
 from torch.utils.data.dataloader import DataLoader as StockLoader
 
+from headrace._native.sources import Catalogued
 from headrace._transport import SCALAR_TYPES, key_numbers
 
 _SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
@@ -180,6 +181,8 @@ def _path_of(dataset: Any, key: Any) -> str | None:
         ends = [0, *dataset.cumulative_sizes]
         part = bisect.bisect_right(ends, key) - 1
         return _path_of(dataset.datasets[part], key - ends[part])
+    if isinstance(dataset, Catalogued):
+        return dataset.path(key)
     folder = sys.modules.get("torchvision.datasets.folder")
     if folder and isinstance(dataset, folder.DatasetFolder):
         return os.fsdecode(dataset.samples[key][0])

@@ -21,10 +21,10 @@ from headrace import _inspect
 from headrace._failures import Incident, as_exception
 from headrace._feed import Feed, Submission
 from headrace._foresight import Foresight
+from headrace._native.recognise import NativeJob
 from headrace._order_log import EpochLog
 from headrace._plan import Plan, make_plan
 from headrace._progress import Draw, Progress
-from headrace._recognise import ImageJob
 from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
 from headrace._session import Session
 from headrace._watch import Watch
@@ -77,7 +77,7 @@ def _begin_drawing(
 class Iterator(Resumable):
     """Draws the base seed and the sampler's iterators exactly when torch's iterator does."""
 
-    def __init__(self, loader: DataLoader[Any], plan: Plan, job: ImageJob | None) -> None:
+    def __init__(self, loader: DataLoader[Any], plan: Plan, job: NativeJob | None) -> None:
         super().__init__(loader)
         self._announce = loader.order == "auto"
         self._lock = threading.RLock()
@@ -89,7 +89,7 @@ class Iterator(Resumable):
             self._shut_down()
             raise
 
-    def _start(self, loader: DataLoader[Any], plan: Plan, job: ImageJob | None) -> None:
+    def _start(self, loader: DataLoader[Any], plan: Plan, job: NativeJob | None) -> None:
         self._session = self._observations.session = Session(loader, plan, int(self._base_seed))
         self._foresight = None
         if not plan._boundary_reason:

@@ -29,6 +29,7 @@ _ON_ERROR = ("raise", "skip", "replace")
 OPTIONS = (
     "order",
     "native",
+    "channels_last",
     "on_error",
     "max_errors",
     "max_delay",
@@ -72,6 +73,7 @@ class DataLoader(data.DataLoader[_Sample]):
             torch's own loader. "auto" moves samples only where they are shuffled anyway.
         native: Whether a recognised dataset and its transforms run in C. With True, one that
             cannot is an error.
+        channels_last: Whether batches of images come in torch.channels_last memory format.
         on_error: What becomes of a sample that fails: "raise", "skip", or "replace", which loads
             another key in its place. Skipped and replaced samples are listed in `errors`.
         max_errors: How many may fail in an epoch before a failure raises all the same.
@@ -110,6 +112,7 @@ class DataLoader(data.DataLoader[_Sample]):
         in_order: bool | InOrder = InOrder.DEFAULT,
         order: Literal["auto", "samples", "batches", "strict", "torch"] = "auto",
         native: bool | Literal["auto"] = "auto",
+        channels_last: bool = False,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_errors: int = 100,
         max_delay: int = 64,
@@ -140,6 +143,7 @@ class DataLoader(data.DataLoader[_Sample]):
         )
         self.order = order
         self.native = native
+        self.channels_last = channels_last
         self.on_error = on_error
         self.max_errors = max_errors
         self.max_delay = max_delay
@@ -165,8 +169,9 @@ class DataLoader(data.DataLoader[_Sample]):
             raise ValueError(f"order={self.order!r} is mutually exclusive with in_order=True")
         if not isinstance(self.native, bool) and self.native != "auto":
             raise ValueError(f"native should be 'auto', True or False, but got {self.native!r}")
-        if not isinstance(self.work_ahead, bool):
-            raise ValueError(f"work_ahead should be True or False, but got {self.work_ahead!r}")
+        for name in ("work_ahead", "channels_last"):
+            if not isinstance(flag := getattr(self, name), bool):
+                raise ValueError(f"{name} should be True or False, but got {flag!r}")
         self.num_workers = _worker_count(self.num_workers)
         for name in ("profile", "record", "replay"):
             if not isinstance(path := getattr(self, name), str | os.PathLike | None):

@@ -11,8 +11,9 @@ from torch.utils import data
 
 from headrace import _core, _foresight, _inspect
 from headrace._format import format_bytes, format_rows
-from headrace._recognise import ImageJob, recognise
-from headrace._steps import NotNativeError
+from headrace._native import collation
+from headrace._native.recognise import NativeJob, recognise
+from headrace._native.steps import NotNativeError
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
@@ -43,6 +44,7 @@ class Plan:
     _whole_reason: str = field(default="", repr=False)
     _boundary_reason: str = field(default="", repr=False)
     _cores: int = field(default=0, repr=False)  # 0 unless the pool sizes itself
+    _collation: tuple[int, int, bool] = field(default=(0, 0, False), repr=False)  # hr_collation
     _python_collation: bool = field(default=False, repr=False)
     _deepen: bool = field(default=False, repr=False)
     _window: int = field(default=0, repr=False)
@@ -130,12 +132,13 @@ def without_native(plan: Plan, loader: DataLoader[Any], reason: str) -> Plan:
     return replace(plan, native_steps=(), _pixel_level=0, _python_reason=reason)
 
 
-def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
+def make_plan(loader: DataLoader[Any]) -> tuple[Plan, NativeJob | None]:
     if reason := torch_reason(loader):
         plan = Plan("torch", int(loader.num_workers), _order_reason=reason)
         return without_native(plan, loader, "torch's own iterator serves it"), None
     sampler = _inspect.key_sampler(loader)
     order, reason = _choose_order(loader, sampler)
+    own_kind = collation.native_kind(loader.collate_fn)
     plan = Plan(
         order,
         int(loader.num_workers),
@@ -143,7 +146,8 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
         max_delay=0 if order == "strict" else loader.max_delay,
         _order_reason=reason,
         _whole_reason=_whole_reason(loader),
-        _python_collation=not _inspect.is_default_collation(loader.collate_fn),
+        _collation=(*(own_kind or (collation.STACKED, 0)), loader.channels_last),
+        _python_collation=not (own_kind or _inspect.is_default_collation(loader.collate_fn)),
         _deepen=_inspect.is_stock(sampler),
         _window=(loader.prefetch_factor or 2) * loader.num_workers,
         _boundary_reason=_foresight.obstacle(loader) or "",
@@ -152,14 +156,13 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, ImageJob | None]:
     if loader.native is False:
         return without_native(plan, loader, "native=False"), None
     try:
-        job = recognise(loader.dataset, not plan._python_collation)
+        is_listed = plan._collation[0] == collation.LISTED
+        job = recognise(loader.dataset, not plan._python_collation and not is_listed)
     except NotNativeError as error:
         return without_native(plan, loader, str(error)), None
     if job.python_reason and loader.native is True:
         return without_native(plan, loader, job.python_reason), None
-    level = max(
-        1 / 255 / abs(deviation) for prefix in job.prefixes for deviation in prefix.recipe.deviation
-    )
+    level = max(work.pixel_level for work in job.works)
     reason = job.process_reason or plan._whole_reason
     plan = replace(plan, native_steps=job.step_names, _pixel_level=level, _process_reason=reason)
     return plan, None if reason else job

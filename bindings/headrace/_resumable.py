@@ -14,6 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from headrace import _inspect, _lightning, _randomness
 from headrace._failures import Failure, Ledger
+from headrace._native.collation import ChannelsLast
 from headrace._progress import Draw, Progress, draws
 
 if TYPE_CHECKING:
@@ -54,14 +55,19 @@ class Resumable(_BaseDataLoaderIter):
         self._state = state if saved and not saved["finished"] else None
         self._observations.state_is_waiting = False
         if not (saved and (self._state or loader.persistent_workers)):
-            super().__init__(loader)
+            self._set_up(loader)
             return
         samplers = _randomness.save_samplers(loader)
         with _randomness.globals_preserved():
-            super().__init__(loader)
+            self._set_up(loader)
         _randomness.load_samplers(loader, samplers, epochs=False)
         self._base_seed = saved["base_seed"]
         self._epoch = saved["number"] - (not saved["finished"])
+
+    def _set_up(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        if loader.channels_last:
+            self._collate_fn = ChannelsLast(loader.collate_fn)
 
     def __next__(self) -> Any:
         observations, progress = self._observations, self._progress

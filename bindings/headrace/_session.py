@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 from headrace import _core, _inspect, _stats
 from headrace._failures import as_exception
 from headrace._format import format_seconds
+from headrace._native.collation import ChannelsLast
+from headrace._native.recognise import NativeJob
+from headrace._native.steps import NotNativeError
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, Worker, explain_shortage
-from headrace._recognise import ImageJob
-from headrace._steps import NotNativeError
 from headrace._watch import Watch
 from headrace._worker import Assignment
 
@@ -92,7 +93,9 @@ class Session:
         batched = loader.batch_sampler is not None
         self._assignment = Assignment(
             dataset=loader.dataset,
-            collate_fn=loader.collate_fn,
+            collate_fn=ChannelsLast(loader.collate_fn)
+            if loader.channels_last
+            else loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
             workers=max(_MOST_AUTO_WORKERS, 4 * plan._cores) if plan._cores else plan.workers,
             base_seed=base_seed,
@@ -108,7 +111,7 @@ class Session:
     def _runtime(self) -> _core.Runtime | None:
         return self.resources.runtime
 
-    def start(self, loader: DataLoader[Any], job: ImageJob | None) -> _core.Runtime:
+    def start(self, loader: DataLoader[Any], job: NativeJob | None) -> _core.Runtime:
         with self._explaining_shortage():
             self._processes.prepare(self._assignment)
         source = self._open_source(loader, job) if job else None
@@ -127,7 +130,7 @@ class Session:
             raise explain_shortage(error, self._plan.workers) from None
 
     def _create_runtime(
-        self, loader: DataLoader[Any], source: _core.ImageSource | None
+        self, loader: DataLoader[Any], source: _core.Source | None
     ) -> _core.Runtime:
         plan = self._plan
         return _core.Runtime(
@@ -142,13 +145,14 @@ class Session:
             deepen=plan._deepen,
             rank=_inspect.data_parallel_rank(loader),
             collate=plan._python_collation,
+            collation=plan._collation,
             whole_batches=bool(plan._whole_reason),
             # It would have to run worker_init_fn a second time for one of the ids.
             spare=loader.worker_init_fn is None,
             tolerant=self._assignment.tolerant,
         )
 
-    def _open_source(self, loader: DataLoader[Any], job: ImageJob) -> _core.ImageSource | None:
+    def _open_source(self, loader: DataLoader[Any], job: NativeJob) -> _core.Source | None:
         try:
             if loader.worker_init_fn is not None and not self._workers_keep_recipe(loader.timeout):
                 raise NotNativeError("worker_init_fn changes the dataset")

@@ -22,9 +22,10 @@ from torch.utils.data._utils import worker as torch_worker
 from headrace import _core, _stacks
 from headrace._failures import wrap_exception
 from headrace._inspect import name_sample
+from headrace._native.collation import ChannelsLast, to_channels_last
+from headrace._native.recognise import recognise, with_native_prefix
+from headrace._native.steps import NotNativeError
 from headrace._randomness import seed_globals
-from headrace._recognise import recognise, with_native_prefix
-from headrace._steps import NotNativeError
 from headrace._transport import restore_key
 
 # A report is one datagram, so that processes can share the socket without a lock.
@@ -182,6 +183,8 @@ class _Worker:
             if all(type(key) is int for key in keys) and min(keys, default=-1) >= 0:
                 rows = torch.tensor(keys)
                 batch = [tensor.index_select(0, rows) for tensor in self.dataset.tensors]
+                if isinstance(self.assignment.collate_fn, ChannelsLast):
+                    batch = to_channels_last(batch)
             else:
                 batch = self.assignment.collate_fn([self.dataset[key] for key in keys])
             port.finish(batch, False)

@@ -17,6 +17,7 @@
 #define HEADRACE_HEADRACE_H
 
 #include "headrace/array.h"
+#include "headrace/collation.h"
 #include "headrace/error.h"
 #include "headrace/image.h"
 #include "headrace/order.h"
@@ -70,6 +71,7 @@ typedef struct hr_settings {
     size_t window;          /* batches of keys to hold; 0 for two for each worker */
     bool deepen;            /* ask for more than that where the measured costs call for it */
     uint64_t seed, rank;    /* with the epoch and the key, they make each sample's seed */
+    hr_collation collation;
 } hr_settings;
 
 /* Strict order, one worker, max_delay 64, deepening on. */
@@ -97,8 +99,8 @@ hr_status hr_loader_next(hr_loader *loader, double timeout, hr_batch **batch, hr
 
 size_t hr_batch_size(const hr_batch *batch);
 int64_t hr_batch_key(const hr_batch *batch, size_t index);
-/* The samples' field of that index, stacked along a new first axis. Its data is writable, and
- * valid until the batch is released. False if there is no such field. */
+/* The batch's array of that index, as the collation made them. Its data is writable, and valid
+ * until the batch is released. False if there is no such array. */
 bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field);
 void hr_batch_release(hr_batch *batch);
 

@@ -10,7 +10,8 @@
 #define HR_MAX_IMAGE_STEPS 16
 #define HR_MAX_IMAGE_SIDE 65535
 #define HR_MAX_AUGMENTATIONS 4 /* in one step */
-#define HR_MAX_BLUR 255        /* pixels across its kernel */
+#define HR_MAX_CHOICES 24
+#define HR_MAX_BLUR 255 /* pixels across its kernel */
 
 /* Beside each kind stand the fields that it reads. */
 typedef enum hr_step_kind {
@@ -29,7 +30,8 @@ typedef enum hr_step_kind {
     HR_STEP_RAND_AUGMENT,         /* count, of operations; magnitude, bins, filter, fill */
     HR_STEP_TRIVIAL_AUGMENT_WIDE, /* bins, filter, fill */
     HR_STEP_RANDOM_APPLY,         /* probability; count, of the steps after it that it governs */
-    HR_STEP_RANDOM_ERASING        /* probability, scale, ratio, value; the last, on floats */
+    HR_STEP_RANDOM_ERASING,       /* probability, scale, ratio, value; the last, on floats */
+    HR_STEP_RANDOM_SHORTER        /* count, of choices; choices, longest, filter */
 } hr_step_kind;
 
 typedef enum hr_filter {
@@ -56,7 +58,8 @@ typedef enum hr_passes {
 typedef enum hr_image_output {
     HR_OUTPUT_FLOATS, /* float32 (channels, height, width): (pixel / 255 - mean) / deviation */
     HR_OUTPUT_BYTES,  /* uint8 (channels, height, width) */
-    HR_OUTPUT_PIXELS  /* uint8 (height, width, channels) */
+    HR_OUTPUT_PIXELS, /* uint8 (height, width, channels) */
+    HR_OUTPUT_HALVES  /* the floats, rounded to float16 */
 } hr_image_output;
 
 typedef struct hr_image_step {
@@ -77,6 +80,7 @@ typedef struct hr_image_step {
     double jitter[4][2]; /* brightness, contrast, saturation and hue; off where low is above high */
     float value[3];
     bool rows_first; /* resize in that order whatever `passes` says, as torch does a tensor */
+    int choices[HR_MAX_CHOICES]; /* for the length of the shorter side */
 } hr_image_step;
 
 typedef struct hr_image_recipe {
@@ -86,6 +90,8 @@ typedef struct hr_image_recipe {
     uint64_t max_pixels; /* a larger image, read or made, is refused */
     hr_passes passes;
     hr_image_output output;
+    bool upright; /* obey EXIF orientation */
+    bool reduce;  /* decode a JPEG at 1/2, 1/4 or 1/8 where the first step shrinks it that much */
 } hr_image_recipe;
 
 #endif

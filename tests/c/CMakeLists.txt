@@ -9,7 +9,7 @@ foreach(source ${tests})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE headrace ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 endforeach()
 # Built here too, so that the linter knows how.
 file(GLOB fuzz_targets CONFIGURE_DEPENDS ../fuzz/fuzz_*.c)

@@ -1,5 +1,6 @@
 /* The codecs and the image pipeline. Agreement with Pillow is tested from Python; here a part must
  * equal the same part of the whole, and no file may upset the sanitizers. */
+#include <fcntl.h>
 #include <glob.h>
 #include <math.h>
 #include <png.h>
@@ -7,7 +8,6 @@
 
 #include <jpeglib.h>
 
-#include "datasets/files.h"
 #include "headrace/headrace.h"
 #include "tests/c/support.h"
 #include "workers/ops/pipeline.h"
@@ -67,15 +67,18 @@ static file make_file(int form) {
 }
 
 /* An empty region stands for the whole image. */
-static hr_status choose(void *context, int width, int height, hr_region *region, hr_error *error) {
-    *region = *(hr_region *)context;
-    if (!region->width)
-        *region = (hr_region){0, 0, width, height};
-    return (int64_t)width * height <= 1 << 24 ? HR_OK : HR_FAIL(error, HR_ERROR_DATA, "too large");
+static hr_status choose(void *context, const hr_header *header, hr_part *part, hr_error *error) {
+    *part = (hr_part){.region = *(hr_region *)context};
+    if (!part->region.width)
+        part->region = (hr_region){0, 0, header->width, header->height};
+    return (int64_t)header->width * header->height <= 1 << 24
+               ? HR_OK
+               : HR_FAIL(error, HR_ERROR_DATA, "too large");
 }
 
 static hr_status decode(file from, hr_region region, hr_scratch *scratch, hr_pixels *pixels) {
-    hr_decoding decoding = {from.data, from.size, choose, &region, scratch, {0}};
+    hr_decoding decoding = {
+        .file = {from.data, from.size}, .choose = choose, .context = &region, .scratch = scratch};
     hr_status status = hr_decode(&decoding, NULL);
     *pixels = decoding.pixels;
     return status;
@@ -126,30 +129,24 @@ static void so_does_a_crop_of_a_real_file(void **state) {
         skip();
         return;
     }
-    int64_t *labels = zeroed(found.gl_pathc, sizeof *labels);
-    hr_files files;
-    require(
-        !hr_files_init(&files, (const char *const *)found.gl_pathv, labels, found.gl_pathc, NULL));
     hr_scratch scratch[2] = {0};
     uint64_t random = 8;
     size_t decoded = 0;
-    for (size_t index = 0; index < files.count; index++) {
-        file real = {0};
-        require(hr_file_read(files.directory, hr_files_path(&files, index), &scratch[0], &real.size,
-                             NULL) == HR_OK);
-        real.data = scratch[0].data;
+    for (size_t index = 0; index < found.gl_pathc; index++) {
+        hr_place place = {found.gl_pathv[index], AT_FDCWD, .size = HR_WHOLE_FILE};
+        hr_bytes bytes;
+        require(hr_place_read(&place, &scratch[0], &bytes, NULL) == HR_OK);
+        file real = {scratch[0].data, bytes.size};
         hr_pixels whole;
         if (decode(real, (hr_region){0}, &scratch[1], &whole) == HR_OK) {
             compare_crops(real, &whole, 4, &random);
             decoded++;
         }
     }
-    assert_true(decoded > files.count * 8 / 10);
+    assert_true(decoded > found.gl_pathc * 8 / 10);
     hr_scratch_free(&scratch[0]);
     hr_scratch_free(&scratch[1]);
-    hr_files_free(&files);
     globfree(&found);
-    free(labels);
 }
 
 static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
@@ -173,6 +170,7 @@ static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
 static hr_image_recipe random_recipe(uint64_t *random) {
     hr_image_recipe recipe = {
         .step_count = random_below(random, 5), .deviation = {1, 1, 1}, .max_pixels = 1 << 20};
+    recipe.reduce = random_below(random, 2);
     recipe.passes = (hr_passes)random_below(random, 3);
     for (size_t index = 0; index < recipe.step_count; index++) {
         hr_image_step *step = &recipe.steps[index];
@@ -197,8 +195,11 @@ static void any_recipe_on_any_damage_gives_an_image_or_an_error(void **state) {
         hr_image_recipe recipe = random_recipe(&random);
         assert_int_equal(hr_recipe_check(&recipe, NULL), HR_OK);
         hr_image image;
+        hr_random draws;
+        hr_random_seed(&draws, random);
         hr_status status =
-            hr_pipeline_run(&pipeline, &recipe, made.data, made.size, random, &image, NULL);
+            hr_pipeline_run(&pipeline, &recipe, &(hr_store){0},
+                            &(hr_place){.body = {made.data, made.size}}, &draws, &image, NULL);
         assert_true(status == HR_ERROR_DATA ||
                     (status == HR_OK && image.pixels.stride == (size_t)image.pixels.width * 3));
         outcomes[status == HR_OK]++;
@@ -216,7 +217,7 @@ static void without_python_a_bad_file_is_an_error_with_its_path(void **state) {
     const char *causes[] = {"sample 0: /nowhere/photo.jpg cannot be opened: No such file",
                             "sample 1: /dev/null is not a regular file",
                             "sample 2: /proc/self/exe is neither JPEG nor PNG",
-                            "sample 3: there are only 3 images"};
+                            "sample 3: there are only 3 samples"};
     hr_image_recipe recipe = {.deviation = {1, 1, 1}, .max_pixels = 100};
     hr_settings settings = hr_settings_default();
     hr_source *source = NULL;

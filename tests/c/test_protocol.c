@@ -129,7 +129,7 @@ static void *serve(void *argument) {
 
 static void open_loader(crew *team, hr_order order, hr_process_settings processes,
                         uint64_t budget) {
-    hr_settings settings = {order, WORKERS, 1000, budget, 6, true, 0, 0};
+    hr_settings settings = {order, WORKERS, 1000, budget, 6, true, 0, 0, {0}};
     hr_history *history = hr_history_create(KEYS);
     require(history);
     assert_int_equal(
@@ -348,12 +348,13 @@ static void a_damaged_record_is_never_read_past_its_end(void **state) {
         memcpy(cut, whole, size);
         hr_reader readers[] = {{whole, writer.size, 0}, {cut, size, 0}};
         hr_value value;
-        assert_int_equal(hr_collate(readers, 2, NULL, &value),
+        assert_int_equal(hr_collate(readers, 2, (hr_collation){0}, NULL, &value),
                          size == writer.size ? HR_OK : HR_ERROR_DATA);
         hr_value_free(&value);
         for (int flips = 0; size && flips < 8; flips++) {
             cut[random_below(&random, size)] ^= (uint8_t)(1 << random_below(&random, 3));
-            hr_status status = hr_collate(&(hr_reader){cut, size, 0}, 1, NULL, &value);
+            hr_status status =
+                hr_collate(&(hr_reader){cut, size, 0}, 1, (hr_collation){0}, NULL, &value);
             assert_true(status == HR_OK || status == HR_ERROR_DATA);
             hr_value_free(&value);
         }

@@ -116,7 +116,7 @@ static hr_status do_chore(run *self) {
 }
 
 static hr_status create(run *self) {
-    hr_settings settings = {HR_ORDER_SAMPLES, WORKERS, 64, 1 << 30, 0, true, 0, 0};
+    hr_settings settings = {HR_ORDER_SAMPLES, WORKERS, 64, 1 << 30, 0, true, 0, 0, {0}};
     if (self->with_processes) {
         hr_history *history = hr_history_create(0);
         if (!history)

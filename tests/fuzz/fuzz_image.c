@@ -6,7 +6,7 @@
 #define STEP_BYTES 4
 
 static hr_image_step read_step(const uint8_t *bytes) {
-    hr_image_step step = {.kind = bytes[0] % 16,
+    hr_image_step step = {.kind = bytes[0] % 17,
                           .filter = bytes[0] / 16 % 3,
                           .v2 = bytes[0] / 128,
                           .height = bytes[1] % 80,
@@ -21,7 +21,8 @@ static hr_image_step read_step(const uint8_t *bytes) {
                           .pad_if_needed = bytes[2] % 2,
                           .count = bytes[1] % 6,
                           .magnitude = bytes[3],
-                          .bins = bytes[2]};
+                          .bins = bytes[2],
+                          .choices = {bytes[2], 9, 1, 70, 33}};
     for (size_t index = 0; index < 4; index++) {
         step.jitter[index][0] = index < 3 ? bytes[1 + index] / 64.0 : -0.5;
         step.jitter[index][1] = index < 3 ? 3 : 0.5;
@@ -34,7 +35,9 @@ static hr_image_recipe read_recipe(const uint8_t *data) {
     hr_image_recipe recipe = {.deviation = {1, 1, 1},
                               .max_pixels = 1 << 17,
                               .passes = data[0] % 3,
-                              .output = data[1] % 3};
+                              .output = data[1] % 4,
+                              .upright = data[2] % 2,
+                              .reduce = data[3] % 2};
     for (const uint8_t *step = data; step < data + STEPS * STEP_BYTES; step += STEP_BYTES) {
         recipe.steps[recipe.step_count++] = read_step(step);
         recipe.step_count -= hr_recipe_check(&recipe, NULL) != HR_OK;
@@ -49,8 +52,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     hr_pipeline pipeline = {0};
     hr_image image;
     hr_error error = {0};
-    hr_status status = hr_pipeline_run(&pipeline, &recipe, data + STEPS * STEP_BYTES,
-                                       size - STEPS * STEP_BYTES, data[1], &image, &error);
+    hr_random random;
+    hr_random_seed(&random, data[1]);
+    hr_place place = {.body = {data + STEPS * STEP_BYTES, size - STEPS * STEP_BYTES}};
+    hr_status status =
+        hr_pipeline_run(&pipeline, &recipe, &(hr_store){0}, &place, &random, &image, &error);
     insist(!status || error.message[0]);
     if (!status) {
         size_t pixels = (size_t)image.pixels.width * (size_t)image.pixels.height;

@@ -21,6 +21,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     hr_value value;
     hr_reader samples[] = {{data, half, 0}, {data + half, size - half, 0}};
     check(hr_detach(samples[1], NULL, &value), &value);
-    check(hr_collate(samples, 2, NULL, &value), &value);
+    for (unsigned way = 0; way < 6; way++) {
+        hr_collation how = {way / 2, (uint16_t)(size % 4), way % 2};
+        samples[0].offset = samples[1].offset = 0;
+        check(hr_collate(samples, 2, how, NULL, &value), &value);
+    }
     return 0;
 }

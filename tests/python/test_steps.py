@@ -17,7 +17,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from headrace import DataLoader, _core, verify
-from headrace._recipe import split
+from headrace._native.recipe import split
 
 NEAREST, BILINEAR, BICUBIC = (
     v1.InterpolationMode(name) for name in ("nearest", "bilinear", "bicubic")

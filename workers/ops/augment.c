@@ -34,7 +34,7 @@ static hr_status add(hr_planner *plan, hr_move_kind kind, double amount) {
 static hr_status add_jitter(hr_planner *plan, const hr_image_step *step) {
     size_t order[] = {0, 1, 2, 3};
     for (size_t place = 0; place < 3; place++) {
-        size_t other = place + (size_t)hr_random_below(&plan->random, 4 - (int)place);
+        size_t other = place + (size_t)hr_random_below(plan->random, 4 - (int)place);
         size_t moved = order[other];
         order[other] = order[place];
         order[place] = moved;
@@ -117,18 +117,18 @@ static hr_status add_any_operation(hr_planner *plan, const hr_image_step *step) 
     static const hr_move_kind kinds[] = {HR_MOVE_BRIGHTNESS,   HR_MOVE_SATURATION, HR_MOVE_CONTRAST,
                                          HR_MOVE_SHARPNESS,    HR_MOVE_POSTERIZE,  HR_MOVE_SOLARIZE,
                                          HR_MOVE_AUTOCONTRAST, HR_MOVE_EQUALIZE};
-    operation chosen = (operation)hr_random_below(&plan->random, OPERATIONS);
+    operation chosen = (operation)hr_random_below(plan->random, OPERATIONS);
     if (chosen == IDENTITY)
         return HR_OK;
     if (chosen >= AUTOCONTRAST)
         return add(plan, kinds[chosen - BRIGHTNESS], 0);
     int bin = step->kind == HR_STEP_RAND_AUGMENT ? step->magnitude
-                                                 : hr_random_below(&plan->random, step->bins);
+                                                 : hr_random_below(plan->random, step->bins);
     double magnitude = magnitude_of(plan, step, chosen, bin);
     if (chosen >= POSTERIZE)
         return add(plan, kinds[chosen - BRIGHTNESS], magnitude);
-    if (step->v2 ? hr_random_uniform(&plan->random, 0, 1) <= 0.5F
-                 : hr_random_below(&plan->random, 2) == 1)
+    if (step->v2 ? hr_random_uniform(plan->random, 0, 1) <= 0.5F
+                 : hr_random_below(plan->random, 2) == 1)
         magnitude = -magnitude;
     return chosen >= BRIGHTNESS ? add(plan, kinds[chosen - BRIGHTNESS], 1 + magnitude)
                                 : add_warp(plan, step, chosen, magnitude);
@@ -144,8 +144,8 @@ static void choose_erasure(hr_planner *plan, const hr_image_step *step) {
         double height = nearbyint(sqrt(area * ratio));
         double width = nearbyint(sqrt(area / ratio));
         if (height < plan->height && width < plan->width) {
-            int top = hr_random_below(&plan->random, plan->height - (int)height + 1);
-            int left = hr_random_below(&plan->random, plan->width - (int)width + 1);
+            int top = hr_random_below(plan->random, plan->height - (int)height + 1);
+            int left = hr_random_below(plan->random, plan->width - (int)width + 1);
             finish->erased = (hr_region){left, top, (int)width, (int)height};
             return;
         }

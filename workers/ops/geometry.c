@@ -52,13 +52,13 @@ static hr_status add_random_area(hr_planner *plan, const hr_image_step *step) {
     float log_high = logf((float)step->ratio[1]);
     for (int attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
         double target =
-            area * hr_random_uniform(&plan->random, (float)step->scale[0], (float)step->scale[1]);
-        double ratio = expf(hr_random_uniform(&plan->random, log_low, log_high));
+            area * hr_random_uniform(plan->random, (float)step->scale[0], (float)step->scale[1]);
+        double ratio = expf(hr_random_uniform(plan->random, log_low, log_high));
         double width = nearbyint(sqrt(target * ratio));
         double height = nearbyint(sqrt(target / ratio));
         if (width > 0 && width <= plan->width && height > 0 && height <= plan->height) {
-            int top = hr_random_below(&plan->random, plan->height - (int)height + 1);
-            int left = hr_random_below(&plan->random, plan->width - (int)width + 1);
+            int top = hr_random_below(plan->random, plan->height - (int)height + 1);
+            int left = hr_random_below(plan->random, plan->width - (int)width + 1);
             return add_crop(plan, left, top, width, height);
         }
     }
@@ -83,6 +83,14 @@ static hr_status add_resize_shorter(hr_planner *plan, const hr_image_step *step)
         longer = step->longest;
     }
     return add_resize(plan, step, upright ? shorter : longer, upright ? longer : shorter);
+}
+
+static hr_status add_random_shorter(hr_planner *plan, const hr_image_step *step) {
+    double factor =
+        step->choices[hr_random_below(plan->random, step->count)] / fmin(plan->width, plan->height);
+    if (step->longest)
+        factor = fmin(factor, step->longest / fmax(plan->width, plan->height));
+    return add_resize(plan, step, trunc(plan->width * factor), trunc(plan->height * factor));
 }
 
 /* Padding puts its odd pixel at the far side. */
@@ -128,8 +136,8 @@ static hr_status add_random_crop(hr_planner *plan, const hr_image_step *step) {
     if (across < 0 || down < 0)
         return HR_FAIL(plan->error, HR_ERROR_DATA, "is smaller than the crop");
     bool both = !step->v2 && (across || down);
-    int top = down || both ? hr_random_below(&plan->random, down + 1) : 0;
-    int left = across || both ? hr_random_below(&plan->random, across + 1) : 0;
+    int top = down || both ? hr_random_below(plan->random, down + 1) : 0;
+    int left = across || both ? hr_random_below(plan->random, across + 1) : 0;
     return add_crop(plan, left, top, step->width, step->height);
 }
 
@@ -156,6 +164,8 @@ static hr_status add_step(hr_planner *plan, const hr_image_step *step) {
         return add_resize(plan, step, step->width, step->height);
     case HR_STEP_RESIZE_SHORTER:
         return add_resize_shorter(plan, step);
+    case HR_STEP_RANDOM_SHORTER:
+        return add_random_shorter(plan, step);
     case HR_STEP_CENTER_CROP:
         return add_crop(plan, centred(plan->width, step->width),
                         centred(plan->height, step->height), step->width, step->height);
@@ -165,10 +175,12 @@ static hr_status add_step(hr_planner *plan, const hr_image_step *step) {
 }
 
 void hr_move_axes(const hr_move *move, hr_axis *across, hr_axis *down) {
-    *across = (hr_axis){move->from_width, move->width, move->output.left, move->output.width,
-                        move->filter};
-    *down = (hr_axis){move->from_height, move->height, move->output.top, move->output.height,
-                      move->filter};
+    *across =
+        (hr_axis){move->from_width,   move->width,  move->output.left,
+                  move->output.width, move->filter, {move->margins[0][0], move->margins[0][1]}};
+    *down =
+        (hr_axis){move->from_height,   move->height, move->output.top,
+                  move->output.height, move->filter, {move->margins[1][0], move->margins[1][1]}};
 }
 
 /* Cuts a span down to an axis of `side` pixels, keeping at least one pixel. */
@@ -201,15 +213,55 @@ static hr_region needed_input(const hr_move *move) {
     return input;
 }
 
-hr_status hr_geometry_plan(hr_geometry *geometry, const hr_image_recipe *recipe, int width,
-                           int height, uint64_t seed, hr_error *error) {
-    hr_planner plan = {.geometry = geometry, .recipe = recipe, .error = error};
-    hr_random_seed(&plan.random, seed);
+/* Restates a span of an axis of `*side` pixels for the halved image, as whole pixels less margins.
+ * The stored image's last pixel stands for fewer than the others, and a mirror puts it first. */
+static void halve_span(int halvings, bool mirrored, int *side, int *first, int *count,
+                       double margins[2]) {
+    int halved = hr_halved(*side, halvings);
+    double start = ldexp(*first + (mirrored ? (halved << halvings) - *side : 0), -halvings);
+    double end = start + ldexp(*count, -halvings);
+    *side = halved;
+    *first = (int)start;
+    *count = (int)ceil(end) - *first;
+    margins[0] = start - *first;
+    margins[1] = ceil(end) - end;
+}
+
+/* How often the image can be halved before its first resize, so that it still does not grow. */
+static int reduce(hr_geometry *geometry, const hr_header *header) {
+    hr_move whole = {.from_width = header->width,
+                     .from_height = header->height,
+                     .width = header->width,
+                     .height = header->height};
+    bool cropped = geometry->count && geometry->moves[0].kind == HR_MOVE_CROP;
+    hr_move *crop = cropped ? &geometry->moves[0] : &whole;
+    hr_move *resize = &geometry->moves[cropped];
+    if (geometry->count <= cropped || resize->kind != HR_MOVE_RESIZE || crop->left < 0 ||
+        crop->top < 0 || crop->left + crop->width > header->width ||
+        crop->top + crop->height > header->height)
+        return 0;
+    int halvings = HR_MAX_HALVINGS;
+    while (halvings &&
+           (crop->width >> halvings < resize->width || crop->height >> halvings < resize->height))
+        halvings--;
+    const bool *mirrored = header->orientation.mirrored;
+    halve_span(halvings, mirrored[0], &crop->from_width, &crop->left, &crop->width,
+               resize->margins[0]);
+    halve_span(halvings, mirrored[1], &crop->from_height, &crop->top, &crop->height,
+               resize->margins[1]);
+    resize->from_width = crop->width;
+    resize->from_height = crop->height;
+    return halvings;
+}
+
+hr_status hr_geometry_plan(hr_geometry *geometry, const hr_image_recipe *recipe,
+                           const hr_header *header, hr_random *random, hr_error *error) {
+    hr_planner plan = {.geometry = geometry, .random = random, .recipe = recipe, .error = error};
     geometry->count = 0;
     geometry->finish = (hr_finish){.output = (uint8_t)recipe->output};
     memcpy(geometry->finish.mean, recipe->mean, sizeof recipe->mean);
     memcpy(geometry->finish.deviation, recipe->deviation, sizeof recipe->deviation);
-    hr_status status = set_size(&plan, width, height);
+    hr_status status = set_size(&plan, header->width, header->height);
     for (size_t index = 0; !status && index < recipe->step_count; index++) {
         const hr_image_step *step = &recipe->steps[index];
         if (step->kind != HR_STEP_RANDOM_APPLY)
@@ -217,14 +269,15 @@ hr_status hr_geometry_plan(hr_geometry *geometry, const hr_image_recipe *recipe,
         else if (!hr_planner_chance(&plan, step))
             index += (size_t)step->count;
     }
-    geometry->draws = plan.random.draws;
     if (status)
         return status;
-    geometry->source = (hr_region){0, 0, plan.width, plan.height};
+    hr_part *source = &geometry->source;
+    source->halvings = recipe->reduce && header->reducible ? reduce(geometry, header) : 0;
+    source->region = (hr_region){0, 0, plan.width, plan.height};
     for (size_t index = geometry->count; index--;) {
         hr_move *move = &geometry->moves[index];
-        move->output = geometry->source;
-        geometry->source = move->input = needed_input(move);
+        move->output = source->region;
+        source->region = move->input = needed_input(move);
     }
     return HR_OK;
 }

@@ -24,16 +24,17 @@ typedef struct hr_kernels {
     void (*resize_across)(const hr_pixels *from, const hr_taps *taps, const hr_pixels *to);
     /* Resizes each column, and writes nothing outside `to`. */
     void (*resize_down)(const hr_pixels *from, const hr_taps *taps, const hr_pixels *to);
-    /* Flips, normalises and splits into three planes. Reads nothing outside `from`. */
-    void (*finish)(const hr_pixels *from, const hr_finish *finish, float *to);
+    /* Flips, normalises and lays out; only the scalar one takes grey. Reads nothing outside `from`,
+     * and writes only its pixels. */
+    void (*finish)(const hr_pixels *from, const hr_finish *finish, const hr_canvas *to);
 } hr_kernels;
 
 extern const hr_kernels hr_kernels_scalar;
-/* NULL if this CPU or this build lacks them. */
-const hr_kernels *hr_kernels_avx2(void);
+/* Those for AVX2 or NEON; NULL if this CPU has neither. */
+const hr_kernels *hr_kernels_vector(void);
 
 static inline const hr_kernels *hr_kernels_best(void) {
-    const hr_kernels *vector = hr_kernels_avx2();
+    const hr_kernels *vector = hr_kernels_vector();
     return vector ? vector : &hr_kernels_scalar;
 }
 

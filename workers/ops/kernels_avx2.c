@@ -5,8 +5,8 @@
 #include <immintrin.h>
 #include <string.h>
 
-#define AVX2 __attribute__((target("avx2,fma")))
-#define AVX2_INLINE static inline __attribute__((target("avx2,fma"), always_inline))
+#define AVX2 __attribute__((target("avx2,fma,f16c")))
+#define AVX2_INLINE static inline __attribute__((target("avx2,fma,f16c"), always_inline))
 
 /* The partial sums of the two halves of the weights. */
 typedef struct sums {
@@ -129,56 +129,88 @@ AVX2_INLINE __m256 over_255(__m256 value) {
     return _mm256_fmadd_ps(_mm256_fnmadd_ps(guess, _mm256_set1_ps(255), value), reciprocal, guess);
 }
 
-/* Picks one channel of eight pixels as 32-bit lanes. The half with the first four pixels is loaded
- * from their first byte, and the other half from four bytes before the fifth pixel. */
-AVX2_INLINE __m256i channel_picker(int channel, bool flip) {
-    __m256i bytes = flip ? _mm256_setr_epi32(13, 10, 7, 4, 9, 6, 3, 0)
-                         : _mm256_setr_epi32(0, 3, 6, 9, 4, 7, 10, 13);
-    return _mm256_add_epi32(bytes, _mm256_set1_epi32(-256 + channel));
+/* Eight pixels make three vectors of results: a channel each, or in turn if they are interleaved.
+ */
+typedef struct third {
+    __m256i picker;
+    __m256 mean, deviation;
+    size_t offset;    /* in the canvas */
+    size_t halves[2]; /* where in the 24 bytes each half of the vector is loaded from */
+} third;
+
+AVX2 static third plan_third(const hr_finish *how, const hr_canvas *to, size_t index) {
+    third result = {.offset = to->column == 1 ? index * to->channel : 8 * index};
+    int32_t bytes[8];
+    float means[8];
+    float deviations[8];
+    for (size_t lane = 0; lane < 8; lane++) {
+        size_t pixel = to->column == 1 ? lane : (8 * index + lane) / 3;
+        size_t channel = to->column == 1 ? index : (8 * index + lane) % 3;
+        bytes[lane] = (int32_t)(3 * (how->flip ? 7 - pixel : pixel) + channel);
+        means[lane] = how->mean[channel];
+        deviations[lane] = how->deviation[channel];
+        /* A half needs the pixels on one side of the middle, and perhaps one on the other. */
+        result.halves[lane / 4] |= bytes[lane] >= 16 ? 8 : 0;
+    }
+    for (size_t lane = 0; lane < 8; lane++)
+        bytes[lane] -= 256 + (int32_t)result.halves[lane / 4];
+    result.picker = _mm256_loadu_si256((const __m256i_u *)bytes);
+    result.mean = _mm256_loadu_ps(means);
+    result.deviation = _mm256_loadu_ps(deviations);
+    return result;
 }
 
-AVX2 static void finish(const hr_pixels *from, const hr_finish *how, float *to) {
-    size_t width = (size_t)from->width;
-    if (width < 8) {
-        hr_kernels_scalar.finish(from, how, to);
+AVX2_INLINE void store_third(const uint8_t *pixels, const third *plan, size_t size, uint8_t *to) {
+    __m256i levels = _mm256_shuffle_epi8(
+        load_halves(pixels + plan->halves[0], pixels + plan->halves[1]), plan->picker);
+    to += plan->offset * size;
+    if (size == 1) {
+        __m128i words =
+            _mm_packs_epi32(_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1));
+        _mm_storeu_si64(to, _mm_packus_epi16(words, words));
         return;
     }
+    __m256 value = _mm256_sub_ps(over_255(_mm256_cvtepi32_ps(levels)), plan->mean);
+    value = _mm256_div_ps(value, plan->deviation);
+    if (size == 4)
+        _mm256_storeu_ps((float *)to, value);
+    else
+        _mm_storeu_si128((__m128i_u *)to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+AVX2_INLINE void finish_as(hr_pixels from, const hr_finish *how, hr_canvas to, size_t size) {
+    const third plans[] = {plan_third(how, &to, 0), plan_third(how, &to, 1),
+                           plan_third(how, &to, 2)};
+    size_t width = (size_t)from.width;
     bool flip = how->flip;
-    size_t plane = width * (size_t)from->height;
-    __m256i pickers[3];
-    __m256 means[3];
-    __m256 deviations[3];
-    for (int channel = 0; channel < 3; channel++) {
-        pickers[channel] = channel_picker(channel, flip);
-        means[channel] = _mm256_set1_ps(how->mean[channel]);
-        deviations[channel] = _mm256_set1_ps(how->deviation[channel]);
-    }
-    for (size_t row = 0; row < (size_t)from->height; row++, to += width) {
-        const uint8_t *line = from->data + row * from->stride;
+    for (size_t row = 0; row < (size_t)from.height; row++) {
+        const uint8_t *line = from.data + row * from.stride;
+        uint8_t *result = (uint8_t *)to.data + row * to.row * size;
         for (size_t next = 0; next < width; next += 8) {
             size_t column = next + 8 <= width ? next : width - 8;
-            const uint8_t *pixels = line + 3 * (flip ? width - 8 - column : column);
-            __m256i bytes = load_halves(pixels + (flip ? 8 : 0), pixels + (flip ? 0 : 8));
 #pragma GCC unroll 3
-            for (size_t channel = 0; channel < 3; channel++) {
-                __m256 value = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, pickers[channel]));
-                value = _mm256_sub_ps(over_255(value), means[channel]);
-                _mm256_storeu_ps(to + channel * plane + column,
-                                 _mm256_div_ps(value, deviations[channel]));
-            }
+            for (size_t index = 0; index < 3; index++)
+                store_third(line + 3 * (flip ? width - 8 - column : column), &plans[index], size,
+                            result + column * to.column * size);
         }
     }
 }
 
-const hr_kernels *hr_kernels_avx2(void) {
-    static const hr_kernels kernels = {resize_across, resize_down, finish};
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
+AVX2 static void finish(const hr_pixels *from, const hr_finish *how, const hr_canvas *to) {
+    if (from->width < 8)
+        hr_kernels_scalar.finish(from, how, to);
+    else if (hr_output_size(how) == 4)
+        finish_as(*from, how, *to, 4);
+    else if (hr_output_size(how) == 2)
+        finish_as(*from, how, *to, 2);
+    else
+        finish_as(*from, how, *to, 1);
 }
 
-#else
-
-const hr_kernels *hr_kernels_avx2(void) {
-    return NULL;
+/* Every CPU with these two has F16C, which clang cannot ask about. */
+const hr_kernels *hr_kernels_vector(void) {
+    static const hr_kernels kernels = {resize_across, resize_down, finish};
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
 }
 
 #endif

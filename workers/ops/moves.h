@@ -6,8 +6,8 @@
 #include "headrace/image.h"
 
 typedef enum hr_move_kind {
-    HR_MOVE_CROP, /* left, top, fill; it may reach outside its input */
-    HR_MOVE_RESIZE,
+    HR_MOVE_CROP,   /* left, top, fill; it may reach outside its input */
+    HR_MOVE_RESIZE, /* filter, columns_first, margins */
     HR_MOVE_FLIP,
     HR_MOVE_VERTICAL_FLIP,
     HR_MOVE_BRIGHTNESS, /* from here on, each pixel depends on itself alone, and on `amount` */
@@ -34,8 +34,9 @@ typedef struct hr_move {
     int from_width, from_height, width, height;
     int left, top;
     double amount, matrix[6];
-    hr_region input;  /* the part of its input that it needs */
-    hr_region output; /* the part of its output that is needed */
+    double margins[2][2]; /* as in hr_axis: across, and down */
+    hr_region input;      /* the part of its input that it needs */
+    hr_region output;     /* the part of its output that is needed */
 } hr_move;
 
 /* colour.c: the kinds from BRIGHTNESS to EQUALIZE, in place. */

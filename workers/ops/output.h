@@ -17,10 +17,23 @@ typedef struct hr_finish {
     uint8_t output; /* an hr_image_output */
 } hr_finish;
 
+/* Where the result goes, in elements from one to the next. Either channels or columns are next to
+ * each other, and the other of those two is 1 or the number of channels apart. */
+typedef struct hr_canvas {
+    void *data;
+    size_t channel, row, column;
+} hr_canvas;
+
 bool hr_finish_suits(const hr_finish *finish, int64_t width, int64_t height);
 /* Its data is not set. */
 hr_array hr_output_shape(const hr_finish *finish, int64_t width, int64_t height);
-/* `from` has no gaps between its rows. */
+/* To a dense array of that shape. */
 void hr_output_write(const hr_pixels *from, const hr_finish *finish, void *to);
+void hr_output_paint(const hr_pixels *from, const hr_finish *finish, const hr_canvas *to);
+
+/* Bytes for each element. */
+static inline size_t hr_output_size(const hr_finish *finish) {
+    return finish->output == HR_OUTPUT_FLOATS ? 4 : finish->output == HR_OUTPUT_HALVES ? 2 : 1;
+}
 
 #endif

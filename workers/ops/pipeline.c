@@ -2,25 +2,33 @@
 
 #include <string.h>
 
+#include "datasets/cache.h"
+
 typedef struct run {
     hr_pipeline *pipeline;
     const hr_image_recipe *recipe;
-    uint64_t seed;
-    hr_geometry geometry;
+    hr_random *random;
+    hr_geometry *geometry;
+    bool planned;
     hr_pixels pixels;
     size_t current; /* which of the pipeline's images holds them */
+    bool borrowed;  /* they are the cache's instead, and must not be changed */
 } run;
 
-static hr_status choose(void *context, int width, int height, hr_region *region, hr_error *error) {
+static hr_status choose(void *context, const hr_header *header, hr_part *part, hr_error *error) {
     run *self = context;
     hr_status status =
-        hr_geometry_plan(&self->geometry, self->recipe, width, height, self->seed, error);
-    *region = self->geometry.source;
+        self->planned ? HR_OK
+                      : hr_geometry_plan(self->geometry, self->recipe, header, self->random, error);
+    self->planned = true;
+    self->pipeline->header = *header;
+    *part = self->geometry->source;
     return status;
 }
 
 static hr_scratch *other_image(run *self) {
     self->current ^= 1;
+    self->borrowed = false;
     return &self->pipeline->images[self->current];
 }
 
@@ -44,6 +52,10 @@ static bool place(run *self, int width, int height, int left, int top, const uin
                    from.data + row * from.stride, (size_t)from.width * 3);
     self->pixels = (hr_pixels){data, stride, width, height};
     return true;
+}
+
+static bool compact(run *self) {
+    return place(self, self->pixels.width, self->pixels.height, 0, 0, NULL);
 }
 
 /* Only what the crop shows was made, so there is nothing to do unless it pads. */
@@ -111,6 +123,8 @@ static bool redraw(run *self, const hr_move *move) {
 static bool apply(run *self, const hr_move *move) {
     if (move->kind == HR_MOVE_CROP || move->kind == HR_MOVE_RESIZE)
         return move->kind == HR_MOVE_CROP ? crop(self, move) : resize(self, move);
+    if (self->borrowed && move->kind < HR_MOVE_SHARPNESS && !compact(self))
+        return false;
     if (move->kind == HR_MOVE_FLIP)
         flip(&self->pixels);
     else if (move->kind == HR_MOVE_VERTICAL_FLIP)
@@ -128,36 +142,45 @@ static bool apply(run *self, const hr_move *move) {
 }
 
 static bool apply_moves(run *self) {
-    for (size_t index = 0; index < self->geometry.count; index++) {
-        const hr_move *move = &self->geometry.moves[index];
-        if (move->kind == HR_MOVE_FLIP && index + 1 == self->geometry.count)
-            self->geometry.finish.flip = true;
+    for (size_t index = 0; index < self->geometry->count; index++) {
+        const hr_move *move = &self->geometry->moves[index];
+        if (move->kind == HR_MOVE_FLIP && index + 1 == self->geometry->count)
+            self->geometry->finish.flip = true;
         else if (!apply(self, move))
             return false;
     }
-    return self->pixels.stride == (size_t)self->pixels.width * 3 ||
-           place(self, self->pixels.width, self->pixels.height, 0, 0, NULL);
+    return self->pixels.stride == (size_t)self->pixels.width * 3 || compact(self);
 }
 
-hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe, const uint8_t *file,
-                          size_t size, uint64_t seed, hr_image *image, hr_error *error) {
-    run self = {.pipeline = pipeline, .recipe = recipe, .seed = seed};
-    hr_decoding decoding = {.file = file,
-                            .size = size,
-                            .choose = choose,
+hr_status hr_pipeline_decode(hr_pipeline *pipeline, const hr_image_recipe *recipe,
+                             const hr_place *place, hr_random *random, hr_error *error) {
+    run self = {pipeline, recipe, random, &pipeline->geometry, false, {0}, 0, false};
+    hr_decoding decoding = {.choose = choose, .context = &self, .scratch = &pipeline->images[0]};
+    return hr_cache_decode(&(hr_store){0}, place, &pipeline->file, &decoding, &self.borrowed,
+                           error);
+}
+
+hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
+                          const hr_store *cache, const hr_place *place, hr_random *random,
+                          hr_image *image, hr_error *error) {
+    run self = {pipeline, recipe, random, &pipeline->geometry, false, {0}, 0, false};
+    hr_decoding decoding = {.choose = choose,
                             .context = &self,
-                            .scratch = &pipeline->images[0]};
-    hr_status status = hr_decode(&decoding, error);
+                            .scratch = &pipeline->images[0],
+                            .spare = recipe->upright ? &pipeline->images[1] : NULL};
+    hr_status status =
+        hr_cache_decode(cache, place, &pipeline->file, &decoding, &self.borrowed, error);
     if (status)
         return status;
     self.pixels = decoding.pixels;
     if (!apply_moves(&self))
-        return HR_FAIL(error, HR_ERROR_MEMORY, "needs more memory than there is");
-    *image = (hr_image){self.pixels, self.geometry.finish, self.geometry.draws};
+        return hr_short_of_memory(error);
+    *image = (hr_image){self.pixels, pipeline->geometry.finish};
     return HR_OK;
 }
 
 void hr_pipeline_free(hr_pipeline *pipeline) {
+    hr_scratch_free(&pipeline->file);
     hr_scratch_free(&pipeline->images[0]);
     hr_scratch_free(&pipeline->images[1]);
     hr_resizer_free(&pipeline->resizer);

@@ -3,11 +3,10 @@
 #define HR_WORKERS_OPS_PLANNER_H
 
 #include "workers/ops/geometry.h"
-#include "workers/ops/random.h"
 
 typedef struct hr_planner {
     hr_geometry *geometry;
-    hr_random random;
+    hr_random *random;
     const hr_image_recipe *recipe;
     int width, height; /* after the moves so far */
     hr_error *error;
@@ -20,11 +19,11 @@ hr_status hr_planner_add(hr_planner *plan, hr_move move, double width, double he
 hr_status hr_plan_augmentation(hr_planner *plan, const hr_image_step *step);
 
 static inline bool hr_planner_chance(hr_planner *plan, const hr_image_step *step) {
-    return hr_random_uniform(&plan->random, 0, 1) < (float)step->probability;
+    return hr_random_chance(plan->random, step->probability);
 }
 
 static inline float hr_planner_within(hr_planner *plan, const double range[2]) {
-    return hr_random_uniform(&plan->random, (float)range[0], (float)range[1]);
+    return hr_random_uniform(plan->random, (float)range[0], (float)range[1]);
 }
 
 #endif

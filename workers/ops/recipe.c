@@ -43,6 +43,17 @@ static bool has_bins(const hr_image_step *step) {
     return step->bins >= 2 && step->bins <= MOST_BINS && step->filter != HR_FILTER_BICUBIC;
 }
 
+static bool has_choices(const hr_image_step *step) {
+    bool valid = step->count >= 1 && step->count <= HR_MAX_CHOICES && step->longest >= 0;
+    for (int index = 0; valid && index < step->count; index++)
+        valid = is_side(step->choices[index]);
+    return valid;
+}
+
+static bool has_reals(const hr_image_recipe *recipe) {
+    return recipe->output == HR_OUTPUT_FLOATS || recipe->output == HR_OUTPUT_HALVES;
+}
+
 static bool is_valid(const hr_image_recipe *recipe, const hr_image_step *step, size_t following) {
     bool sized = is_side(step->width) && is_side(step->height);
     if (step->filter > HR_FILTER_NEAREST || !(fabs(step->probability) <= 1e9))
@@ -78,7 +89,9 @@ static bool is_valid(const hr_image_recipe *recipe, const hr_image_step *step, s
     case HR_STEP_RANDOM_APPLY:
         return step->count >= 0 && (size_t)step->count <= following;
     case HR_STEP_RANDOM_ERASING:
-        return !following && recipe->output == HR_OUTPUT_FLOATS && has_shape_ranges(step);
+        return !following && has_reals(recipe) && has_shape_ranges(step);
+    case HR_STEP_RANDOM_SHORTER:
+        return has_choices(step);
     }
     return false;
 }
@@ -87,13 +100,13 @@ hr_status hr_recipe_check(const hr_image_recipe *recipe, hr_error *error) {
     if (recipe->step_count > HR_MAX_IMAGE_STEPS)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "a recipe has at most %d steps",
                        HR_MAX_IMAGE_STEPS);
-    if (recipe->output > HR_OUTPUT_PIXELS)
+    if (recipe->output > HR_OUTPUT_HALVES)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "there is no output %d", (int)recipe->output);
     for (size_t index = 0; index < recipe->step_count; index++)
         if (!is_valid(recipe, &recipe->steps[index], recipe->step_count - index - 1))
             return HR_FAIL(error, HR_ERROR_ARGUMENT, "step %zu has a size or range out of bounds",
                            index + 1);
-    for (size_t channel = 0; recipe->output == HR_OUTPUT_FLOATS && channel < 3; channel++)
+    for (size_t channel = 0; has_reals(recipe) && channel < 3; channel++)
         if (recipe->deviation[channel] == 0)
             return HR_FAIL(error, HR_ERROR_ARGUMENT, "a standard deviation is zero");
     return HR_OK;

@@ -6,20 +6,20 @@
 #include <string.h>
 
 typedef struct geometry {
-    double scale, stretch, reach;
+    double start, scale, stretch, reach;
     int from;
 } geometry;
 
 static geometry measure(const hr_axis *axis) {
-    double scale = (double)axis->from / axis->to;
+    double scale = (axis->from - axis->margins[0] - axis->margins[1]) / axis->to;
     double stretch = scale > 1 ? scale : 1;
-    return (geometry){scale, stretch, (axis->filter == HR_FILTER_BICUBIC ? 2 : 1) * stretch,
-                      axis->from};
+    return (geometry){axis->margins[0], scale, stretch,
+                      (axis->filter == HR_FILTER_BICUBIC ? 2 : 1) * stretch, axis->from};
 }
 
 /* Returns the output's centre, and the inputs from `*first` up to `*end` that it covers. */
 static double cover(const geometry *shape, int output, int *first, int *end) {
-    double centre = (output + 0.5) * shape->scale;
+    double centre = shape->start + (output + 0.5) * shape->scale;
     *first = (int)(centre - shape->reach + 0.5);
     *end = (int)(centre + shape->reach + 0.5);
     *first = *first > 0 ? *first : 0;

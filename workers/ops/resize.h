@@ -10,6 +10,7 @@ typedef struct hr_axis {
     int from, to;
     int first, count;
     hr_filter filter;
+    double margins[2]; /* parts of the first and last input that lie outside what is resized */
 } hr_axis;
 
 typedef struct hr_resizer {

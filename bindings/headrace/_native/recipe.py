@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from headrace import _core, _steps
-from headrace._steps import NotNativeError, Step
+from headrace import _core
+from headrace._native import steps as _steps
+from headrace._native.steps import NotNativeError, Step
 
-FLOATS, BYTES, PIXELS = range(3)  # hr_image_output
+FLOATS, BYTES, PIXELS, HALVES = range(4)  # hr_image_output
 
 
 class Recipe(NamedTuple):
@@ -21,6 +22,8 @@ class Recipe(NamedTuple):
     max_pixels: int
     passes: int
     output: int
+    upright: bool = False
+    reduce: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ def _scales_to_floats(transform: Any, name: str | None) -> bool:
 def _extend_floats(prefix: Prefix, transform: Any, name: str | None) -> Prefix:
     recipe = prefix.recipe
     channels = _steps.channels_after(recipe.steps)
+    if recipe.output == HALVES:
+        name = None
+    if name in ("ConvertImageDtype", "ToDtype") and transform.dtype is torch.float16:
+        return replace(prefix, recipe=recipe._replace(output=HALVES))
     if name == "Normalize" and not (prefix.normalised or prefix.erased):
         mean, deviation = (_steps.per_channel(x, channels) for x in (transform.mean, transform.std))
         return replace(
@@ -67,7 +74,7 @@ def _extend(prefix: Prefix, transform: Any) -> Prefix:
         return replace(prefix, is_tv_image=False)
     if prefix.is_tv_image and name and not _steps.is_v2(transform):
         raise NotNativeError(f"{_steps.describe(transform)} is of v1, and follows ToImage")
-    if recipe.output == FLOATS:
+    if recipe.output in (FLOATS, HALVES):
         return _extend_floats(prefix, transform, name)
     if recipe.output == PIXELS and name in ("PILToTensor", "ToImage"):
         return replace(prefix, recipe=recipe._replace(output=BYTES), is_tv_image=name == "ToImage")
@@ -81,15 +88,27 @@ def _extend(prefix: Prefix, transform: Any) -> Prefix:
     return replace(prefix, recipe=recipe._replace(steps=(*recipe.steps, *steps)))
 
 
-def split(*given: Any) -> Prefix:
+def _check_boxes_follow(prefix: Prefix, transform: Any) -> None:
+    try:
+        _core.image_routine(prefix.recipe, (-1, 0), False)
+    except ValueError as error:
+        raise NotNativeError(f"{_steps.describe(transform)} moves boxes; {error}") from None
+
+
+def split(*given: Any, with_boxes: bool = False) -> Prefix:
     # A larger image goes to Pillow, which warns of it or refuses it.
     limit = int(min(sys.modules["PIL.Image"].MAX_IMAGE_PIXELS or 2**32, 2**32))
     prefix = Prefix(Recipe((), (0, 0, 0), (1, 1, 1), limit, _passes(), PIXELS))
     transforms = [part for transform in given for part in _steps.flatten(transform)]
+    for part in transforms if with_boxes else ():
+        if _steps.name_of(part) and not _steps.is_v2(part):
+            raise ValueError(f"{_steps.describe(part)} knows no boxes; use transforms.v2")
     for index, part in enumerate(transforms):
         try:
             longer = _extend(prefix, part)
-            _core.check_recipe(longer.recipe)
+            _core.image_routine(longer.recipe)
+            if with_boxes:
+                _check_boxes_follow(longer, part)
         except NotNativeError as error:
             return replace(prefix, rest=tuple(transforms[index:]), reason=str(error))
         except (TypeError, ValueError, OverflowError) as error:

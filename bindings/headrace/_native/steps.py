@@ -28,7 +28,8 @@ import torch
     _TRIVIAL_AUGMENT_WIDE,
     _RANDOM_APPLY,
     _RANDOM_ERASING,
-) = range(16)
+    _RANDOM_SHORTER,
+) = range(17)
 _FILTERS = ("bilinear", "bicubic", "nearest")
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 
@@ -63,6 +64,7 @@ class Step(NamedTuple):
     jitter: tuple[tuple[float, ...], ...] = ((1, 0),) * 4
     value: tuple[float, ...] = (0, 0, 0)
     rows_first: bool = False
+    choices: tuple[int, ...] = ()
 
 
 def stock_name(value: object, module_name: str) -> str | None:
@@ -134,6 +136,14 @@ def _resize(transform: Any) -> Step:
     return Step(_RESIZE, _filter(transform), height, width)
 
 
+def _random_shorter(transform: Any) -> Step:
+    sizes = tuple(transform.min_size)
+    longest = 0 if transform.max_size is None else transform.max_size or -1
+    return Step(
+        _RANDOM_SHORTER, _filter(transform), longest=longest, number=len(sizes), choices=sizes
+    )
+
+
 def _center_crop(transform: Any) -> Step:
     height, width = transform.size
     return Step(_CENTER_CROP, height=height, width=width)
@@ -200,6 +210,7 @@ _GEOMETRY: dict[str | None, Callable[[Any], Step]] = {
     "RandomHorizontalFlip": lambda transform: Step(_RANDOM_FLIP, probability=transform.p),
     "RandomVerticalFlip": lambda transform: Step(_RANDOM_VERTICAL_FLIP, probability=transform.p),
     "Resize": _resize,
+    "RandomShortestSize": _random_shorter,
     "CenterCrop": _center_crop,
     "Pad": _pad,
     "RandomCrop": _random_crop,

@@ -1,0 +1,122 @@
+/* _core.Routine: makes one sample in the calling thread, without the GIL. The GIL guards the idle
+ * workspaces, of which each call takes one. */
+#include "bindings/extension/extension.h"
+
+#include <fcntl.h>
+
+typedef struct workspace {
+    void *local;
+    hr_scratch record;
+    struct workspace *next;
+} workspace;
+
+/* An address and a size, of memory that the caller keeps alive. */
+static int parse_memory(PyObject *pair, void *result) {
+    PyObject *address = NULL;
+    Py_ssize_t size = 0;
+    if (!PyArg_Parse(pair, "(On)", &address, &size))
+        return 0;
+    *(hr_bytes *)result = (hr_bytes){PyLong_AsVoidPtr(address), (size_t)size};
+    return !PyErr_Occurred();
+}
+
+static int parse_place(PyObject *description, void *result) {
+    hr_place *place = result;
+    PyObject *path = NULL;
+    PyObject *head = NULL;
+    unsigned long long offset = 0;
+    unsigned long long size = 0;
+    if (!PyArg_Parse(description, "(OKKSO&)", &path, &offset, &size, &head, parse_memory,
+                     &place->body) ||
+        (path != Py_None && !PyArg_Parse(path, "y", &place->path)))
+        return 0;
+    place->directory = AT_FDCWD;
+    place->offset = offset;
+    place->size = size;
+    place->head = bytes_of(head);
+    return 1;
+}
+
+static int parse_random(PyObject *given, void *random) {
+    if (PyLong_Check(given)) {
+        hr_random_seed(random, PyLong_AsUnsignedLongLongMask(given));
+        return 1;
+    }
+    hr_bytes state = PyBytes_Check(given) ? bytes_of(given) : (hr_bytes){0};
+    if (hr_random_resume(random, state.data, state.size))
+        return 1;
+    PyErr_SetString(PyExc_NotImplementedError, "this is not a state of torch's generator");
+    return 0;
+}
+
+static hr_status make(const routine_object *self, workspace *space, const hr_input *input,
+                      hr_value *value, hr_error *error) {
+    hr_draft draft;
+    hr_writer writer;
+    hr_status status = hr_routine_run(self->routine, &space->local, input, &draft, error);
+    if (!status)
+        status = hr_draft_write_to(&draft, &space->record, &writer, error);
+    if (!status && hr_detach((hr_reader){.data = writer.data, .size = writer.size}, NULL, value))
+        status = hr_short_of_memory(error);
+    return status;
+}
+
+static PyObject *routine_run(PyObject *object, PyObject *arguments) {
+    routine_object *self = (routine_object *)object;
+    hr_random random;
+    hr_input input = {.random = &random, .threads = 1};
+    hr_place mask = {0};
+    PyObject *detail = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&SO&O&", parse_place, &input.place, &detail, parse_place,
+                          &mask, parse_random, &random))
+        return NULL;
+    input.detail = bytes_of(detail);
+    input.mask[0] = mask.head;
+    input.mask[1] = mask.body;
+    workspace *space = self->idle ? self->idle : calloc(1, sizeof *space);
+    if (!space)
+        return PyErr_NoMemory();
+    self->idle = space->next;
+    hr_value value = {0};
+    hr_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = make(self, space, &input, &value, &error);
+    PyEval_RestoreThread(thread);
+    space->next = self->idle;
+    self->idle = space;
+    PyObject *result =
+        status ? PyUnicode_DecodeFSDefault(error.message)
+               : decode_record((hr_reader){.data = value.record, .size = value.size}, &value);
+    hr_value_free(&value);
+    return Py_BuildValue("iNI", (int)status, result, random.draws);
+}
+
+static void routine_dealloc(PyObject *object) {
+    routine_object *self = (routine_object *)object;
+    while (self->idle) {
+        workspace *space = self->idle;
+        self->idle = space->next;
+        hr_routine_free_local(space->local);
+        hr_scratch_free(&space->record);
+        free(space);
+    }
+    hr_routine_release(self->routine);
+    free_instance(object);
+}
+
+PyObject *wrap_routine(hr_routine *routine, const hr_error *error) {
+    routine_object *self = routine ? new_instance((PyTypeObject *)routine_type) : NULL;
+    if (self)
+        self->routine = routine;
+    else
+        hr_routine_release(routine);
+    return routine ? (PyObject *)self : raise_error(error);
+}
+
+static PyMethodDef methods[] = {{"run", routine_run, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, routine_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
+
+PyType_Spec routine_spec = {"headrace._core.Routine", sizeof(routine_object), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

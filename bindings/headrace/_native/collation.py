@@ -1,0 +1,97 @@
+"""Collations that Headrace's loader runs in C. These are their definitions, for any loader."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree, data
+
+STACKED, PADDED, LISTED = range(3)  # hr_collation_kind
+
+
+@dataclass(frozen=True)
+class ListedBatch:
+    """A collate_fn that makes a list of each field: (images, targets), as torchvision's detection
+    models take them."""
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        if not isinstance(samples[0], tuple | list):
+            return list(samples)
+        return tuple(map(list, zip(*samples, strict=True)))
+
+
+@dataclass(frozen=True)
+class PaddedBatch:
+    """A collate_fn that pads each sample's first field with zeros: (padded, sizes, *other fields).
+
+    With one or two axes, as (frames, features), the first is padded and `sizes` has the lengths.
+    With more, as (channels, height, width), all others are padded and `sizes` has a row for each
+    sample. Of the other fields, numbers become a tensor and anything else a list.
+
+    Args:
+        multiple: What the padded sizes are rounded up to.
+    """
+
+    multiple: int = 1
+
+    def __post_init__(self) -> None:
+        if type(self.multiple) is not int or not 0 < self.multiple < 2**16:
+            raise ValueError(f"multiple should be 1 to 65535, but got {self.multiple!r}")
+
+    def _pad(self, arrays: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        first = arrays[0]
+        axes = range(1, first.dim()) if first.dim() > 2 else range(1)
+        fixed = [
+            (array.dtype, [axis in axes or side for axis, side in enumerate(array.shape)])
+            for array in arrays
+        ]
+        for array, kind in zip(arrays, fixed, strict=True):
+            if not array.dim() or (array.dim(), kind) != (first.dim(), fixed[0]):
+                raise ValueError(
+                    f"{first.dtype} of shape {tuple(first.shape)} cannot be padded together with "
+                    f"{array.dtype} of shape {tuple(array.shape)}"
+                )
+        sizes = torch.tensor([[array.shape[axis] for axis in axes] for array in arrays])
+        shape = list(first.shape)
+        for axis, longest in zip(axes, sizes.amax(0).tolist(), strict=True):
+            shape[axis] = longest + -longest % self.multiple
+        padded = first.new_zeros(len(arrays), *shape)
+        for slot, array in zip(padded, arrays, strict=True):
+            slot[tuple(map(slice, array.shape))] = array
+        return padded, sizes if first.dim() > 2 else sizes[:, 0].contiguous()
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        has_fields = isinstance(samples[0], tuple | list)
+        first, *others = zip(*samples, strict=True) if has_fields else [samples]
+        arrays = [torch.as_tensor(array).as_subclass(torch.Tensor) for array in first]
+        return *self._pad(arrays), *(
+            data.default_collate(list(field))
+            if type(field[0]) in (bool, int, float)
+            else list(field)
+            for field in others
+        )
+
+
+def native_kind(collate_fn: object) -> tuple[int, int] | None:
+    """The kind and the multiple of an hr_collation, for one of these."""
+    if type(collate_fn) is PaddedBatch:
+        return PADDED, collate_fn.multiple
+    return (LISTED, 0) if type(collate_fn) is ListedBatch else None
+
+
+def _reordered(tensor: torch.Tensor) -> torch.Tensor:
+    is_images = tensor.layout is torch.strided and not tensor.is_nested and tensor.dim() == 4
+    return tensor.contiguous(memory_format=torch.channels_last) if is_images else tensor
+
+
+def to_channels_last(batch: Any) -> Any:
+    return _pytree.tree_map_only(torch.Tensor, _reordered, batch)
+
+
+@dataclass(frozen=True)
+class ChannelsLast:
+    collate_fn: Callable[[Any], Any]
+
+    def __call__(self, samples: Any) -> Any:
+        return to_channels_last(self.collate_fn(samples))

@@ -1,0 +1,188 @@
+"""Recognises datasets whose samples C can make: wholly, on its threads, or in part, within a worker
+process that then runs the rest in Python."""
+
+import bisect
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch.utils import data
+
+from headrace import _core, datasets, ops
+from headrace._native import catalog
+from headrace._native.routine import Pipeline, Work, place_of
+from headrace._native.steps import NotNativeError, stock_name
+
+_OWN_DATASETS = tuple(getattr(datasets, name) for name in datasets.__all__)
+_OWN_PIPELINES = (ops.ImagePipeline, ops.SpeechPipeline, ops.VolumePipeline)
+
+
+def _unknown(dataset: Any) -> NotNativeError:
+    name = type(dataset).__qualname__
+    for attribute, value in getattr(dataset, "__dict__", {}).items():
+        if isinstance(value, Pipeline):
+            return NotNativeError(f"{name} is Python, though its {attribute} runs {value._work()}")
+    return NotNativeError(f"{name} is neither of headrace.datasets nor torchvision's ImageFolder")
+
+
+def _folder_pipeline(dataset: Any) -> ops.ImagePipeline:
+    """What a stock folder's loader and transform do together."""
+    if stock_name(dataset, "torchvision.datasets.folder") not in ("ImageFolder", "DatasetFolder"):
+        raise _unknown(dataset)
+    if type(dataset.loader) is ops.ImagePipeline:
+        return dataset.loader._followed_by(dataset.transform)
+    folder = sys.modules["torchvision.datasets.folder"]
+    if (
+        dataset.loader not in (folder.default_loader, folder.pil_loader)
+        or {dataset.loader.__module__, folder.pil_loader.__module__} != {folder.__name__}
+        or sys.modules["torchvision"].get_image_backend() != "PIL"
+    ):
+        raise NotNativeError("the dataset has a loader of its own")
+    return ops.ImagePipeline()._followed_by(dataset.transform)
+
+
+def _work_of(dataset: Any) -> Work:
+    if type(dataset) in _OWN_DATASETS:
+        if type(dataset._pipeline()) not in _OWN_PIPELINES:
+            raise NotNativeError("the dataset's pipeline is a subclass")
+        work: Work = dataset._work()
+        return work
+    work = _folder_pipeline(dataset)._work()
+    if dataset.target_transform is None or work.python_reason:
+        return work
+    return replace(work, python_reason="the dataset has a target_transform")
+
+
+def _parts(dataset: Any) -> list[Any] | None:
+    name = stock_name(dataset, "torch.utils.data")
+    return (
+        [dataset.dataset]
+        if name == "Subset"
+        else dataset.datasets
+        if name == "ConcatDataset"
+        else None
+    )
+
+
+def _leaves(dataset: Any) -> Iterator[Any]:
+    parts = _parts(dataset)
+    if parts is None:
+        yield dataset
+    for part in parts or ():
+        yield from _leaves(part)
+
+
+def _catalog_of(dataset: Any) -> catalog.Catalog:
+    if isinstance(dataset, data.Subset):
+        return _catalog_of(dataset.dataset).take(dataset.indices)
+    if isinstance(dataset, data.ConcatDataset):
+        parts = [_catalog_of(part) for part in dataset.datasets]
+        if dataset.cumsum(parts) != dataset.cumulative_sizes:
+            raise ValueError("a part has changed its length")
+        return catalog.concatenate(parts)
+    if type(dataset) in _OWN_DATASETS:
+        own: catalog.Catalog = dataset._catalog
+        return own
+    if type(dataset.samples) is not list:
+        raise TypeError("they are not a list")
+    labels = [label for _, label in dataset.samples]
+    if set(map(type, labels)) - {int}:
+        key = next(key for key, label in enumerate(labels) if type(label) is not int)
+        raise TypeError(f"the label of sample {key} is not an int")
+    return catalog.of_paths([path for path, _ in dataset.samples], labels)
+
+
+def _contents(dataset: Any) -> object:
+    """Cheaper than the catalog, and equal only where that is."""
+    parts = _parts(dataset)
+    if parts is None:
+        return dataset._catalog if type(dataset) in _OWN_DATASETS else list(dataset.samples)
+    indices: Any = getattr(dataset, "indices", ())
+    chosen = indices.tolist() if hasattr(indices, "tolist") else list(indices)
+    return chosen, [_contents(part) for part in parts]
+
+
+@dataclass(frozen=True)
+class NativeJob:
+    dataset: Any
+    works: tuple[Work, ...]  # one for each part
+    python_reason: str  # why any step stays in Python
+    process_reason: str  # why threads cannot make the samples
+
+    @property
+    def step_names(self) -> tuple[str, ...]:
+        return max((work.names for work in self.works), key=len)
+
+    def fingerprint(self) -> object:
+        try:
+            contents = _contents(self.dataset)
+        except TypeError:
+            contents = None
+        return [work.recipe for work in self.works], self.process_reason, contents
+
+    def open(self) -> _core.Source:
+        try:
+            return _catalog_of(self.dataset).open(self.works[0].routine)
+        except (TypeError, ValueError, OverflowError, IndexError) as error:
+            raise NotNativeError(f"the samples are not paths with labels ({error})") from None
+
+
+def recognise(dataset: Any, stacks_images: bool) -> NativeJob:
+    """Raises NotNativeError unless C can do more than Pillow's decoder would."""
+    leaves = list(_leaves(dataset))
+    works = tuple(map(_work_of, leaves))
+    reason = next((work.python_reason for work in works if work.python_reason), "")
+    chosen = any(
+        type(leaf) in _OWN_DATASETS or isinstance(leaf.loader, Pipeline) for leaf in leaves
+    )
+    if not chosen and all(len(work.names) == 1 for work in works):
+        raise NotNativeError(reason or "the dataset has no transform")
+    obstacles = {
+        reason: True,
+        "the dataset's parts have different transforms": any(
+            work.recipe != works[0].recipe for work in works
+        ),
+        "the samples are Pillow images": works[0].gives_pillow,
+        "collate_fn gets tv_tensors": not stacks_images and any(w.gives_tv_image for w in works),
+    }
+    process_reason = next((text for text, holds in obstacles.items() if text and holds), "")
+    return NativeJob(dataset, works, reason, process_reason)
+
+
+def _folder_loader(folder: Any) -> Callable[[Any], Any]:
+    pipeline = _folder_pipeline(folder)
+
+    def load(key: Any) -> Any:
+        path, target = folder.samples[key]
+        is_path = isinstance(path, str | bytes | os.PathLike)
+        image = pipeline._try(place_of(os.fsdecode(path))) if is_path else None
+        if image is None:
+            return folder[key]
+        image = pipeline._compiled.finish(image)
+        return image, target if folder.target_transform is None else folder.target_transform(target)
+
+    return load
+
+
+def with_native_prefix(dataset: Any) -> Callable[[Any], Any]:
+    """What gives dataset[key] in a worker process. It falls back on the dataset itself."""
+    parts = _parts(dataset)
+    if parts is None:
+        try:
+            return _folder_loader(dataset)
+        except NotNativeError:
+            return lambda key: dataset[key]
+    loaders = [with_native_prefix(part) for part in parts]
+
+    def load(key: Any) -> Any:
+        if type(key) is not int or not 0 <= key < len(dataset):
+            return dataset[key]
+        if isinstance(dataset, data.Subset):
+            return loaders[0](operator.index(dataset.indices[key]))
+        part = bisect.bisect_right(dataset.cumulative_sizes, key)
+        return loaders[part](key - (dataset.cumulative_sizes[part - 1] if part else 0))
+
+    return load

@@ -1,0 +1,153 @@
+"""What all pipelines share: running one of C's routines in the calling thread."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+
+from headrace import _core, _transport  # noqa: F401 (it sets the extension's hooks)
+
+WHOLE_FILE = 2**64 - 1
+_MEMORY, _SYSTEM, _LIMIT = 4, 5, 8  # hr_status
+
+FilePath = str | os.PathLike[str]
+
+
+class Place(NamedTuple):
+    """An hr_place, and what to call it."""
+
+    name: str
+    path: bytes | None = None
+    offset: int = 0
+    size: int = WHOLE_FILE
+    head: bytes = b""
+    body: tuple[int, int] = (0, 0)  # an address and a size
+
+    def read(self) -> bytes:
+        if self.path is None:
+            return self.head
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            return file.read(-1 if self.size == WHOLE_FILE else self.size)
+
+
+NOWHERE = Place("")
+
+
+def place_of(file: object) -> Place:
+    if isinstance(file, bytes | bytearray | memoryview):
+        return Place("the file in memory", head=bytes(file))
+    if not isinstance(file, str | os.PathLike):
+        raise TypeError(f"expected a path or a file's bytes, but got {type(file).__name__}")
+    return Place(os.fsdecode(file), os.fsencode(file))
+
+
+class DeclinedError(Exception):
+    """C could not make the sample."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        self.status, self.cause = status, cause
+        self.is_final = status == _LIMIT  # no other decoder should try
+
+    def explained(self, place: Place) -> Exception:
+        if self.status == _SYSTEM and place.path is not None:
+            try:
+                os.close(os.open(os.fsdecode(place.path), os.O_RDONLY | os.O_NONBLOCK))
+            except OSError as error:
+                return error
+        kinds = {_MEMORY: MemoryError, _SYSTEM: OSError, _LIMIT: RuntimeError}
+        return kinds.get(self.status, ValueError)(f"{place.name} {self.cause}")
+
+
+def run(routine: _core.Routine, place: Place, detail: bytes = b"", mask: Place = NOWHERE) -> Any:
+    """The sample's fields. It takes its random numbers from torch's generator, unless it fails."""
+    arguments = place[1:], detail, mask[1:]
+    draws = 0
+    outcome: list[Any] | None = None
+    # The generator is read before the sample is made and advanced after it. Two threads that both
+    # did so would get the same numbers, so any other thread takes a seed instead.
+    if threading.current_thread() is threading.main_thread():
+        with contextlib.suppress(NotImplementedError):
+            *outcome, draws = routine.run(*arguments, torch.get_rng_state().numpy().tobytes())
+    if outcome is None:
+        *outcome, _ = routine.run(*arguments, int(torch.randint(2**32, (), device="cpu")))
+    status, result = outcome
+    if status:
+        raise DeclinedError(status, result)
+    if draws:
+        torch.rand(draws, dtype=torch.float32, device="cpu")
+    return result
+
+
+def run_or_raise(
+    routine: _core.Routine, place: Place, detail: bytes = b"", mask: Place = NOWHERE
+) -> Any:
+    try:
+        return run(routine, place, detail, mask)
+    except DeclinedError as error:
+        raise error.explained(place) from None
+
+
+class Store:
+    """The memory of an hr_store. It is taken from the system only as it fills, and a copy of this
+    object in another process shares it for as long as the original lives."""
+
+    def __init__(self, size: int, origin: tuple[str, int] | None = None) -> None:
+        self.size = size
+        self.descriptor = -1
+        if not size:
+            return
+        with contextlib.suppress(OSError):
+            if origin and os.readlink(origin[0]).startswith(f"/memfd:headrace-{origin[1]:x} "):
+                self.descriptor, self._token = os.open(origin[0], os.O_RDWR), origin[1]
+        if self.descriptor < 0:
+            self._token = int.from_bytes(os.urandom(8), "little")
+            self.descriptor = os.memfd_create(f"headrace-{self._token:x}")
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        os.ftruncate(self.descriptor, size)
+
+    @property
+    def file(self) -> tuple[int, int]:
+        return self.descriptor, self.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        path = f"/proc/{os.getpid()}/fd/{self.descriptor}"
+        return Store, (self.size, (path, self._token) if self.size else None)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What C does for each sample of a dataset."""
+
+    routine: _core.Routine
+    recipe: object  # equal for routines that do the same
+    names: tuple[str, ...]
+    python_reason: str = ""  # why any step stays in Python
+    gives_pillow: bool = False
+    gives_tv_image: bool = False
+    pixel_level: float = 0  # one level of an image, normalised
+
+    def __str__(self) -> str:
+        rest = f", and the rest in Python: {self.python_reason}" if self.python_reason else ""
+        return f"{', '.join(self.names)} in C{rest}"
+
+
+class Pipeline:
+    """Turns a file into a sample's first field."""
+
+    _extensions: ClassVar[tuple[str, ...]]
+
+    def _work(self) -> Work:
+        raise NotImplementedError
+
+    def _load(self, place: Place) -> Any:
+        return run_or_raise(self._work().routine, place)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}

@@ -1,0 +1,97 @@
+"""Finds the files in a tar archive without reading them.
+
+The tarfile module takes ten times as long for a header, which is minutes for ImageNet's shards.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+_BLOCK = 512
+_LONGEST_EXTRA = 1 << 20
+_FILES = b"0\0007"
+_HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"12S"
+_EXTRAS = {ord("L"): b"path", ord("K"): b"linkpath", ord("x"): None}
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\3\4")
+_RECORD = re.compile(rb"(\d{1,9}) ([^=]*)=")
+
+
+def _number(field: bytes) -> int:
+    if field[0] == 0x80:  # GNU's form for large ones
+        return int.from_bytes(field[1:], "big")
+    return int(field.partition(b"\0")[0].strip() or b"0", 8)
+
+
+def _size(header: bytes) -> int:
+    if _number(header[148:156]) != sum(header[:148]) + 8 * ord(" ") + sum(header[156:]):
+        raise ValueError
+    return _number(header[124:136])
+
+
+def _name(header: bytes) -> bytes:
+    name = header[:100].partition(b"\0")[0]
+    folder = header[345:500].partition(b"\0")[0] if header[257:263] == b"ustar\0" else b""
+    return folder + b"/" + name if folder else name
+
+
+def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    start = 0
+    while record := _RECORD.match(content, start):
+        start += int(record[1])
+        if not record.end() < start <= len(content):
+            raise ValueError
+        yield record[2], content[record.end() : start - 1]
+
+
+def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int]]:
+    """Each one's type, name, link, offset and size."""
+    total = os.fstat(file).st_size
+    offset = 0
+    extras: dict[bytes, bytes] = {}
+    while (header := os.pread(file, _BLOCK, offset)).strip(b"\0"):
+        try:
+            if len(header) < _BLOCK:
+                raise ValueError
+            kind, size = header[156], _size(header)
+            size = size if kind in _EXTRAS else int(extras.get(b"size", size))
+            if size < 0 or (kind in _EXTRAS and size > _LONGEST_EXTRA):
+                raise ValueError
+            if kind in _EXTRAS:
+                content, key = os.pread(file, size, offset + _BLOCK), _EXTRAS[kind]
+                extras.update({key: content} if key else _pax_records(content))
+        except ValueError:
+            if not offset and header.startswith(_COMPRESSED):
+                raise ValueError(f"{path} is compressed; random access needs a plain tar") from None
+            problem = f"has a damaged header at byte {offset}" if offset else "is not a tar archive"
+            raise ValueError(f"{path} {problem}") from None
+        name = extras.get(b"path", _name(header)).partition(b"\0")[0]
+        size = 0 if kind in b"123456" else size
+        offset += _BLOCK
+        if size > total - offset:
+            raise ValueError(f"{path} is truncated within {os.fsdecode(name)}")
+        if kind not in _EXTRAS:
+            link = extras.get(b"linkpath", header[157:257]).partition(b"\0")[0]
+            is_sparse = any(key.startswith(b"GNU.sparse") for key in extras)
+            yield _SPARSE if is_sparse else kind, name, link, offset, size
+            extras = {}
+        offset += size + -size % _BLOCK
+    if len(header) < _BLOCK:
+        raise ValueError(f"{path} is truncated: it lacks the zeros that end a tar archive")
+    if os.pread(file, 1 << 16, offset).strip(b"\0"):
+        raise ValueError(f"{path} has more after its end at byte {offset}; was it joined by cat?")
+
+
+def members(file: int, path: str) -> dict[bytes, tuple[int, int]]:
+    """The offset and size of each file. Of two with one name the later counts, as for tar."""
+    found: dict[bytes, tuple[int, int]] = {}
+    for kind, name, link, offset, size in _entries(file, path):
+        if kind in _FILES and not name.endswith(b"/"):
+            found[name] = offset, size
+        elif kind == _HARD_LINK and link in found:
+            found[name] = found[link]
+        elif kind in (_HARD_LINK, _SYMBOLIC_LINK, _SPARSE):
+            raise ValueError(
+                f"{path}:{os.fsdecode(name)} is a link or a sparse file; pack the archive with "
+                "tar --dereference, and without --sparse"
+            )
+    return found

@@ -1,0 +1,74 @@
+#include "workers/layout.h"
+
+#include "workers/ops/vector.h"
+
+/* Copies the part that `from` has, or with no data leaves it alone, and zeroes the rest. */
+static void pad(const hr_array *from, const hr_array *to, int axis, const uint8_t *source,
+                uint8_t *target) {
+    size_t steps[2] = {from->dtype.bits / 8U, from->dtype.bits / 8U};
+    for (int inner = axis + 1; inner < from->dimensions; inner++) {
+        steps[0] *= (size_t)from->shape[inner];
+        steps[1] *= (size_t)to->shape[inner];
+    }
+    size_t count = (size_t)from->shape[axis];
+    if (steps[0] != steps[1])
+        for (size_t index = 0; index < count; index++)
+            pad(from, to, axis + 1, source ? source + index * steps[0] : NULL,
+                target + index * steps[1]);
+    else if (source)
+        memcpy(target, source, count * steps[0]);
+    memset(target + count * steps[1], 0, ((size_t)to->shape[axis] - count) * steps[1]);
+}
+
+HR_INLINE void interleave_as(const hr_array *from, const hr_canvas *to, size_t size) {
+    const size_t shape[] = {(size_t)from->shape[0], (size_t)from->shape[1], (size_t)from->shape[2]};
+    size_t step = to->column * size;
+    for (size_t row = 0; row < shape[1]; row++)
+        for (size_t channel = 0; channel < shape[0]; channel++) {
+            const char *line = (char *)from->data + (channel * shape[1] + row) * shape[2] * size;
+            char *result = (char *)to->data + (row * to->row + channel) * size;
+            for (size_t column = 0; column < shape[2]; column++)
+                memcpy(result + column * step, line + column * size, size);
+        }
+}
+
+static void interleave(const hr_array *from, const hr_canvas *to) {
+    size_t size = from->dtype.bits / 8U;
+    if (size == 1)
+        interleave_as(from, to, 1);
+    else if (size == 2)
+        interleave_as(from, to, 2);
+    else if (size == 4)
+        interleave_as(from, to, 4);
+    else
+        interleave_as(from, to, size);
+}
+
+static hr_array as_stored(hr_array array, bool channels_last) {
+    const int64_t *shape = array.shape;
+    return channels_last ? (hr_array){array.data, array.dtype, 3, {shape[1], shape[2], shape[0]}}
+                         : array;
+}
+
+void hr_node_place(const hr_node *node, const hr_array *slot, bool channels_last) {
+    hr_array shown = hr_node_shown(node);
+    if (!channels_last && !memcmp(shown.shape, slot->shape, sizeof shown.shape)) {
+        hr_node_copy_out(node, slot->data);
+        return;
+    }
+    bool is_image = node->kind == HR_KIND_IMAGE;
+    hr_array own = as_stored(shown, channels_last);
+    hr_array whole = as_stored(*slot, channels_last);
+    pad(&own, &whole, 0, is_image || channels_last ? NULL : node->array.data, slot->data);
+    size_t channels = (size_t)slot->shape[0];
+    size_t width = (size_t)slot->shape[2];
+    hr_canvas canvas = channels_last
+                           ? (hr_canvas){slot->data, 1, width * channels, channels}
+                           : (hr_canvas){slot->data, (size_t)slot->shape[1] * width, width, 1};
+    if (is_image) {
+        hr_pixels pixels = hr_node_pixels(node);
+        hr_output_paint(&pixels, &node->finish, &canvas);
+    } else if (channels_last) {
+        interleave(&node->array, &canvas);
+    }
+}

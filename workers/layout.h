@@ -1,0 +1,12 @@
+/* Copying one sample's array into its slot of a batch, which may be larger or channels-last. */
+#ifndef HR_WORKERS_LAYOUT_H
+#define HR_WORKERS_LAYOUT_H
+
+#include "workers/record.h"
+
+/* `slot` has the node's shown dtype and number of axes, and is as long on each, or longer; the rest
+ * of it becomes zeros. With `channels_last` it has three axes, and stores the first one last. The
+ * node is neither strided nor detached. */
+void hr_node_place(const hr_node *node, const hr_array *slot, bool channels_last);
+
+#endif
