@@ -10,6 +10,7 @@
 #define UNKNOWN_SIZE 0x7ff00000U
 /* More than this many samples for each byte are believed only as they arrive. */
 #define USUAL_COMPRESSION 16
+#define OGG_HEAD 27 /* its last byte counts the lengths that follow */
 
 typedef struct memory {
     hr_bytes file;
@@ -43,13 +44,32 @@ static sf_count_t memory_read(void *to, sf_count_t count, void *context) {
     return count;
 }
 
+static bool ends_within_ogg_page(hr_bytes file) {
+    size_t at = 0;
+    while (at + 4 <= file.size && !memcmp(file.data + at, "OggS", 4)) {
+        size_t lengths = at + OGG_HEAD;
+        at = lengths + (lengths <= file.size ? file.data[lengths - 1] : 0);
+        for (size_t end = at; end <= file.size && lengths < end; lengths++)
+            at += file.data[lengths];
+    }
+    return at > file.size;
+}
+
 /* libsndfile gives what is left of such a file without a word. Some writers count the eight bytes
  * of the chunk's own head, or leave out its last byte of padding. */
-static bool is_truncated_wave(hr_bytes file) {
+static bool is_truncated(hr_bytes file) {
     uint32_t size = 0;
-    if (file.size < 8 || memcmp(file.data, "RIFF", 4) != 0)
+    uint64_t long_size = 0;
+    if (file.size < 28)
         return false;
     memcpy(&size, file.data + 4, sizeof size);
+    memcpy(&long_size, file.data + 20, sizeof long_size);
+    if (!memcmp(file.data, "RF64", 4))
+        return long_size < INT64_MAX && long_size > file.size + 1;
+    if (!memcmp(file.data, "FORM", 4) || !memcmp(file.data, "RIFX", 4))
+        size = __builtin_bswap32(size);
+    else if (memcmp(file.data, "RIFF", 4) != 0)
+        return ends_within_ogg_page(file);
     return size < UNKNOWN_SIZE && size > file.size + 1;
 }
 
@@ -131,8 +151,8 @@ static bool is_finite(const hr_sound *sound) {
 }
 
 hr_status hr_decode_audio(hr_bytes file, hr_scratch *scratch, hr_sound *sound, hr_error *error) {
-    if (!file.size || is_truncated_wave(file))
-        return HR_FAIL(error, HR_ERROR_DATA, file.size ? "is a truncated WAV file" : "is empty");
+    if (!file.size || is_truncated(file))
+        return HR_FAIL(error, HR_ERROR_DATA, file.size ? "is truncated" : "is empty");
     SF_VIRTUAL_IO access = {memory_size, memory_seek, memory_read, NULL, memory_tell};
     memory content = {file, 0};
     SF_INFO info = {0};

@@ -1,7 +1,7 @@
 """Each native step against torchvision, in v1 and v2, and pipelines that are partly native."""
 
 import itertools
-import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,8 +16,8 @@ from torchvision import datasets, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from headrace import DataLoader, _core, verify
-from headrace._native.recipe import split
+from headrace import DataLoader, verify
+from headrace.ops import ImagePipeline
 
 NEAREST, BILINEAR, BICUBIC = (
     v1.InterpolationMode(name) for name in ("nearest", "bilinear", "bicubic")
@@ -58,31 +58,37 @@ NEAR = {
 
 def gaps(transform, paths, seeds):
     """Each run's differences from torchvision. C must also take just as many random numbers."""
-    prefix = split(transform)
-    assert not prefix.rest, prefix.reason
-    pipeline = _core.ImagePipeline(prefix.recipe)
+    pipeline = ImagePipeline(transform)
+    assert "Python" not in repr(pipeline)
     for seed, path in zip(seeds, itertools.cycle(paths)):
-        ours, draws = pipeline.run(os.fsencode(path), seed)
+        torch.manual_seed(seed)
+        with mock.patch.object(Image, "open", None):
+            ours, next_number = pipeline(path), torch.rand(1)
         torch.manual_seed(seed)
         theirs = transform(Image.open(path).convert("RGB"))
-        assert (
-            torch.rand(1)
-            == torch.rand(draws + 1, generator=torch.Generator().manual_seed(seed))[-1]
-        )
+        assert torch.rand(1) == next_number
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         yield (ours.float() - theirs.float()).abs().flatten()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def photos(real_data):
     return sorted((real_data / "imagenet/train").glob("*/*"))[::25]
 
 
+@pytest.fixture(scope="module")
+def small_photos(photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    for photo in photos:
+        v1.Resize(96)(Image.open(photo)).save(folder / photo.name, quality=95)
+    return sorted(folder.iterdir())
+
+
 @pytest.mark.parametrize("tv", [v1, v2])
 @pytest.mark.parametrize("name", [*EXACT, *NEAR])
-def test_each_step_on_real_photos(photos, tv, name):
-    transform = tv.Compose([tv.Resize(96), {**EXACT, **NEAR}[name](tv), tv.PILToTensor()])
-    found = torch.cat(list(gaps(transform, photos, range(300 if "Augment" in name else 20))))
+def test_each_step_on_real_photos(small_photos, tv, name):
+    transform = tv.Compose([{**EXACT, **NEAR}[name](tv), tv.PILToTensor()])
+    found = torch.cat(list(gaps(transform, small_photos, range(300 if "Augment" in name else 20))))
     assert found.max() <= (name in NEAR)
     assert found.mean() < 0.01
 
@@ -134,6 +140,12 @@ def test_v2_resizes_a_tensor_within_the_tolerance(photos, interpolation):
             v2.ToPureTensor(),
         ],
         [v2.RandomHorizontalFlip(), v2.ToImage()],
+        [
+            v1.ToTensor(),
+            v1.Normalize(MEAN, DEVIATION),
+            v1.RandomErasing(1),
+            v1.ConvertImageDtype(torch.float16),
+        ],
     ],
 )
 def test_conversions_and_erasing_on_the_threads(root, steps):

@@ -74,6 +74,8 @@ class VolumePipeline(Pipeline):
             raise ValueError(f"dtype should be torch.float32 or torch.float16, not {self.dtype}")
         if self.foreground and self.crop is None:
             raise ValueError("foreground needs a crop")
+        if np.shape(0 if self.crop is None else self.crop) not in ((), (3,)):
+            raise ValueError(f"crop should be one side or three, but got {self.crop!r}")
         vars(self)["_store"] = Store(_INDEX_BYTES)
         try:
             self._work()
