@@ -17,7 +17,19 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 import headrace
 
-from . import accuracy, endurance, memory, overhead, photos, scheduling, tables, throughput, traces
+from . import (
+    accuracy,
+    endurance,
+    memory,
+    overhead,
+    photos,
+    scheduling,
+    tables,
+    throughput,
+    traces,
+    turns,
+    workloads,
+)
 from .loaders import BenchError
 
 
@@ -58,7 +70,8 @@ def _run_suites(
     results: dict[str, Any] = {"version": 1, "seed": seed, "machine": _machine()}
     steps = {
         "traces": len(trace_names) * len(traces.LOADERS),
-        "images": (1 + throughput.ROUNDS) * len(throughput.TARGETS),
+        "images": (1 + turns.ROUNDS) * len(throughput.TARGETS),
+        **dict.fromkeys(workloads.TARGETS, 1 + turns.ROUNDS),
         "overhead": len(overhead.CASES),
         "scheduling": scheduling.STEPS,
         "endurance": endurance.STEPS,
@@ -88,8 +101,16 @@ def _run_suites(
         if "images" in suites:
             with progress:
                 torch.manual_seed(seed)
-                results["images"] = throughput.run(paths, announce)
-            out.print(tables.throughput_table(results["images"], results["photos"]), "")
+                results["images"] = throughput.run(paths, options.dali_python, announce)
+            title = f"The ImageNet recipe on {results['photos']}"
+            out.print(*tables.throughput_tables(title, results["images"]))
+        given = {"detection": options.coco, "speech": options.speech, "volumes": options.masks}
+        if chosen := [name for name in given if name in suites]:
+            with progress:
+                for name in chosen:
+                    results[name] = workloads.run(name, given[name], Path(scratch), announce)
+            title = "Beside a torch dataset that does the same work"
+            out.print(*tables.throughput_tables(title, {name: results[name] for name in chosen}))
         if "memory" in suites:
             with progress:
                 results["memory"] = memory.run(paths, announce)

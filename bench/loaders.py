@@ -29,7 +29,12 @@ class BenchError(Exception):
 
 
 def make_loader(
-    name: str, dataset: Any, batch_size: int, workers: int | str, in_turns: bool = False
+    name: str,
+    dataset: Any,
+    batch_size: int,
+    workers: int | str,
+    in_turns: bool = False,
+    collate_fn: Any = None,
 ) -> Any:
     """A loader that takes turns with others must not work before its clock starts, or in theirs."""
     # A trace sleeps, so it needs no core for each worker.
@@ -40,7 +45,13 @@ def make_loader(
     if in_turns and kind is headrace.DataLoader:
         options = {**options, "work_ahead": False}
     return kind(
-        dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=True, **options
+        dataset,
+        batch_size,
+        shuffle=True,
+        num_workers=workers,
+        persistent_workers=True,
+        collate_fn=collate_fn,
+        **options,
     )
 
 

@@ -13,7 +13,8 @@ from .loaders import BenchError
 BATCH_SIZE = 32
 WORKERS = 2
 MOST_PHOTOS = 1000
-_MADE_UP = 384
+SIDE = 224
+MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def require_torchvision() -> None:
@@ -41,12 +42,12 @@ def find_photos(folder: Path) -> list[str]:
     return sorted(random.Random(0).sample(paths, min(len(paths), MOST_PHOTOS)))
 
 
-def make_photos(folder: Path) -> list[str]:
+def make_photos(folder: Path, count: int = 384) -> list[str]:
     """JPEGs of about ImageNet's sizes, with detail at every scale as in a photograph."""
     from PIL import Image
 
     rng = np.random.default_rng(0)
-    for index in range(_MADE_UP):
+    for index in range(count):
         size = [(500, 375), (375, 500), (500, 333), (640, 480)][index % 4]
         pixels = np.full((size[1], size[0], 3), 128.0) + rng.normal(0, 5, (size[1], size[0], 1))
         for cell, strength in ((96, 0.6), (16, 0.25), (4, 0.12)):
@@ -65,15 +66,14 @@ def _python_step(image: Any) -> Any:
 def _transform(variant: str) -> Any:
     from torchvision import transforms
 
-    statistics = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     extra = {
         "plain": [],
         "RandAugment": [transforms.RandAugment()],
         "a Python step": [_python_step],
     }
-    geometry = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+    geometry = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
     return transforms.Compose(
-        [*geometry, *extra[variant], transforms.ToTensor(), transforms.Normalize(*statistics)]
+        [*geometry, *extra[variant], transforms.ToTensor(), transforms.Normalize(MEAN, DEVIATION)]
     )
 
 

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from headrace._simulate import POLICIES
 
-from . import overhead, traces
+from . import overhead, traces, turns
+from .photos import WORKERS
 
 
 def _table(title: str, caption: str, *columns: str) -> Table:
@@ -48,27 +49,28 @@ def idleness_table(results: dict[str, Any]) -> Table:
     return table
 
 
-def throughput_table(results: dict[str, Any], photos: str) -> Table:
-    result = results["plain"]
-    table = _table(
-        f"The ImageNet recipe on {photos}",
-        f"Epochs of {result['images']} images, {result['workers']} workers, float32, no cache. "
-        f"The median of {result['rounds']} paired epochs. The gain comes from cheaper samples, "
-        "not from reordering.",
-        *("recipe", "loader", "images/s", "first epoch", "times torch (range)", "target"),
+def throughput_tables(title: str, results: dict[str, Any]) -> list[Table]:
+    absent = [pair for result in results.values() for pair in result.get("not_run", {}).items()]
+    rates = _table(
+        title,
+        f"{WORKERS} workers, and medians of {turns.ROUNDS} paired epochs. The gain comes from "
+        "cheaper samples, not from reordering."
+        + "".join(f" {peer} did not run: {reason}." for peer, reason in absent),
+        *("recipe (samples)", "loader", "samples/s", "first epoch"),
     )
-    for variant, result in results.items():
-        for name, figures in result["loaders"].items():
-            low, high = figures["times_torch_range"]
-            table.add_row(
-                variant if name == "torch" else "",
-                name,
-                f"{figures['images_per_second']:,.0f}",
-                f"{figures['first_epoch_images_per_second']:,.0f}",
-                f"{figures['times_torch']:.2f} ({low:.2f}-{high:.2f})",
-                _verdict(f"{result['target']:g}x", result["met"]) if name == "headrace" else "",
+    ratios = _table("", "", "recipe", "loader", "against", "times (range)", "target")
+    for recipe, result in results.items():
+        made_up = ", made up" * (result.get("data") == "made up")
+        for place, (name, figures) in enumerate(result["loaders"].items()):
+            cells = (f"{rate:,.0f}" for rate in figures.values())
+            rates.add_row("" if place else f"{recipe} ({result['samples']}{made_up})", name, *cells)
+        for target in result["targets"]:
+            ratios.add_row(
+                *(recipe, target["contender"], target["rival"]),
+                "{:.2f} ({:.2f}-{:.2f})".format(target["times"], *target["range"]),
+                _verdict(f"{target['target']:g}x", target["met"]),
             )
-    return table
+    return [rates, ratios]
 
 
 def _mebibytes(count: int | None) -> str:

@@ -1,57 +1,74 @@
 """Images per second on the ImageNet recipe, with a trainer that takes batches at once."""
 
-import statistics
-import time
+import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .loaders import HEADRACE, TORCH, TORCH_TUNED, check_exactly_once, make_loader
-from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
+from headrace import _core, ops
+from headrace._native import catalog
 
-LOADERS = (TORCH, TORCH_TUNED, HEADRACE)
-ROUNDS = 9
+from . import peers
+from .loaders import HEADRACE, TORCH, TORCH_TUNED, make_loader
+from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
+from .turns import Epoch, Target, compare, epoch_of
+
+CACHED = "headrace, cached"
+DECODING = "decoding alone"
 # Times torch with Pillow, on the same transform.
 TARGETS = {"plain": 3.3, "RandAugment": 2.5, "a Python step": 1.8}
 
-
-def _rate(name: str, loader: Any) -> float:
-    started = time.perf_counter()
-    keys = [labels.clone() for _, labels in loader]
-    seconds = time.perf_counter() - started
-    check_exactly_once(name, keys, len(loader.dataset))
-    return len(loader.dataset) / seconds
+_CACHE_BYTES = 4 << 30
 
 
-def _measure(variant: str, paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
-    """The loaders take turns, an epoch each, so that a noisy machine affects them alike."""
-    dataset = imagenet_recipe(paths, variant)
-    loaders = {
-        name: make_loader(name, dataset, BATCH_SIZE, WORKERS, in_turns=True) for name in LOADERS
-    }
-    rates: dict[str, list[float]] = {name: [] for name in LOADERS}
-    for turn in range(1 + ROUNDS):
-        announce(f"ImageNet recipe, {variant}: round {turn} of {ROUNDS}")
-        for name, loader in loaders.items():
-            rates[name].append(_rate(name, loader))
-    results: dict[str, dict[str, Any]] = {}
-    for name, (first, *rest) in rates.items():
-        ratios = [rate / peer for rate, peer in zip(rest, rates[TORCH][1:], strict=True)]
-        results[name] = {
-            "images_per_second": statistics.median(rest),
-            "first_epoch_images_per_second": first,
-            "times_torch": statistics.median(ratios),
-            "times_torch_range": [min(ratios), max(ratios)],
+def _epoch(name: str, dataset: Any) -> Epoch:
+    return epoch_of(make_loader(name, dataset, BATCH_SIZE, WORKERS, in_turns=True))
+
+
+def _decoding(paths: list[str], transform: Any) -> Epoch:
+    """Reading each file and decoding its crop, on bare threads. No loader can be faster."""
+    recipe = ops.ImagePipeline(transform)._compile().prefix.recipe
+    source = catalog.of_paths(paths).open(_core.decoding_routine(recipe))
+
+    def epoch() -> range:
+        with ThreadPoolExecutor(1) as pool:  # this thread forks, so it must not use OpenMP
+            return range(len(pool.submit(source.check, 0, len(paths), WORKERS).result()))
+
+    return epoch
+
+
+def _plain(
+    paths: list[str], dali_python: str | None, announce: Callable[[str], None]
+) -> dict[str, Any]:
+    dataset, cached = imagenet_recipe(paths), imagenet_recipe(paths)
+    cached.loader = ops.ImagePipeline(cache=_CACHE_BYTES)
+    with contextlib.ExitStack() as stack:
+        found, missing = peers.start(paths, dali_python, stack)
+        epochs = {
+            TORCH_TUNED: _epoch(TORCH_TUNED, dataset),
+            **found,
+            TORCH: _epoch(TORCH, dataset),
+            HEADRACE: _epoch(HEADRACE, dataset),
+            DECODING: _decoding(paths, dataset.transform),
+            CACHED: _epoch(HEADRACE, cached),
         }
-    return {
-        "images": len(paths),
-        "batch_size": BATCH_SIZE,
-        "workers": WORKERS,
-        "rounds": ROUNDS,
-        "loaders": results,
-        "target": TARGETS[variant],
-        "met": results[HEADRACE]["times_torch"] >= TARGETS[variant],
-    }
+        targets = [
+            Target(HEADRACE, TARGETS["plain"], [TORCH]),
+            Target(HEADRACE, 2, list(found)),
+            Target(HEADRACE, 0.8, [DECODING]),
+            Target(CACHED, 10, [TORCH]),
+        ]
+        return {**compare("ImageNet", epochs, len(paths), targets, announce), "not_run": missing}
 
 
-def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
-    return {variant: _measure(variant, paths, announce) for variant in TARGETS}
+def run(
+    paths: list[str], dali_python: str | None, announce: Callable[[str], None]
+) -> dict[str, Any]:
+    results = {"plain": _plain(paths, dali_python, announce)}
+    for variant in list(TARGETS)[1:]:
+        epochs = {name: _epoch(name, imagenet_recipe(paths, variant)) for name in (TORCH, HEADRACE)}
+        targets = [Target(HEADRACE, TARGETS[variant], [TORCH])]
+        results[variant] = compare(
+            f"ImageNet with {variant}", epochs, len(paths), targets, announce
+        )
+    return results

@@ -13,7 +13,7 @@ from headrace._native.survey import Survey
 from headrace._patch import RUN_VARIABLE
 
 _SUITES = ("traces", "images", "memory", "overhead")
-_LONG_SUITES = ("scheduling", "endurance")
+_LONG_SUITES = ("detection", "speech", "volumes", "scheduling", "endurance")
 _INTERRUPTED = 130
 
 
@@ -40,6 +40,15 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         metavar="FOLDER",
         help="photos for the ImageNet recipe, at any depth below it (default: made-up ones)",
+    )
+    for flag, kind, content in (
+        ("--coco", "FILE", "COCO's JSON, in its usual place beside the images, for detection"),
+        ("--speech", "FOLDER", "recordings, for speech"),
+        ("--masks", "FOLDER", "NIfTI masks such as those of KiTS19, for volumes"),
+    ):
+        bench.add_argument(flag, type=Path, metavar=kind, help=f"{content} (default: made up)")
+    bench.add_argument(
+        "--dali-python", metavar="PYTHON", help="an interpreter that has DALI, if this one does not"
     )
     bench.add_argument(
         "--suite",

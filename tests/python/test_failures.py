@@ -70,7 +70,10 @@ def test_a_failing_worker_init_fn_is_reported():
         list(DataLoader(Keys(8), num_workers=2, worker_init_fn=initialise))
 
 
-def test_workers_are_set_up_once_each_as_under_torch(tmp_path):
+def test_workers_are_set_up_once_each_as_under_torch(tmp_path, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+
     def initialise(worker):
         info = data.get_worker_info()
         info.dataset.make = lambda key: (time.sleep(0.01), info.num_workers, info.id == worker)[1:]

@@ -11,7 +11,7 @@ from support import Computed, Gate, Keys, eventually
 from torchvision import datasets, transforms
 
 from headrace import DataLoader, _cli
-from headrace._bench import loaders, memory, throughput, traces
+from headrace._bench import loaders, memory, traces, turns
 
 
 @pytest.mark.parametrize("slow_key", [7, ("case", 7)])
@@ -70,7 +70,7 @@ def test_bench_writes_tables_and_json(photos, monkeypatch, capsys):
     tiny = traces.Trace(lambda rng, count: [1.0] * count, 16, 4, 2, 0.5)
     monkeypatch.setattr(traces, "TRACES", {"tiny": tiny})
     monkeypatch.setattr(traces, "STANDARD", ("tiny",))
-    monkeypatch.setattr(throughput, "ROUNDS", 1)
+    monkeypatch.setattr(turns, "ROUNDS", 1)
     folder = str(photos / "[bold]cats")
     suites = ["--suite", "traces", "--suite", "images"]
     assert _cli.main(["bench", "--images", folder, *suites, "--json"]) == 0
@@ -78,7 +78,7 @@ def test_bench_writes_tables_and_json(photos, monkeypatch, capsys):
     results = json.loads(output.out)
     assert set(results["traces"]["tiny"]["loaders"]) == set(traces.LOADERS)
     assert all(0 < row["idleness"] < 1 for row in results["traces"]["tiny"]["loaders"].values())
-    assert results["images"]["plain"]["images"] == 4
+    assert results["images"]["plain"]["samples"] == 4
     assert "simulated accelerator" in output.err
     assert "[bold]cats" in output.err.replace("\n", "").replace(" ", "")
 

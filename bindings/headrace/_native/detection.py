@@ -45,6 +45,13 @@ def _in_python(image: Any, target: dict[str, Any], transforms: tuple[Any, ...]) 
     return _plain(image), target
 
 
+def usual_root(annotations: str) -> str:
+    """As COCO lays them out, annotations/instances_val2017.json is for the folder val2017."""
+    folder, name = os.path.split(os.path.abspath(annotations))
+    usual = os.path.join(os.path.dirname(folder), os.path.splitext(name)[0].rpartition("_")[2])
+    return usual if "_" in name and os.path.isdir(usual) else folder
+
+
 class CocoDetection(Catalogued):
     """Images and their objects, from COCO's JSON, in the order of the images' ids.
 

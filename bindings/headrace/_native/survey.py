@@ -11,7 +11,7 @@ from typing import Any
 from headrace import _core
 from headrace._native import catalog, labels, lists, shards, sources
 from headrace._native.catalog import Catalog
-from headrace._native.detection import CocoDetection
+from headrace._native.detection import CocoDetection, usual_root
 from headrace._native.images import ImagePipeline
 from headrace._native.routine import DeclinedError, Place, run, run_or_raise
 from headrace._native.speech import SpeechPipeline
@@ -113,11 +113,7 @@ class Survey:
         labels.attach(catalog.of_paths(paths), listing.labels(), "auto", None)
 
     def _add_coco(self, path: str, masks: bool) -> None:
-        folder = os.path.dirname(os.path.abspath(path))
-        # As COCO lays them out: annotations/instances_val2017.json is for val2017.
-        usual = os.path.join(os.path.dirname(folder), os.path.splitext(path)[0].rpartition("_")[2])
-        root = self.root or (usual if os.path.isdir(usual) else folder)
-        dataset = CocoDetection(root, path, masks=masks)
+        dataset = CocoDetection(self.root or usual_root(path), path, masks=masks)
 
         def retry(key: int) -> None:
             dataset[key]

@@ -1,0 +1,75 @@
+"""Contenders take turns, an epoch each, so that a noisy machine affects them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+import headrace
+
+from .loaders import check_exactly_once
+
+ROUNDS = 9
+
+Epoch = Callable[[], Sequence[int]]  # gives the keys that it has delivered
+
+
+class Target(NamedTuple):
+    contender: str
+    times: float
+    rivals: Sequence[str]  # of which the fastest counts
+
+
+def epoch_of(loader: Any) -> Epoch:
+    """The last field of a torch loader's batches holds their keys."""
+    if isinstance(loader, headrace.DataLoader):
+        return lambda: [key for _ in loader for key in loader.last_keys or ()]
+    return lambda: [key for batch in loader for key in batch[-1].tolist()]
+
+
+def _rate(name: str, epoch: Epoch, count: int) -> float:
+    started = time.perf_counter()
+    keys = epoch()
+    seconds = time.perf_counter() - started
+    check_exactly_once(name, [torch.tensor(keys)], count)
+    return count / seconds
+
+
+def _judge(target: Target, rates: Mapping[str, list[float]]) -> dict[str, Any]:
+    rival = max(target.rivals, key=lambda name: statistics.median(rates[name][1:]))
+    pairs = zip(rates[target.contender][1:], rates[rival][1:], strict=True)
+    ratios = [ours / theirs for ours, theirs in pairs]
+    return {
+        "contender": target.contender,
+        "rival": rival,
+        "times": statistics.median(ratios),
+        "range": [min(ratios), max(ratios)],
+        "target": target.times,
+        "met": statistics.median(ratios) >= target.times,
+    }
+
+
+def compare(
+    title: str,
+    epochs: Mapping[str, Epoch],
+    count: int,
+    targets: Sequence[Target],
+    announce: Callable[[str], None],
+) -> dict[str, Any]:
+    """The first epoch, with its start-up, is kept apart."""
+    rates: dict[str, list[float]] = {name: [] for name in epochs}
+    for turn in range(1 + ROUNDS):
+        announce(f"{title}: round {turn} of {ROUNDS}")
+        for name, epoch in epochs.items():
+            rates[name].append(_rate(name, epoch, count))
+    return {
+        "samples": count,
+        "rounds": ROUNDS,
+        "loaders": {
+            name: {"samples_per_second": statistics.median(rest), "in_first_epoch": first}
+            for name, (first, *rest) in rates.items()
+        },
+        "targets": [_judge(target, rates) for target in targets],
+    }
