@@ -8,29 +8,33 @@
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 #define AVX2_INLINE static inline __attribute__((target("avx2,fma,f16c"), always_inline))
 
+#define ROWS_AHEAD 2 /* a batch is far larger than the caches, so its lines are asked for early */
+
+/* GCC would keep a sum of type __m256i in two registers, one for each view of its lanes. */
+typedef int32_t lanes __attribute__((vector_size(32)));
+
 /* The partial sums of the two halves of the weights. */
 typedef struct sums {
-    __m256i high, low;
+    lanes high, low;
 } sums;
 
 AVX2_INLINE sums start_sums(void) {
-    return (sums){_mm256_setzero_si256(), _mm256_set1_epi32(1 << (HR_WEIGHT_BITS - 1))};
+    return (sums){{0}, (lanes){0} + (1 << (HR_WEIGHT_BITS - 1))};
 }
 
 /* Two neighbouring weights, in every lane. */
 AVX2_INLINE sums weight_pair(const hr_taps *taps, size_t index) {
-    return (sums){_mm256_broadcastd_epi32(_mm_loadu_si32(taps->high + index)),
-                  _mm256_broadcastd_epi32(_mm_loadu_si32(taps->low + index))};
+    return (sums){(lanes)_mm256_broadcastd_epi32(_mm_loadu_si32(taps->high + index)),
+                  (lanes)_mm256_broadcastd_epi32(_mm_loadu_si32(taps->low + index))};
 }
 
 AVX2_INLINE void accumulate(sums *sum, __m256i pairs, sums weights) {
-    sum->high = _mm256_add_epi32(sum->high, _mm256_madd_epi16(pairs, weights.high));
-    sum->low = _mm256_add_epi32(sum->low, _mm256_madd_epi16(pairs, weights.low));
+    sum->high += (lanes)_mm256_madd_epi16(pairs, (__m256i)weights.high);
+    sum->low += (lanes)_mm256_madd_epi16(pairs, (__m256i)weights.low);
 }
 
 AVX2_INLINE __m256i level(sums sum) {
-    return _mm256_srai_epi32(_mm256_add_epi32(_mm256_slli_epi32(sum.high, 8), sum.low),
-                             HR_WEIGHT_BITS);
+    return (__m256i)((sum.high * 256 + sum.low) >> HR_WEIGHT_BITS);
 }
 
 /* Saturates four vectors of sums to bytes, within each 128-bit half. */
@@ -43,63 +47,91 @@ AVX2_INLINE __m256i load_halves(const uint8_t *low, const uint8_t *high) {
     return _mm256_loadu2_m128i((const __m128i_u *)high, (const __m128i_u *)low);
 }
 
-/* Eight rows at a time share each weight. A register holds one pixel of two rows. */
-AVX2_INLINE void across_eight(const uint8_t *const from[8], const hr_taps *taps,
-                              uint8_t *const to[8]) {
+/* Eight rows share each weight. A register of sums holds one pixel of two rows. */
+AVX2_INLINE void across_pair(const uint8_t *from, size_t stride, sums weights, sums sum[4]) {
     const __m256i pair = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
-    const hr_taps local = *taps; /* the byte stores below could otherwise alias it */
-    for (size_t column = 0; column < (size_t)local.outputs; column++) {
-        sums sum[4] = {start_sums(), start_sums(), start_sums(), start_sums()};
-        size_t offset = (size_t)local.starts[column] * 3;
-        size_t count = (size_t)local.counts[column];
-        for (size_t tap = 0; tap < count; tap += 2, offset += 6) {
-            sums weights = weight_pair(&local, column * local.stride + tap);
 #pragma GCC unroll 4
-            for (size_t row = 0; row < 4; row++) {
-                __m256i bytes = load_halves(from[row] + offset, from[row + 4] + offset);
-                accumulate(&sum[row], _mm256_shuffle_epi8(bytes, pair), weights);
-            }
-        }
-        uint32_t pixels[8];
-        _mm256_storeu_si256((__m256i_u *)pixels, to_bytes(sum));
-#pragma GCC unroll 8
-        for (size_t row = 0; row < 8; row++)
-            memcpy(to[row] + column * 3, &pixels[row], 4);
+    for (size_t row = 0; row < 4; row++) {
+        __m256i bytes = load_halves(from + row * stride, from + (row + 4) * stride);
+        accumulate(&sum[row], _mm256_shuffle_epi8(bytes, pair), weights);
+    }
+}
+
+/* One column of eight rows, as four bytes each. */
+AVX2_INLINE __m256i across_column(const uint8_t *from, size_t stride, const hr_taps *taps,
+                                  size_t column) {
+    sums sum[4] = {start_sums(), start_sums(), start_sums(), start_sums()};
+    from += (size_t)taps->starts[column] * 3;
+    size_t first = column * taps->stride;
+    size_t count = (size_t)taps->counts[column];
+    across_pair(from, stride, weight_pair(taps, first), sum);
+    for (size_t tap = 2; tap < count; tap += 2)
+        across_pair(from + 3 * tap, stride, weight_pair(taps, first + tap), sum);
+    return to_bytes(sum);
+}
+
+/* Four columns of those eight rows. */
+AVX2_INLINE void store_columns(const __m256i columns[4], uint8_t *to, size_t stride) {
+    const __m256i squeeze = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    const __m256i pairs[] = {_mm256_unpacklo_epi32(columns[0], columns[1]),
+                             _mm256_unpacklo_epi32(columns[2], columns[3]),
+                             _mm256_unpackhi_epi32(columns[0], columns[1]),
+                             _mm256_unpackhi_epi32(columns[2], columns[3])};
+#pragma GCC unroll 4
+    for (size_t row = 0; row < 4; row++) {
+        __m256i line = row % 2 ? _mm256_unpackhi_epi64(pairs[row - 1], pairs[row])
+                               : _mm256_unpacklo_epi64(pairs[row], pairs[row + 1]);
+        _mm256_storeu2_m128i((__m128i_u *)(to + (row + 4) * stride),
+                             (__m128i_u *)(to + row * stride), _mm256_shuffle_epi8(line, squeeze));
     }
 }
 
 AVX2 static void resize_across(const hr_pixels *from, const hr_taps *taps, const hr_pixels *to) {
-    size_t last = (size_t)to->height - 1;
-    for (size_t top = 0; top <= last; top += 8) {
-        const uint8_t *inputs[8];
-        uint8_t *outputs[8];
-        for (size_t index = 0; index < 8; index++) {
-            size_t row = top + index < last ? top + index : last;
-            inputs[index] = from->data + row * from->stride;
-            outputs[index] = to->data + row * to->stride;
+    size_t width = (size_t)to->width;
+    size_t height = (size_t)to->height;
+    if (width < 4 || height < 8) {
+        hr_kernels_scalar.resize_across(from, taps, to);
+        return;
+    }
+    const hr_taps local = *taps; /* the byte stores below could otherwise alias these */
+    const size_t strides[] = {from->stride, to->stride};
+    for (size_t band = 0; band < height; band += 8) {
+        size_t top = band + 8 <= height ? band : height - 8;
+        const uint8_t *input = from->data + top * strides[0];
+        uint8_t *output = to->data + top * strides[1];
+        for (size_t next = 0; next < width; next += 4) {
+            size_t left = next + 4 <= width ? next : width - 4;
+            __m256i columns[4];
+#pragma GCC unroll 4
+            for (size_t index = 0; index < 4; index++)
+                columns[index] = across_column(input, strides[0], &local, left + index);
+            store_columns(columns, output + 3 * left, strides[1]);
         }
-        across_eight(inputs, taps, outputs);
     }
 }
 
-AVX2_INLINE __m256i down_32(const uint8_t *from, size_t stride, const hr_taps *taps, size_t row) {
+AVX2_INLINE void down_pair(const uint8_t *from, size_t stride, sums weights, sums sum[4]) {
     const __m256i zero = _mm256_setzero_si256();
+    __m256i upper = _mm256_loadu_si256((const __m256i_u *)from);
+    __m256i lower = _mm256_loadu_si256((const __m256i_u *)(from + stride));
+    __m256i left = _mm256_unpacklo_epi8(upper, lower);
+    __m256i right = _mm256_unpackhi_epi8(upper, lower);
+    accumulate(&sum[0], _mm256_unpacklo_epi8(left, zero), weights);
+    accumulate(&sum[1], _mm256_unpackhi_epi8(left, zero), weights);
+    accumulate(&sum[2], _mm256_unpacklo_epi8(right, zero), weights);
+    accumulate(&sum[3], _mm256_unpackhi_epi8(right, zero), weights);
+}
+
+/* An odd last tap is paired with itself, under a weight of zero. */
+AVX2_INLINE __m256i down_32(const uint8_t *from, size_t stride, const hr_taps *taps, size_t first,
+                            size_t count) {
     sums sum[4] = {start_sums(), start_sums(), start_sums(), start_sums()};
-    size_t count = (size_t)taps->counts[row];
-    for (size_t tap = 0; tap < count; tap += 2) {
-        sums weights = weight_pair(taps, row * taps->stride + tap);
-        /* An odd last tap is paired with itself, under a weight of zero. */
-        const uint8_t *line = from + tap * stride;
-        __m256i upper = _mm256_loadu_si256((const __m256i_u *)line);
-        __m256i lower = _mm256_loadu_si256((const __m256i_u *)(line + (tap + 1 < count) * stride));
-        __m256i left = _mm256_unpacklo_epi8(upper, lower);
-        __m256i right = _mm256_unpackhi_epi8(upper, lower);
-        accumulate(&sum[0], _mm256_unpacklo_epi8(left, zero), weights);
-        accumulate(&sum[1], _mm256_unpackhi_epi8(left, zero), weights);
-        accumulate(&sum[2], _mm256_unpacklo_epi8(right, zero), weights);
-        accumulate(&sum[3], _mm256_unpackhi_epi8(right, zero), weights);
-    }
+    down_pair(from, (count > 1) * stride, weight_pair(taps, first), sum);
+    for (size_t tap = 2; tap < count; tap += 2)
+        down_pair(from + tap * stride, (tap + 1 < count) * stride, weight_pair(taps, first + tap),
+                  sum);
     return to_bytes(sum);
 }
 
@@ -114,10 +146,11 @@ AVX2 static void resize_down(const hr_pixels *from, const hr_taps *taps, const h
     for (size_t row = 0; row < (size_t)to->height; row++) {
         const uint8_t *input = from->data + (size_t)local.starts[row] * stride;
         uint8_t *output = to->data + row * to->stride;
+        size_t count = (size_t)local.counts[row];
         for (size_t next = 0; next < bytes; next += 32) {
             size_t byte = next + 32 <= bytes ? next : bytes - 32;
             _mm256_storeu_si256((__m256i_u *)(output + byte),
-                                down_32(input + byte, stride, &local, row));
+                                down_32(input + byte, stride, &local, row * local.stride, count));
         }
     }
 }
@@ -186,12 +219,17 @@ AVX2_INLINE void finish_as(hr_pixels from, const hr_finish *how, hr_canvas to, s
     for (size_t row = 0; row < (size_t)from.height; row++) {
         const uint8_t *line = from.data + row * from.stride;
         uint8_t *result = (uint8_t *)to.data + row * to.row * size;
+        size_t ahead = row + ROWS_AHEAD < (size_t)from.height ? ROWS_AHEAD * to.row : 0;
         for (size_t next = 0; next < width; next += 8) {
             size_t column = next + 8 <= width ? next : width - 8;
+            const uint8_t *pixels = line + 3 * (flip ? width - 8 - column : column);
+            uint8_t *place = result + column * to.column * size;
+            __builtin_prefetch(pixels + (ahead ? ROWS_AHEAD * from.stride : 0));
 #pragma GCC unroll 3
-            for (size_t index = 0; index < 3; index++)
-                store_third(line + 3 * (flip ? width - 8 - column : column), &plans[index], size,
-                            result + column * to.column * size);
+            for (size_t index = 0; index < 3; index++) {
+                __builtin_prefetch(place + (plans[index].offset + ahead) * size, 1);
+                store_third(pixels, &plans[index], size, place);
+            }
         }
     }
 }

@@ -5,6 +5,9 @@
 #include "workers/ops/parallel.h"
 #include "workers/ops/vector.h"
 
+#define ROWS_AHEAD 3 /* a patch is larger than the caches, so its lines are asked for early */
+#define LINE_GAP 16  /* floats, so that threads share no line of the cache */
+
 typedef struct cut {
     const hr_volume *volume;
     const hr_patch *patch;
@@ -14,7 +17,7 @@ typedef struct cut {
     /* A reversed file's part is staged as it is stored, and then read across. */
     uint8_t *staged;
     size_t staged_size, staged_slab;
-    float *lines; /* one for each thread */
+    float *lines; /* two for each thread */
 } cut;
 
 HR_INLINE uint32_t stir(uint32_t bits) {
@@ -33,35 +36,34 @@ HR_INLINE float normal(uint32_t number, uint32_t first_key, uint32_t second_key)
     return radius * angle * (1 + square * (-1.0F / 6 + square * series));
 }
 
-HR_INLINE void store_reals_body(const hr_patch *patch, float *restrict values, size_t count,
-                                uint32_t number, size_t size, void *restrict to) {
-    for (size_t left = 0; patch->flips[2] && left < count / 2; left++) {
-        float moved = values[left];
-        values[left] = values[count - 1 - left];
-        values[count - 1 - left] = moved;
-    }
+HR_INLINE void change_reals_body(const hr_patch *patch, const float *restrict from, size_t count,
+                                 uint32_t number, float *restrict to) {
     const hr_patch local = *patch;
-    if (local.gain != 1)
-#pragma omp simd
+    if (local.flips[2])
         for (size_t index = 0; index < count; index++)
-            values[index] *= local.gain;
+            to[index] = from[count - 1 - index] * local.gain;
+    else
+        for (size_t index = 0; index < count; index++)
+            to[index] = from[index] * local.gain;
     if (local.deviation != 0)
 #pragma omp simd
         for (uint32_t index = 0; index < (uint32_t)count; index++)
-            values[index] +=
+            to[index] +=
                 local.deviation * normal(number + index, local.noise_key[0], local.noise_key[1]);
-    if (size == sizeof(float))
-        memcpy(to, values, count * size);
-    else
-#pragma omp simd
-        for (size_t index = 0; index < count; index++)
-            ((uint16_t *)to)[index] = hr_half(values[index]);
 }
 
-HR_FOR_EACH_CPU(store_reals,
-                (const hr_patch *patch, float *values, size_t count, uint32_t number, size_t size,
-                 void *to),
-                (patch, values, count, number, size, to))
+HR_FOR_EACH_CPU(change_reals,
+                (const hr_patch *patch, const float *from, size_t count, uint32_t number,
+                 float *to),
+                (patch, from, count, number, to))
+
+HR_INLINE void store_halves_body(const float *restrict from, size_t count, uint16_t *restrict to) {
+#pragma omp simd
+    for (size_t index = 0; index < count; index++)
+        to[index] = hr_half(from[index]);
+}
+
+HR_FOR_EACH_CPU(store_halves, (const float *from, size_t count, uint16_t *to), (from, count, to))
 
 HR_INLINE void store_reversed_body(const uint8_t *restrict from, size_t count,
                                    uint8_t *restrict to) {
@@ -71,8 +73,13 @@ HR_INLINE void store_reversed_body(const uint8_t *restrict from, size_t count,
 
 HR_FOR_EACH_CPU(store_reversed, (const uint8_t *from, size_t count, uint8_t *to), (from, count, to))
 
-/* `values` are classes, or floats that it may change: a line along the last axis, inside. */
-static void store_line(const cut *self, size_t channel, int first, int second, const void *values) {
+static float *line_of(const cut *self, size_t thread, size_t which) {
+    return self->lines + (2 * thread + which) * ((size_t)self->inside.sides[2] + LINE_GAP);
+}
+
+/* `values` are classes or floats: a line along the last axis, inside. */
+static void store_line(const cut *self, size_t thread, size_t channel, int first, int second,
+                       const void *values) {
     const hr_box *box = &self->patch->box;
     const int places[] = {first, second, self->patch->flips[2] ? self->inside.sides[2] - 1 : 0};
     size_t number = channel;
@@ -83,12 +90,21 @@ static void store_line(const cut *self, size_t channel, int first, int second, c
     }
     size_t count = (size_t)self->inside.sides[2];
     uint8_t *to = self->to + number * self->size;
+    if (second + ROWS_AHEAD < self->inside.sides[1] && !self->staged) {
+        ptrdiff_t row = (ptrdiff_t)self->size * box->sides[2];
+        const uint8_t *later = to + (self->patch->flips[1] ? -row : row) * ROWS_AHEAD;
+        for (size_t byte = 0; byte < count * self->size; byte += 64)
+            __builtin_prefetch(later + byte, 1);
+    }
+    float *reals = self->size == sizeof(float) ? (float *)to : line_of(self, thread, 1);
     if (self->size > 1)
-        store_reals(self->patch, (float *)values, count, (uint32_t)number, self->size, to);
+        change_reals(self->patch, values, count, (uint32_t)number, reals);
     else if (self->patch->flips[2])
         store_reversed(values, count, to);
     else
         memcpy(to, values, count);
+    if (self->size == 2)
+        store_halves(reals, count, (uint16_t *)to);
 }
 
 static uint8_t *staged_row(const cut *self, size_t channel, size_t slab, size_t row) {
@@ -97,19 +113,26 @@ static uint8_t *staged_row(const cut *self, size_t channel, size_t slab, size_t 
            row * (size_t)sides[0] * self->staged_size;
 }
 
+static bool holds_floats(const hr_volume *volume, const hr_voxel_row *row) {
+    return volume->dtype.number == HR_FLOAT && volume->dtype.bits == 32 &&
+           row->step == sizeof(float) && !volume->swapped && !hr_volume_is_scaled(volume);
+}
+
 static hr_status take_row(void *context, const hr_voxel_row *row, hr_error *error) {
     const cut *self = context;
     const uint8_t *values = (const uint8_t *)row->spare;
     hr_status status = self->size == 1 ? hr_row_classes(self->volume, row, &values, error) : HR_OK;
     if (status)
         return status;
-    if (self->size > 1)
+    if (self->size > 1 && holds_floats(self->volume, row))
+        values = row->stored;
+    else if (self->size > 1)
         hr_volume_convert(self->volume, row->stored, row->step, row->count, row->spare);
     if (self->staged)
         memcpy(staged_row(self, (size_t)row->channel, (size_t)row->slab, (size_t)row->row), values,
                row->count * self->staged_size);
     else
-        store_line(self, (size_t)row->channel, row->slab, row->row, values);
+        store_line(self, row->thread, (size_t)row->channel, row->slab, row->row, values);
     return HR_OK;
 }
 
@@ -122,7 +145,7 @@ static hr_status turn_plane(void *context, size_t index, size_t thread, hr_error
     size_t row = index % (size_t)sides[1];
     size_t count = (size_t)sides[2];
     size_t stride = self->staged_slab;
-    float *line = self->lines + thread * (count + 16);
+    float *line = line_of(self, thread, 0);
     const uint8_t *from = staged_row(self, channel, 0, row);
     for (int first = 0; first < sides[0]; first++, from += self->staged_size) {
         if (self->size == 1)
@@ -131,7 +154,7 @@ static hr_status turn_plane(void *context, size_t index, size_t thread, hr_error
         else
             for (size_t slab = 0; slab < count; slab++)
                 memcpy(line + slab, from + slab * stride, sizeof *line);
-        store_line(self, channel, first, (int)row, line);
+        store_line(self, thread, channel, first, (int)row, line);
     }
     return HR_OK;
 }
@@ -142,11 +165,14 @@ static bool prepare_stage(cut *self, size_t threads, hr_scratch *scratch) {
     /* An odd number of cache lines apart, or all slabs would compete for the same few. */
     size_t slab = (size_t)sides[0] * (size_t)sides[1] * self->staged_size;
     self->staged_slab = ((slab + 63) / 64 | 1) * 64;
-    size_t staged = (size_t)self->volume->channels * (size_t)sides[2] * self->staged_slab;
-    self->staged =
-        hr_scratch_reserve(scratch, 1, staged + threads * ((size_t)sides[2] + 16) * sizeof(float));
-    self->lines = self->staged ? (float *)(self->staged + staged) : NULL;
-    return self->staged != NULL;
+    size_t staged = self->volume->reversed
+                        ? (size_t)self->volume->channels * (size_t)sides[2] * self->staged_slab
+                        : 0;
+    uint8_t *memory = hr_scratch_reserve(
+        scratch, 1, staged + 2 * threads * ((size_t)sides[2] + LINE_GAP) * sizeof(float));
+    self->staged = staged ? memory : NULL;
+    self->lines = memory ? (float *)(memory + staged) : NULL;
+    return memory != NULL;
 }
 
 hr_status hr_patch_cut(hr_volume *volume, const hr_patch *patch, size_t size, size_t threads,
@@ -163,7 +189,7 @@ hr_status hr_patch_cut(hr_volume *volume, const hr_patch *patch, size_t size, si
     }
     if (memcmp(&self.inside, &patch->box, sizeof self.inside) != 0)
         memset(to, 0, bytes);
-    if (volume->reversed && !prepare_stage(&self, threads, &memory->staged))
+    if (!prepare_stage(&self, threads, &memory->staged))
         return hr_short_of_memory(error);
     hr_status status =
         hr_slabs_read(volume, &self.inside, threads, &memory->reading, take_row, &self, error);
