@@ -73,6 +73,7 @@ endif()
 if(HEADRACE_SANITIZE)
   add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1)
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # checks prevent `omp simd`
   add_link_options(-fsanitize=${HEADRACE_SANITIZE})
 endif()
 

@@ -87,22 +87,6 @@ static bool grow(hr_scratch *scratch, hr_sound *sound, size_t count) {
     return true;
 }
 
-/* Integers come several times faster from libsndfile than its own conversion of them. */
-static size_t read_block(SNDFILE *file, const SF_INFO *info, float *to) {
-    sf_count_t wanted = BLOCK / info->channels;
-    size_t channels = (size_t)info->channels;
-    if ((info->format & SF_FORMAT_SUBMASK) != SF_FORMAT_PCM_16) {
-        sf_count_t got = sf_readf_float(file, to, wanted);
-        return got > 0 ? (size_t)got : 0;
-    }
-    short levels[BLOCK];
-    sf_count_t got = sf_readf_short(file, levels, wanted);
-    size_t count = got > 0 ? (size_t)got : 0;
-    for (size_t index = 0; index < count * channels; index++)
-        to[index] = (float)levels[index] * 0x1p-15F;
-    return count;
-}
-
 static void mix(float *samples, size_t count, size_t channels) {
     for (size_t index = 0; channels > 1 && index < count; index++) {
         float sum = 0;
@@ -131,7 +115,9 @@ static hr_status read_samples(SNDFILE *file, const SF_INFO *info, size_t size, h
             return too_long(error);
         if (!sound->samples || !grow(scratch, sound, sound->count + BLOCK))
             return hr_short_of_memory(error);
-        count = read_block(file, info, sound->samples + sound->count);
+        sf_count_t got =
+            sf_readf_float(file, sound->samples + sound->count, BLOCK / info->channels);
+        count = got > 0 ? (size_t)got : 0;
         if (sf_error(file))
             return HR_FAIL(error, HR_ERROR_DATA, "is damaged or truncated: %s", sf_strerror(file));
         mix(sound->samples + sound->count, count, (size_t)info->channels);

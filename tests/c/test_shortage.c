@@ -2,6 +2,7 @@
  * be right or say what it lacked, and leave nothing; LeakSanitizer watches the memory. */
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <png.h>
 #include <sys/mman.h>
@@ -9,7 +10,8 @@
 #include <unistd.h>
 
 #include "loader/private.h"
-#include "tests/c/support.h"
+#include "tests/c/files.h"
+#include "workers/ops/parallel.h"
 
 #define KEYS 8
 #define BATCH 2
@@ -226,6 +228,72 @@ static void processes_run_short(void **state) {
     fail_each_call_in_turn(true);
 }
 
+static hr_status create_routine(hr_routine **routine, int kind, hr_error *error) {
+    const hr_volume_recipe volume = {{4, 4, 4}, .foreground = 1};
+    const hr_speech_recipe speech = {{16000, 8, 64, 64, 32, 0, 8000, false, 1}, .splice = 1};
+    const hr_image_recipe image = {.deviation = {1, 1, 1}, .max_pixels = 100};
+    if (kind == 2)
+        return hr_detection_routine(routine, &image, true, (hr_store_file){0}, error);
+    return kind ? hr_speech_routine(routine, &speech, error)
+                : hr_volume_routine(routine, &volume, (hr_store_file){0}, error);
+}
+
+static void routines_run_short(void **state) {
+    (void)state;
+    static const char sound[124] = ".snd\0\0\0\x18\0\0\0\x64\0\0\0\3\0\0\x1f\x40\0\0\0\1";
+    static const int32_t scene[16] = {[2] = 5, [3] = 5, [4] = 1}; /* with one empty object */
+    named_file cube = make_cube(6, true, true);
+    hr_random random;
+    hr_random_seed(&random, 0);
+    const hr_input inputs[] = {
+        {.place = {cube.path, AT_FDCWD, .size = HR_WHOLE_FILE},
+         .detail = {(uint8_t *)cube.path, strlen(cube.path) + 1},
+         .random = &random,
+         .threads = 1},
+        {.place.head = {(const uint8_t *)sound, sizeof sound}, .random = &random},
+        {.detail = {(const uint8_t *)scene, sizeof scene}}};
+    size_t descriptors = count_entries("/proc/self/fd");
+    for (int kind = 0; kind < 3; kind++)
+        for (long call = 0, left = -1; left < 0; call++) {
+            hr_routine *routine = NULL;
+            void *local = NULL;
+            hr_scratch record = {0};
+            hr_draft draft;
+            hr_writer writer;
+            hr_error error;
+            atomic_store(&calls_left, call);
+            hr_status status = create_routine(&routine, kind, &error);
+            if (!status)
+                status = hr_routine_run(routine, &local, &inputs[kind], &draft, &error);
+            if (!status)
+                status = hr_draft_write_to(&draft, &record, &writer, &error);
+            left = atomic_exchange(&calls_left, -1);
+            assert_int_equal(status, left < 0 ? HR_ERROR_MEMORY : HR_OK);
+            assert_true(left < 0 || call > 4);
+            hr_scratch_free(&record);
+            hr_routine_free_local(local);
+            hr_routine_release(routine);
+            assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+        }
+    close(cube.descriptor);
+}
+
+static hr_status note_thread(void *seen, size_t index, size_t thread, hr_error *error) {
+    (void)error;
+    ((size_t *)seen)[index] = thread + 1;
+    return HR_OK;
+}
+
+static void without_threads_for_a_team_the_caller_does_the_work(void **state) {
+    (void)state;
+    size_t seen[1000] = {0};
+    atomic_store(&calls_left, 2);
+    assert_int_equal(hr_parallel(COUNT_OF(seen), 3, note_thread, seen, NULL), HR_OK);
+    assert_true(atomic_exchange(&calls_left, -1) < 0);
+    for (size_t index = 0; index < COUNT_OF(seen); index++)
+        assert_int_equal(seen[index], 1);
+}
+
 static void the_simulator_runs_short(void **state) {
     (void)state;
     const double costs[] = {1, 1, 9, 1, 2, 1, 1};
@@ -245,8 +313,10 @@ static void the_simulator_runs_short(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(threads_run_short),
-                                       cmocka_unit_test(processes_run_short),
-                                       cmocka_unit_test(the_simulator_runs_short)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_run_short), cmocka_unit_test(processes_run_short),
+        cmocka_unit_test(routines_run_short),
+        cmocka_unit_test(without_threads_for_a_team_the_caller_does_the_work),
+        cmocka_unit_test(the_simulator_runs_short)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,13 +1,18 @@
 """Writes each fuzz target's first inputs into FOLDER/TARGET."""
 
+import gzip
 import io
 import itertools
 import json
 import random
 import struct
 import sys
+import tarfile
 from pathlib import Path
 
+import nibabel
+import numpy as np
+import soundfile
 from PIL import Image
 
 
@@ -16,10 +21,13 @@ def images():
     picture = Image.frombytes("RGB", (37, 21), rng.randbytes(37 * 21 * 3))
     jpeg = [{"subsampling": s, "progressive": p} for s in range(3) for p in (False, True)]
     forms = [("RGB", "JPEG", options) for options in (*jpeg, {"restart_marker_rows": 1})]
+    exif = Image.Exif()
+    exif[0x0112] = 7
+    forms.append(("RGB", "JPEG", {"exif": exif}))
     forms += [(mode, "JPEG", {}) for mode in ("L", "CMYK")]
     forms += [(mode, "PNG", {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")]
     recipes = [
-        [byte for kind in range(first, first + 4) for byte in (kind, 15, 17, 2)]
+        [byte for kind in range(first, first + 4) for byte in (kind, 15, 17, 3)]
         for first in range(0, 16, 4)
     ]
     for (mode, kind, options), recipe in itertools.product(forms, recipes):
@@ -70,7 +78,56 @@ def profiles():
     yield json.dumps(header).encode() + b"\n" + struct.pack("<q4I", -5, 0, *[0x50005000] * 3)
 
 
+def sounds():
+    forms = [("WAV", "PCM_16"), ("WAV", "FLOAT"), ("FLAC", None), ("AIFF", None), ("RF64", None)]
+    for index, (kind, subtype) in enumerate([*forms, ("OGG", None)]):
+        file = io.BytesIO()
+        wave = np.sin(np.arange(300.0)).reshape(-1, 1 + index % 2) / 2
+        soundfile.write(file, wave, 8000 + 3025 * (index % 2), subtype, format=kind)
+        yield bytes([index, 16, 9, 3]) + file.getvalue()
+
+
+def volumes():
+    for index, dtype in enumerate(("u1", ">i2", "f4", "f8")):
+        array = (np.arange(60) % 3).astype(dtype).reshape(3, 4, 5)
+        kind = (nibabel.Nifti1Image, nibabel.Nifti2Image)[index % 2]
+        file = io.BytesIO()
+        np.save(file, np.asfortranarray(array[None]) if index % 2 else array)
+        for content in (file.getvalue(), kind(array, np.eye(4)).to_bytes()):
+            yield bytes([2, 5, 3, index]) + content
+            yield bytes([0, 0, 0, index]) + gzip.compress(content, 0, mtime=0)
+
+
+def shapes():
+    yield bytes([9, 7, 0, 0]) + struct.pack("<6i", 3, 3, 40, 9, 20, 50)
+    yield bytes([1, 2, 1, 0]) + struct.pack("<3I", 1, 2, 3)
+    yield bytes([1, 2, 2, 0]) + b"123"
+
+
+def listings():
+    yield b'title\npath;label\n"a.jpg";1,5\nb.png;2\n'
+    yield b"a.jpg\tcat\r\nb.jpg\tdog"
+    yield b'{"path": "a.jpg", "text": "x"}\n{"path": "b.jpg", "text": 2}'
+    runs = {"size": [2, 3], "counts": [1, 5]}
+    objects = [
+        {"id": 1, "image_id": 1, "category_id": 2, "bbox": [0, 1, 2, 1], "segmentation": shape}
+        for shape in ([[0, 0, 2, 1.5, 1, 2]], runs, {**runs, "counts": "15"})
+    ]
+    images = [{"id": 1, "file_name": "a.jpg", "width": 3, "height": 2}]
+    yield json.dumps({"images": images, "categories": [{"id": 2}], "annotations": objects}).encode()
+    for form in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        file = io.BytesIO()
+        with tarfile.open(fileobj=file, mode="w", format=form) as archive:
+            for name in ("n" * 120 + ".jpg", "b.jpg"):
+                archive.addfile(tarfile.TarInfo(name))
+        yield file.getvalue()[:3072]
+
+
 TARGETS = {
+    "sound": sounds,
+    "volume": volumes,
+    "shape": shapes,
+    "listing": listings,
     "profile": profiles,
     "image": images,
     "record": records,

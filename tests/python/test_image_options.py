@@ -1,5 +1,6 @@
 """ImagePipeline as a callable, and what is opt-in: EXIF, reduced decoding, the cache, layouts."""
 
+import copy
 import io
 import os
 import pickle
@@ -11,7 +12,7 @@ from images import compare_with_python, folder_of, load, noise
 from PIL import Image, ImageOps
 from support import Computed, assert_same
 from torch.utils import data
-from torchvision import datasets
+from torchvision import datasets, tv_tensors
 from torchvision import transforms as tv
 
 from headrace import DataLoader
@@ -74,6 +75,15 @@ def test_a_transform_may_change_between_calls(root):
     assert pipeline(root / "a/0.jpg").shape == (3, 8, 8)
     transform.transforms[0].size = (9, 7)
     assert pipeline(root / "a/0.jpg").shape == (3, 9, 7)
+
+
+def test_so_may_a_tensor_in_it_and_a_copy_of_the_dataset(root):
+    dataset = Folder(root, tv.Compose([tv.ToTensor(), tv.Normalize(torch.zeros(3), torch.ones(3))]))
+    before, other = dataset[0][0], copy.copy(dataset)
+    other.transform = CROP
+    assert other._pipeline() is not dataset._pipeline()
+    dataset.transform.transforms[1].mean += 5
+    assert_same(dataset[0][0], before - 5)
 
 
 def test_threads_do_not_repeat_each_others_crops(root):
@@ -202,3 +212,17 @@ def test_channels_last_finds_images_anywhere_in_a_batch():
     assert_same(batch, load(dataset, batch_size=4)[0][0])
     assert is_channels_last(batch["x"][0])
     assert batch["y"].is_contiguous()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_channels_last_keeps_types_and_leaves_listed_volumes_alone(workers):
+    dataset = Computed(1, lambda key: (torch.rand(2, 3, 4), torch.rand(2, 3, 4, 5)))
+    options = {"channels_last": True, "num_workers": workers}
+    (batch,), _ = load(
+        dataset, collate_fn=lambda s: (tv_tensors.Mask(s[0][1]), s[0][1].shape), **options
+    )
+    assert list(map(type, batch)) == [tv_tensors.Mask, torch.Size]
+    assert is_channels_last(batch[0])
+    (batch,), _ = load(dataset, collate_fn=PaddedBatch(), **options)
+    assert is_channels_last(batch[0])
+    assert batch[2][0].is_contiguous()

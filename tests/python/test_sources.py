@@ -67,6 +67,7 @@ CLEAN = 'path,label\na/0.jpg,7\n"a/café, 1.png",0\n'
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\r\n").replace("/", "\\").encode("utf-8-sig"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
         CLEAN.partition("\n")[2],
         "Path\tLabel\r\na/0.jpg\t7\r\na/café, 1.png\t0\r\n".encode("utf-16"),
         "sep=;\nlabel;File Name;\n7,00;a/0.jpg;\n;;\n0;a/café, 1.png;\n",
@@ -107,6 +108,7 @@ def test_labels_are_numbers_classes_or_texts(root, header, cells, options, label
         ("path,label\na/0.jpg,1\na/1.png,N/A\n", "line 3: the label 'N/A' is no plain number"),
         ("path,label\na/0.jpg,1\na/1.png,1,5\n", "line 3: there are 3 cells for 2 columns"),
         ("path;label\na/0.jpg;1,5\na/1.png;1.234\n", "line 3: the label '1.234'"),
+        ("path;label\na/0.jpg;3\na/1.png;1.200\n", "line 3: the label '1.200'"),
         ('path,label\na/0.jpg,1\n"a/1.png,2\n', "line 3: a quotation mark"),
         ("path,age,size\na/0.jpg,1,2\n", "line 1: name the column of labels"),
         ("path,label\n", "lists no files"),
@@ -120,6 +122,11 @@ def test_labels_are_numbers_classes_or_texts(root, header, cells, options, label
 def test_a_bad_row_is_named(root, content, message):
     with pytest.raises((ValueError, FileNotFoundError), match=f"list.csv.*{message}"):
         listed(root, content)
+
+
+def test_classes_that_look_alike_bring_a_warning(root):
+    with pytest.warns(UserWarning, match=r"line 2: 'cat' and 'Cat.' count as two classes"):
+        assert listed(root, "path,label\na/0.jpg,cat\na/1.png,Cat.\n")[1] == [1, 0]
 
 
 def test_a_missing_file_is_its_samples_error(root):

@@ -5,6 +5,7 @@ import itertools
 
 import nibabel
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given, settings
@@ -218,3 +219,9 @@ def test_a_mask_must_fit_and_hold_classes(tmp_path, mask, message):
 def test_a_bad_argument_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         VolumePipeline(**options)
+
+
+def test_many_pipelines_take_one_descriptor():
+    before = psutil.Process().num_fds()
+    pipelines = [VolumePipeline(side) for side in range(1, 50)]
+    assert psutil.Process().num_fds() <= before + 1 < before + len(pipelines)

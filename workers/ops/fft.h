@@ -1,7 +1,8 @@
 /* The power spectra of eight real signals at once, one in each lane of a vector.
  *
- * Packaged FFTs transform one signal at a time, and the fast ones are under the GPL. With a signal
- * in each lane, plain scalar butterflies vectorise perfectly, on any CPU and at any length. */
+ * FFTW is under the GPL, and KISS FFT takes nine times as long for 512 points with AVX2. With a
+ * signal in each lane, plain scalar butterflies vectorise perfectly, on any CPU and at any length.
+ */
 #ifndef HR_WORKERS_OPS_FFT_H
 #define HR_WORKERS_OPS_FFT_H
 

@@ -67,6 +67,8 @@ hr_status hr_resample(hr_resampler *resampler, hr_sound *sound, int rate, hr_err
         return HR_OK;
     int divisor = common_divisor(sound->rate, rate);
     filter shape = design(sound->rate / divisor, rate / divisor);
+    if (!shape.from || !shape.to)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "cannot be resampled from or to 0 Hz");
     size_t count = (sound->count * shape.to + shape.from - 1) / shape.from;
     if (count > HR_MAX_AUDIO_SAMPLES)
         return HR_FAIL(error, HR_ERROR_LIMIT, "would have more than the limit of %zu samples",

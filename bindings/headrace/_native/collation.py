@@ -82,11 +82,16 @@ def native_kind(collate_fn: object) -> tuple[int, int] | None:
 
 def _reordered(tensor: torch.Tensor) -> torch.Tensor:
     is_images = tensor.layout is torch.strided and not tensor.is_nested and tensor.dim() == 4
-    return tensor.contiguous(memory_format=torch.channels_last) if is_images else tensor
+    if not is_images:
+        return tensor
+    result = tensor.contiguous(memory_format=torch.channels_last)
+    return result if type(result) is type(tensor) else result.as_subclass(type(tensor))
 
 
 def to_channels_last(batch: Any) -> Any:
-    return _pytree.tree_map_only(torch.Tensor, _reordered, batch)
+    return _pytree.tree_map_only(
+        torch.Tensor, _reordered, batch, is_leaf=lambda part: type(part) is torch.Size
+    )
 
 
 @dataclass(frozen=True)
@@ -94,4 +99,7 @@ class ChannelsLast:
     collate_fn: Callable[[Any], Any]
 
     def __call__(self, samples: Any) -> Any:
-        return to_channels_last(self.collate_fn(samples))
+        batch = self.collate_fn(samples)
+        if type(self.collate_fn) is PaddedBatch:
+            return _reordered(batch[0]), *batch[1:]
+        return batch if type(self.collate_fn) is ListedBatch else to_channels_last(batch)

@@ -10,6 +10,7 @@ import os
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 
 from headrace import _core
@@ -39,7 +40,11 @@ def _attributes(transform: Any) -> list[Any]:
     if not type(transform).__module__.startswith("torchvision."):
         return [transform]
     found = [
-        value.copy() if isinstance(value, list | dict) else value
+        value.copy()
+        if isinstance(value, list | dict)
+        else value.tolist()
+        if isinstance(value, torch.Tensor | np.ndarray)
+        else value
         for value in getattr(transform, "__dict__", {}).values()
     ]
     return [transform, found, *map(_attributes, getattr(transform, "transforms", ()))]
@@ -73,6 +78,16 @@ class Compiled:
             return self._settings == (_settings(transforms), masks)
         except (RuntimeError, ValueError):  # an array has been replaced, and has no truth value
             return False
+
+    def start(self, place: Place) -> torch.Tensor | None:
+        """The result of the prefix; None for a file that is left to Pillow."""
+        try:
+            image: torch.Tensor = run(self.work.routine, place)[0]
+        except DeclinedError as error:
+            if error.is_final:
+                raise error.explained(place) from None
+            return None
+        return image
 
     def as_expected(self, tensor: torch.Tensor) -> Any:
         """What torchvision would have after the prefix."""
@@ -163,21 +178,12 @@ class ImagePipeline(Pipeline):
             image = image if transform is None else transform(image)
         return image
 
-    def _try(self, place: Place) -> torch.Tensor | None:
-        """The result of the prefix; None for a file that is left to Pillow."""
-        try:
-            image: torch.Tensor = run(self._work().routine, place)[0]
-        except DeclinedError as error:
-            if error.is_final:
-                raise error.explained(place) from None
-            return None
-        return image
-
     def _load(self, place: Place) -> Any:
-        image = self._try(place)
+        compiled = self._compile()
+        image = compiled.start(place)
         if image is None:
             return self._in_python(self._open_with_pillow(place))
-        return self._compiled.finish(image)
+        return compiled.finish(image)
 
     def __call__(self, file: FilePath | bytes | Any) -> Any:
         if isinstance(file, _pillow().Image):

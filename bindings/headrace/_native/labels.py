@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+import warnings
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Labels:
     texts: Sequence[str] | None  # None where there are no labels
     where: Callable[[int], str]  # names the origin of one
     column: str = ""
-    decimal_comma: bool = False
+    from_semicolons: bool = False  # a spreadsheet parts cells so where commas are decimal marks
 
 
 def _numeral(text: str, decimal_comma: bool) -> str | None:
@@ -49,9 +50,11 @@ class _Converter:
     def __init__(self, labels: Labels, texts: Sequence[str]) -> None:
         self._labels, self._texts = labels, texts
         self.clean = {text: unicodedata.normalize("NFC", text.strip()) for text in set(texts)}
-        self.numerals = {
-            text: _numeral(clean, labels.decimal_comma) for text, clean in self.clean.items()
-        }
+        dotted = [text for text in self.clean.values() if "." in text]
+        comma = labels.from_semicolons and (
+            any("," in text for text in self.clean) or all(map(_GROUPED.fullmatch, dotted))
+        )
+        self.numerals = {text: _numeral(clean, comma) for text, clean in self.clean.items()}
 
     def refuse(self, is_bad: Callable[[str], object], problem: str) -> None:
         if bad := set(filter(is_bad, self.clean)):
@@ -82,6 +85,18 @@ class _Converter:
         self.refuse(self.is_fraction, "is not a whole number")
         self.refuse(lambda text: abs(values[text]) >= 2**63, "is too large")
         return array("q", (int(values[text]) for text in self._texts))
+
+    def warn_of_twins(self) -> None:
+        seen: dict[str, str] = {}
+        for text, name in sorted(self.clean.items()):
+            plain = " ".join(unicodedata.normalize("NFKC", name).casefold().strip(".\0").split())
+            if (twin := seen.setdefault(plain, name)) != name:
+                warnings.warn(
+                    f"{self._labels.where(self._texts.index(text))}: {name!r:.100} and "
+                    f"{twin!r:.100} count as two classes; correct one, or pass classes=",
+                    stacklevel=4,
+                )
+                return
 
     def class_numbers(self, classes: Sequence[str]) -> array[int]:
         numbers = {unicodedata.normalize("NFC", name): n for n, name in enumerate(classes)}
@@ -119,4 +134,6 @@ def attach(
     if label_type != "class":
         return catalog.with_numbers(files, converter.numbers(label_type == "int")), []
     names = sorted(set(converter.clean.values())) if classes is None else list(classes)
+    if classes is None:
+        converter.warn_of_twins()
     return catalog.with_numbers(files, converter.class_numbers(names)), names

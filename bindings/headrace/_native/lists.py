@@ -75,10 +75,8 @@ class Listing:
         return f"{self.name}, line {self._lines[index]}"
 
     def labels(self) -> Labels:
-        # Where semicolons part the cells, a comma is the decimal mark, unless none has one.
-        comma = self._delimiter == ";" and any("," in text for text in self._texts)
         texts = None if self._column is None else self._texts
-        return Labels(texts, self.where, self._column or "", comma)
+        return Labels(texts, self.where, self._column or "", self._delimiter == ";")
 
     def _fault(self, line: int, problem: str) -> ValueError:
         return ValueError(f"{self.name}, line {line}: {problem}")

@@ -158,10 +158,11 @@ def _folder_loader(folder: Any) -> Callable[[Any], Any]:
     def load(key: Any) -> Any:
         path, target = folder.samples[key]
         is_path = isinstance(path, str | bytes | os.PathLike)
-        image = pipeline._try(place_of(os.fsdecode(path))) if is_path else None
+        compiled = pipeline._compile()
+        image = compiled.start(place_of(os.fsdecode(path))) if is_path else None
         if image is None:
             return folder[key]
-        image = pipeline._compiled.finish(image)
+        image = compiled.finish(image)
         return image, target if folder.target_transform is None else folder.target_transform(target)
 
     return load

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -34,8 +35,10 @@ class Catalogued(data.Dataset[Any]):
     def _pipeline(self) -> Pipeline:
         if isinstance(self.transform, Pipeline):
             return self.transform
-        self._wrapper.transform = self.transform
-        return self._wrapper
+        wrapper = self._wrapper  # a shallow copy of the dataset may share it
+        if wrapper.transform is not self.transform:
+            wrapper = self._wrapper = ImagePipeline(self.transform)
+        return wrapper
 
     def _work(self) -> Work:
         return self._pipeline()._work()
@@ -140,12 +143,24 @@ class Folder(_Labelled):
         self._catalog = catalog.of_paths(paths, targets)
 
 
+def _as_on_disk(root: str, path: str) -> str:
+    """macOS writes an accent apart from its letter, and other systems join them."""
+    forms = dict.fromkeys(
+        [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+    )
+    if len(forms) == 1:
+        return path
+    return next((form for form in forms if os.path.exists(os.path.join(root, form))), path)
+
+
 def resolve(written: Sequence[str], root: str) -> list[str]:
     """Backslashes part folders, unless the first name that has one is really a file's."""
     odd = next((path for path in written if "\\" in path), None)
     if odd is not None and not os.path.exists(os.path.join(root, odd)):
         written = [path.replace("\\", "/") for path in written]
-    return [os.path.join(root, path) for path in written]
+    return [
+        os.path.join(root, path if path.isascii() else _as_on_disk(root, path)) for path in written
+    ]
 
 
 def check_root(paths: Sequence[str], where: str, root: str) -> None:

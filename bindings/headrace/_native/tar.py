@@ -1,6 +1,7 @@
 """Finds the files in a tar archive without reading them.
 
-The tarfile module takes ten times as long for a header, which is minutes for ImageNet's shards.
+The tarfile module takes a damaged header for the end of the archive, and so would lose samples.
+It also takes three times as long, which is minutes for ImageNet's shards.
 """
 
 import os

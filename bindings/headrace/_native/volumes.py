@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import weakref
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -24,6 +25,17 @@ from headrace._native.routine import (
 
 # For where each mask's foreground is, and where each compressed file can be entered.
 _INDEX_BYTES = 512 << 20
+
+
+_stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
+
+
+def _shared_store() -> Store:
+    """What it holds depends on the files alone, and only saves time."""
+    try:
+        return _stores.get(0) or _stores.setdefault(0, Store(_INDEX_BYTES))
+    except OSError:
+        return Store(0)
 
 
 def _place_of(volume: object, keep: list[Any]) -> Place:
@@ -76,7 +88,7 @@ class VolumePipeline(Pipeline):
             raise ValueError("foreground needs a crop")
         if np.shape(0 if self.crop is None else self.crop) not in ((), (3,)):
             raise ValueError(f"crop should be one side or three, but got {self.crop!r}")
-        vars(self)["_store"] = Store(_INDEX_BYTES)
+        vars(self)["_store"] = _shared_store()
         try:
             self._work()
         except (TypeError, OverflowError) as error:

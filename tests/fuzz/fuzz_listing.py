@@ -1,0 +1,44 @@
+"""The readers of lists, COCO's JSON and tar shards. Each may refuse only with a ValueError."""
+
+import os
+import sys
+import warnings
+
+import atheris
+
+with atheris.instrument_imports(include=["headrace._native"]):
+    from headrace._native import catalog, coco, labels, lists, shards
+
+FILE = os.memfd_create("listing")
+PATH = f"/proc/self/fd/{FILE}"
+
+
+def read_list():
+    listing = lists.Listing(PATH, (".jpg", ".png")).read(lists.read_text(PATH))
+    files, _ = labels.attach(catalog.of_paths(listing.paths), listing.labels(), "auto", None)
+    assert files.get(len(files) - 1)[0].path
+
+
+def read_coco():
+    found = coco.Annotations(PATH, True, True).read(lists.read_text(PATH))
+    assert all(scene.pack(number) for number, scene in found.scenes.items())
+
+
+def read_shard():
+    index = shards.Index((".jpg",), "auto", "auto")
+    index.add(PATH)
+    assert len(labels.attach(*index.result(), "auto", None)[0])
+
+
+def read(data):
+    os.ftruncate(FILE, os.pwrite(FILE, data, 0))
+    for reader in (read_list, read_coco, read_shard):
+        try:
+            reader()
+        except ValueError as error:
+            assert PATH in str(error)  # noqa: PT017
+
+
+warnings.simplefilter("ignore")
+atheris.Setup(sys.argv, read)
+atheris.Fuzz()
