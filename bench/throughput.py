@@ -14,7 +14,7 @@ from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
 from .turns import Epoch, Target, compare, epoch_of
 
 CACHED = "headrace, cached"
-DECODING = "decoding alone"
+DECODING = {"libjpeg-turbo alone": True, "our decoder alone": False}
 # Times torch with Pillow, on the same transform.
 TARGETS = {"plain": 3.3, "RandAugment": 2.5, "a Python step": 1.8}
 
@@ -25,10 +25,10 @@ def _epoch(name: str, dataset: Any) -> Epoch:
     return epoch_of(make_loader(name, dataset, BATCH_SIZE, WORKERS, in_turns=True))
 
 
-def _decoding(paths: list[str], transform: Any) -> Epoch:
-    """Reading each file and decoding its crop, on bare threads. No loader can be faster."""
+def _decoding(paths: list[str], transform: Any, stock: bool) -> Epoch:
+    """Reading each file and decoding its crop, on bare threads."""
     recipe = ops.ImagePipeline(transform)._compile().prefix.recipe
-    source = catalog.of_paths(paths).open(_core.decoding_routine(recipe))
+    source = catalog.of_paths(paths).open(_core.decoding_routine(recipe, stock))
 
     def epoch() -> range:
         with ThreadPoolExecutor(1) as pool:  # this thread forks, so it must not use OpenMP
@@ -49,13 +49,15 @@ def _plain(
             **found,
             TORCH: _epoch(TORCH, dataset),
             HEADRACE: _epoch(HEADRACE, dataset),
-            DECODING: _decoding(paths, dataset.transform),
+            **{
+                name: _decoding(paths, dataset.transform, stock) for name, stock in DECODING.items()
+            },
             CACHED: _epoch(HEADRACE, cached),
         }
         targets = [
             Target(HEADRACE, TARGETS["plain"], [TORCH]),
             Target(HEADRACE, 2, list(found)),
-            Target(HEADRACE, 0.8, [DECODING]),
+            *(Target(HEADRACE, 0.8, [name]) for name in DECODING),
             Target(CACHED, 10, [TORCH]),
         ]
         return {**compare("ImageNet", epochs, len(paths), targets, announce), "not_run": missing}

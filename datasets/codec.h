@@ -46,6 +46,7 @@ typedef struct hr_decoding {
     void *context;
     hr_scratch *scratch; /* holds the result */
     hr_scratch *spare;   /* to obey EXIF orientation, or NULL to ignore it */
+    bool stock;          /* leave every stage to libjpeg, for comparison */
     hr_orientation orientation;
     hr_pixels pixels; /* the result */
 } hr_decoding;

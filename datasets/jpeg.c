@@ -8,6 +8,7 @@
 #include <jpeglib.h>
 
 #include "datasets/codec.h"
+#include "datasets/huffman.h"
 
 #define MAX_SCANS 256 /* each scan of a progressive file costs a pass over the whole image */
 #define ROWS_AT_ONCE 16
@@ -85,6 +86,8 @@ static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_regi
                     return HR_FAIL(self->error, HR_ERROR_DATA, "lacks progressive scans");
 
     JDIMENSION left = crop_columns(jpeg, region);
+    if (!jpeg_has_multiple_scans(jpeg) && !decoding->stock)
+        hr_huffman_take_over(jpeg, left, (size_t)left + jpeg->output_width);
     size_t stride = (size_t)jpeg->output_width * 3;
     uint8_t *data = hr_scratch_reserve(decoding->scratch, (size_t)region->height, stride);
     if (!data)

@@ -71,7 +71,7 @@ PyObject *decode_costs(PyObject *module, PyObject *arguments);
 
 /* recipes.c */
 PyObject *image_routine(PyObject *module, PyObject *arguments);
-PyObject *decoding_routine(PyObject *module, PyObject *description);
+PyObject *decoding_routine(PyObject *module, PyObject *arguments);
 PyObject *speech_routine(PyObject *module, PyObject *arguments);
 PyObject *volume_routine(PyObject *module, PyObject *arguments);
 PyObject *volume_check_routine(PyObject *module, PyObject *unused);

@@ -88,7 +88,7 @@ static PyMethodDef functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
     {"image_routine", image_routine, METH_VARARGS, NULL},
-    {"decoding_routine", decoding_routine, METH_O, NULL},
+    {"decoding_routine", decoding_routine, METH_VARARGS, NULL},
     {"speech_routine", speech_routine, METH_VARARGS, NULL},
     {"volume_routine", volume_routine, METH_VARARGS, NULL},
     {"volume_check_routine", volume_check_routine, METH_NOARGS, NULL},

@@ -84,14 +84,15 @@ PyObject *image_routine(PyObject *module, PyObject *arguments) {
     return wrap_routine(routine, &error);
 }
 
-PyObject *decoding_routine(PyObject *module, PyObject *description) {
+PyObject *decoding_routine(PyObject *module, PyObject *arguments) {
     (void)module;
     hr_image_recipe recipe;
-    if (!parse_image_recipe(description, &recipe))
+    int stock = 0;
+    if (!PyArg_ParseTuple(arguments, "O&p", parse_image_recipe, &recipe, &stock))
         return NULL;
     hr_routine *routine = NULL;
     hr_error error;
-    (void)hr_decoding_routine(&routine, &recipe, &error);
+    (void)hr_decoding_routine(&routine, &recipe, stock, &error);
     return wrap_routine(routine, &error);
 }
 

@@ -76,9 +76,13 @@ static hr_status choose(void *context, const hr_header *header, hr_part *part, h
                : HR_FAIL(error, HR_ERROR_DATA, "too large");
 }
 
+/* The whole is libjpeg's own work, and so the reference for datasets/huffman.c too. */
 static hr_status decode(file from, hr_region region, hr_scratch *scratch, hr_pixels *pixels) {
-    hr_decoding decoding = {
-        .file = {from.data, from.size}, .choose = choose, .context = &region, .scratch = scratch};
+    hr_decoding decoding = {.file = {from.data, from.size},
+                            .choose = choose,
+                            .context = &region,
+                            .scratch = scratch,
+                            .stock = !region.width};
     hr_status status = hr_decode(&decoding, NULL);
     *pixels = decoding.pixels;
     return status;
@@ -167,6 +171,30 @@ static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
     hr_scratch_free(&scratch);
 }
 
+static void damage_that_is_accepted_gives_libjpegs_pixels(void **state) {
+    (void)state;
+    uint64_t random = 10;
+    hr_scratch scratch[2] = {0};
+    size_t accepted = 0;
+    for (int round = 0; round < 1500; round++) {
+        file made = make_file(round % 7);
+        size_t place = round % 3 ? 600 + random_below(&random, made.size - 600)
+                                 : 190 + random_below(&random, 400);
+        random_fill(&random, made.data + place, 1);
+        hr_pixels ours;
+        hr_pixels theirs;
+        if (!decode(made, (hr_region){0, 0, WIDTH, HEIGHT}, &scratch[0], &ours) &&
+            !decode(made, (hr_region){0}, &scratch[1], &theirs)) {
+            assert_memory_equal(ours.data, theirs.data, (size_t)3 * WIDTH * HEIGHT);
+            accepted++;
+        }
+        free(made.data);
+    }
+    assert_true(accepted > 300);
+    hr_scratch_free(&scratch[0]);
+    hr_scratch_free(&scratch[1]);
+}
+
 static hr_image_recipe random_recipe(uint64_t *random) {
     hr_image_recipe recipe = {
         .step_count = random_below(random, 5), .deviation = {1, 1, 1}, .max_pixels = 1 << 20};
@@ -241,6 +269,7 @@ int main(void) {
         cmocka_unit_test(a_crop_equals_that_part_of_the_whole),
         cmocka_unit_test(so_does_a_crop_of_a_real_file),
         cmocka_unit_test(a_truncated_file_fails_wherever_the_crop_falls),
+        cmocka_unit_test(damage_that_is_accepted_gives_libjpegs_pixels),
         cmocka_unit_test(any_recipe_on_any_damage_gives_an_image_or_an_error),
         cmocka_unit_test(without_python_a_bad_file_is_an_error_with_its_path),
     };

@@ -153,9 +153,11 @@ static bool apply_moves(run *self) {
 }
 
 hr_status hr_pipeline_decode(hr_pipeline *pipeline, const hr_image_recipe *recipe,
-                             const hr_place *place, hr_random *random, hr_error *error) {
+                             const hr_place *place, hr_random *random, bool stock,
+                             hr_error *error) {
     run self = {pipeline, recipe, random, &pipeline->geometry, false, {0}, 0, false};
-    hr_decoding decoding = {.choose = choose, .context = &self, .scratch = &pipeline->images[0]};
+    hr_decoding decoding = {
+        .choose = choose, .context = &self, .scratch = &pipeline->images[0], .stock = stock};
     return hr_cache_decode(&(hr_store){0}, place, &pipeline->file, &decoding, &self.borrowed,
                            error);
 }

@@ -26,7 +26,7 @@ hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
                           hr_image *image, hr_error *error);
 /* Decodes what the recipe needs and does nothing with it, for the benchmark's ceiling. */
 hr_status hr_pipeline_decode(hr_pipeline *pipeline, const hr_image_recipe *recipe,
-                             const hr_place *place, hr_random *random, hr_error *error);
+                             const hr_place *place, hr_random *random, bool stock, hr_error *error);
 void hr_pipeline_free(hr_pipeline *pipeline);
 
 #endif

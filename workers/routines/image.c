@@ -34,8 +34,9 @@ hr_status hr_image_work_run(const hr_routine *routine, void *pipeline, const hr_
 static hr_status only_decode(const hr_routine *routine, void *pipeline, const hr_input *input,
                              hr_draft *draft, hr_error *error) {
     (void)draft;
-    return hr_pipeline_decode(pipeline, &((const hr_image_work *)routine)->recipe, &input->place,
-                              input->random, error);
+    const hr_image_work *self = (const hr_image_work *)routine;
+    return hr_pipeline_decode(pipeline, &self->recipe, &input->place, input->random, self->stock,
+                              error);
 }
 
 static void free_space(void *pipeline) {
@@ -48,8 +49,11 @@ hr_status hr_image_routine(hr_routine **routine, const hr_image_recipe *recipe, 
     return hr_image_work_create(routine, &kind, recipe, store, error);
 }
 
-hr_status hr_decoding_routine(hr_routine **routine, const hr_image_recipe *recipe,
+hr_status hr_decoding_routine(hr_routine **routine, const hr_image_recipe *recipe, bool stock,
                               hr_error *error) {
     static const hr_routine_kind kind = {only_decode, sizeof(hr_pipeline), free_space, NULL};
-    return hr_image_work_create(routine, &kind, recipe, (hr_store_file){0}, error);
+    hr_status status = hr_image_work_create(routine, &kind, recipe, (hr_store_file){0}, error);
+    if (!status)
+        ((hr_image_work *)*routine)->stock = stock;
+    return status;
 }

@@ -8,7 +8,7 @@
 typedef struct hr_image_work {
     hr_routine routine;
     hr_image_recipe recipe;
-    bool masks;
+    bool masks, stock;
 } hr_image_work;
 
 hr_status hr_image_work_create(hr_routine **routine, const hr_routine_kind *kind,

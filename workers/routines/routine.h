@@ -56,8 +56,9 @@ void hr_routine_free_local(void *local);
 
 hr_status hr_image_routine(hr_routine **routine, const hr_image_recipe *recipe, hr_store_file store,
                            hr_error *error);
-/* It only decodes what the recipe needs, and gives no fields. */
-hr_status hr_decoding_routine(hr_routine **routine, const hr_image_recipe *recipe, hr_error *error);
+/* It only decodes what the recipe needs, and gives no fields. `stock` is as in hr_decoding. */
+hr_status hr_decoding_routine(hr_routine **routine, const hr_image_recipe *recipe, bool stock,
+                              hr_error *error);
 
 /* ---- detection.c: an image, and a dictionary of its objects. Without a place, only the
  * dictionary, as it is before any step. The recipe must not crop, pad or warp. ---- */
