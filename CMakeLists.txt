@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(headrace LANGUAGES C)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(headrace VERSION ${version} LANGUAGES C)
 
 option(HEADRACE_PYTHON "Build the Python extension, as pip does" OFF)
 option(HEADRACE_TESTS "Build the C tests" OFF)
@@ -82,7 +84,11 @@ add_library(headrace STATIC ${runtime_sources})
 target_include_directories(headrace PUBLIC include ${PROJECT_SOURCE_DIR})
 target_include_directories(headrace SYSTEM PUBLIC ${SNDFILE_INCLUDE})
 target_link_libraries(headrace PUBLIC JPEG::JPEG PNG::PNG ZLIB::ZLIB ${SNDFILE_LIBRARY}
-                      OpenMP::OpenMP_C Threads::Threads m)
+                      OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(HEADRACE_PYTHON OR SKBUILD)
   find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
@@ -94,9 +100,11 @@ if(HEADRACE_PYTHON OR SKBUILD)
   set_target_properties(_core PROPERTIES SUFFIX ".abi3.so")
   target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030A0000)
   target_link_libraries(_core PRIVATE headrace)
+  target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
   install(TARGETS _core DESTINATION headrace)
   install(DIRECTORY bench/ DESTINATION headrace/_bench FILES_MATCHING PATTERN "*.py"
           PATTERN __pycache__ EXCLUDE)
+  install(FILES tests/gpu/cases.py DESTINATION headrace RENAME _gpu_tests.py)
 endif()
 
 if(HEADRACE_TESTS)

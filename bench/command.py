@@ -20,6 +20,7 @@ import headrace
 from . import (
     accuracy,
     endurance,
+    guest,
     memory,
     overhead,
     photos,
@@ -27,6 +28,7 @@ from . import (
     tables,
     throughput,
     traces,
+    training,
     turns,
     workloads,
 )
@@ -75,6 +77,8 @@ def _run_suites(
         "overhead": len(overhead.CASES),
         "scheduling": scheduling.STEPS,
         "endurance": endurance.STEPS,
+        "guest": guest.STEPS,
+        "training": training.STEPS,
         "memory": len(memory.LOADERS),
     }
     # Redrawn only between measurements: a thread that animates it would disturb them.
@@ -89,7 +93,7 @@ def _run_suites(
     digits = accuracy.load(options.digits) if options.digits else None
     with tempfile.TemporaryDirectory() as scratch:
         paths: list[str] = []
-        if set(suites) & {"images", "memory", "overhead"}:
+        if set(suites) & {"images", "memory", "overhead", "training"}:
             progress.console.print("Making photos" if folder is None else "Checking the photos")
             paths, results["photos"] = _load_photos(folder, Path(scratch))
         out.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), "\n")
@@ -123,6 +127,14 @@ def _run_suites(
             with progress:
                 results["scheduling"] = scheduling.run(seed, digits, announce)
             out.print(*tables.scheduling_tables(results["scheduling"]))
+        if "guest" in suites:
+            with progress:
+                results["guest"] = guest.run(seed, announce)
+            out.print(*tables.guest_tables(results["guest"]))
+        if "training" in suites:
+            with progress:
+                results["training"] = training.run(paths, options.masks, Path(scratch), announce)
+            out.print(tables.training_table(results["training"]))
         if "endurance" in suites:
             with progress:
                 results["endurance"] = endurance.run(announce)

@@ -5,6 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,19 @@ _TURNS = 11
 _Draw = Callable[[np.random.Generator, int], npt.NDArray[np.float64]]
 
 
-class _Hashing:
+@dataclass
+class Hashing:
+    count: int
+
     def __len__(self) -> int:
-        return 400 * len(os.sched_getaffinity(0))
+        return self.count
 
     def __getitem__(self, key: int) -> int:
         hashlib.pbkdf2_hmac("sha256", b"", b"", 4000)
         return key
 
 
-class _Fetching:
+class Fetching:
     """It waits 20 ms, as for an object store, and then works a little."""
 
     def __len__(self) -> int:
@@ -51,7 +55,7 @@ def _rate(loader: Any, step: float) -> float:
     return len(loader.dataset) / seconds
 
 
-def _sizing(dataset: Any, step: float, counts: list[int]) -> dict[str, Any]:
+def sizing(dataset: Any, step: float, counts: list[int]) -> dict[str, Any]:
     """Each turn is a new loader's second epoch, so that none gains by working in another's turn."""
     rates: dict[Any, list[float]] = {count: [] for count in (*counts, "auto")}
     for _ in range(_TURNS):
@@ -70,6 +74,13 @@ def _sizing(dataset: Any, step: float, counts: list[int]) -> dict[str, Any]:
         "auto": auto,
         "auto_workers": settled,
         "shortfall": 1 - statistics.median(ratios),
+    }
+
+
+def shortfalls(results: dict[str, Any]) -> dict[str, tuple[float, float]]:
+    return {
+        f"auto below the best fixed count, {name}, %": (100 * result["shortfall"], 5.0)
+        for name, result in results.items()
     }
 
 
@@ -142,18 +153,17 @@ def run(
     cores = len(os.sched_getaffinity(0))
     torch.manual_seed(seed)
     announce("worker counts: CPU-bound")
-    results["sizing"] = {"CPU-bound": _sizing(_Hashing(), 0.001, [cores, cores + 1, 4 * cores])}
+    results["sizing"] = {
+        "CPU-bound": sizing(Hashing(400 * cores), 0.001, [cores, cores + 1, 4 * cores])
+    }
     announce("worker counts: storage-bound")
-    results["sizing"]["storage-bound"] = _sizing(_Fetching(), 0.016, [24, 32, 64])
+    results["sizing"]["storage-bound"] = sizing(Fetching(), 0.016, [24, 32, 64])
     announce("bias")
     shares = results["class_shares"] = _class_shares()
     announce("the simulator")
     results["paper"] = {name: _paper(name, seed) for name in _PAPER}
     figures = {
-        **{
-            f"auto below the best fixed count, {name}, %": (100 * result["shortfall"], 5.0)
-            for name, result in results["sizing"].items()
-        },
+        **shortfalls(results["sizing"]),
         "a slow class's share of a tenth, points from 20%": (
             100 * max(abs(share - 0.2) for share in shares),
             4,

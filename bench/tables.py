@@ -8,7 +8,8 @@ from rich.text import Text
 
 from headrace._simulate import POLICIES
 
-from . import overhead, traces, turns
+from . import overhead, traces, training, turns
+from .loaders import HEADRACE
 from .photos import WORKERS
 
 
@@ -126,7 +127,7 @@ def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:
     return table
 
 
-def scheduling_tables(results: dict[str, Any]) -> list[Table]:
+def _sizing_table(results: dict[str, Any]) -> Table:
     sizing = _table(
         "Samples a second, by the number of workers",
         "Medians of turns.",
@@ -137,6 +138,44 @@ def scheduling_tables(results: dict[str, Any]) -> list[Table]:
     for name, result in results["sizing"].items():
         fixed = ", ".join(f"{count}: {rate:,.0f}" for count, rate in result["fixed"].items())
         sizing.add_row(name, fixed, f"{result['auto']:,.0f} with {result['auto_workers']}")
+    return sizing
+
+
+def guest_tables(results: dict[str, Any]) -> list[Table]:
+    caption = f"One core, by {results['one_core_by']}."
+    return [
+        idleness_table(results["traces"]),
+        _sizing_table(results),
+        figures_table("In a guest", caption, results["figures"]),
+    ]
+
+
+def training_table(results: dict[str, Any]) -> Table:
+    gpu, copies = results["gpu"], results["copies"]
+    caption = (
+        "There is no GPU, so its figures are NOT MEASURED. These show only that the code runs."
+    )
+    if gpu:
+        ring, pinned = copies["ring_bytes_per_second"], copies["pinned_bytes_per_second"]
+        verdict = _verdict(f"{training.COPY_TARGET:.0%}", ring >= training.COPY_TARGET * pinned)
+        caption = f"Copies: {ring / 1e9:.1f} of torch's {pinned / 1e9:.1f} GB/s; {verdict}."
+    table = _table(
+        f"Training on {gpu or 'the CPU, at a small size'}",
+        caption,
+        *("model", "fed by", "samples/s", "idleness", "of the best"),
+    )
+    for model, result in results["models"].items():
+        share = result["share_of_resident"]
+        verdict = _verdict(
+            f"{share:.1%}; {training.SPEED_TARGET:.0%}", share >= training.SPEED_TARGET
+        )
+        for name, figures in result["loaders"].items():
+            rate, idleness = f"{figures['samples_per_second']:,.1f}", f"{figures['idleness']:.1%}"
+            table.add_row(model, name, rate, idleness, verdict if gpu and name == HEADRACE else "")
+    return table
+
+
+def scheduling_tables(results: dict[str, Any]) -> list[Table]:
     paper = _table(
         "Simulated idleness on the paper's workloads",
         "At full scale.",
@@ -157,7 +196,7 @@ def scheduling_tables(results: dict[str, Any]) -> list[Table]:
         caption = f"Accuracy by seed: {'; '.join(runs)}."
     return [
         idleness_table(results["traces"]),
-        sizing,
+        _sizing_table(results),
         paper,
         figures_table("Scheduling", caption, results["figures"]),
     ]

@@ -19,6 +19,7 @@ LOADERS = (TORCH, TORCH_TUNED, HEADRACE, HEADRACE_STRICT)
 TARGET = 0.025
 WIDER_TARGET = 0.04  # in strict order, and on the unsteady traces
 MEASURED_EPOCHS = 3
+SLICE = 0.1  # seconds of each guest's turn
 
 _Costs = Callable[[random.Random, int], list[float]]
 
@@ -32,6 +33,7 @@ class Trace:
     load: float  # the share of the workers' capacity that the trainer asks for
     varies: str = ""  # "randomly" or "by drifting"
     burst: int = 1  # the trainer takes this many batches at once
+    guests: int = 1  # that take turns on the accelerator
 
 
 def _two_kinds(usual: float, slow: float, slow_count: int) -> _Costs:
@@ -49,6 +51,12 @@ def _pareto(rng: random.Random, count: int) -> list[float]:
     return [min(2 * rng.paretovariate(1.3), 800) for _ in range(count)]
 
 
+def _reads(rng: random.Random, count: int) -> list[float]:
+    """One read in a hundred goes down a long chain of snapshots."""
+    tail = [rng.uniform(50, 500) for _ in range(count // 100)]
+    return tail + [rng.lognormvariate(math.log(4), 0.5) for _ in range(count - len(tail))]
+
+
 TRACES = {
     "speech-3s": Trace(_two_kinds(5, 30, 192), 960, 24, 12, 0.85),
     "speech-10s": Trace(_two_kinds(5, 100, 96), 480, 24, 12, 0.85),
@@ -58,6 +66,8 @@ TRACES = {
     "random": Trace(_two_kinds(4, 120, 96), 1920, 16, 8, 0.80, "randomly"),
     "drift": Trace(_two_kinds(4, 80, 192), 1920, 16, 8, 0.80, "by drifting"),
     "bursts": Trace(_two_kinds(5, 100, 192), 960, 12, 12, 0.80, burst=8),
+    "time-sliced": Trace(_two_kinds(12, 120, 96), 960, 12, 6, 0.80, guests=4),
+    "long-tailed reads": Trace(_reads, 1920, 16, 8, 0.80, "randomly"),
 }
 STANDARD = ("speech-3s", "speech-10s", "segmentation", "rare", "pareto")
 UNSTEADY = ("random", "drift", "bursts")
@@ -105,14 +115,27 @@ def _dataset(trace: Trace, seconds: list[float], step: float) -> Sleeper:
     return _RandomSleeper(seconds) if trace.varies else Sleeper(seconds)
 
 
-def train(loader: Any, step: float, keys: list[torch.Tensor], burst: int = 1) -> float:
-    """Runs an epoch, and returns the time spent in steps."""
+def _own_time(guests: int) -> float:
+    """A clock that runs only in this guest's turns."""
+    rounds, within = divmod(time.perf_counter(), guests * SLICE)
+    return rounds * SLICE + min(within, SLICE)
+
+
+def _compute(seconds: float, guests: int) -> None:
+    rounds, within = divmod(_own_time(guests) + seconds, SLICE)
+    time.sleep(max(rounds * guests * SLICE + within - time.perf_counter(), 0))
+
+
+def train(
+    loader: Any, step: float, keys: list[torch.Tensor], burst: int = 1, guests: int = 1
+) -> float:
+    """Runs an epoch, and returns the accelerator's time in steps. `step` includes others' turns."""
     busy = 0.0
     for count, batch in enumerate(loader, 1):
         if count % burst == 0:
-            started = time.perf_counter()
-            time.sleep(step * burst)
-            busy += time.perf_counter() - started
+            started = _own_time(guests)
+            _compute(step * burst / guests, guests)
+            busy += _own_time(guests) - started
         keys.append(batch)
     torch.rand(1)  # as a validation pass would, so that the next order cannot be foreseen
     return busy
@@ -121,17 +144,17 @@ def train(loader: Any, step: float, keys: list[torch.Tensor], burst: int = 1) ->
 def _measure(name: str, trace: Trace, seconds: list[float], step: float) -> dict[str, float]:
     loader = make_loader(name, _dataset(trace, seconds, step), trace.batch_size, trace.workers)
     epochs: list[list[torch.Tensor]] = [[] for _ in range(1 + MEASURED_EPOCHS)]
-    started = time.perf_counter()
-    first_busy = train(loader, step, epochs[0], trace.burst)
-    warm = time.perf_counter()
-    busy = sum(train(loader, step, keys, trace.burst) for keys in epochs[1:])
-    ended = time.perf_counter()
+    started = _own_time(trace.guests)
+    first_busy = train(loader, step, epochs[0], trace.burst, trace.guests)
+    warm = _own_time(trace.guests)
+    busy = sum(train(loader, step, keys, trace.burst, trace.guests) for keys in epochs[1:])
+    ended = _own_time(trace.guests)
     for keys in epochs:
         check_exactly_once(name, keys, trace.samples)
     return {
         "idleness": 1 - busy / (ended - warm),
         "first_epoch_idleness": 1 - first_busy / (warm - started),
-        "epoch_seconds": (ended - warm) / MEASURED_EPOCHS,
+        "epoch_seconds": (ended - warm) * trace.guests / MEASURED_EPOCHS,
     }
 
 

@@ -44,15 +44,18 @@ static sf_count_t memory_read(void *to, sf_count_t count, void *context) {
     return count;
 }
 
-static bool ends_within_ogg_page(hr_bytes file) {
+/* Where the first stream's pages end, by their heads; 0 if it is not Ogg. */
+static size_t end_of_ogg(hr_bytes file) {
     size_t at = 0;
-    while (at + 4 <= file.size && !memcmp(file.data + at, "OggS", 4)) {
+    bool last = false;
+    while (!last && at + 6 <= file.size && !memcmp(file.data + at, "OggS", 4)) {
+        last = file.data[at + 5] & 4;
         size_t lengths = at + OGG_HEAD;
         at = lengths + (lengths <= file.size ? file.data[lengths - 1] : 0);
         for (size_t end = at; end <= file.size && lengths < end; lengths++)
             at += file.data[lengths];
     }
-    return at > file.size;
+    return at;
 }
 
 /* libsndfile gives what is left of such a file without a word. Some writers count the eight bytes
@@ -69,7 +72,7 @@ static bool is_truncated(hr_bytes file) {
     if (!memcmp(file.data, "FORM", 4) || !memcmp(file.data, "RIFX", 4))
         size = __builtin_bswap32(size);
     else if (memcmp(file.data, "RIFF", 4) != 0)
-        return ends_within_ogg_page(file);
+        return end_of_ogg(file) > file.size;
     return size < UNKNOWN_SIZE && size > file.size + 1;
 }
 
@@ -122,10 +125,12 @@ static hr_status read_samples(SNDFILE *file, const SF_INFO *info, size_t size, h
             return HR_FAIL(error, HR_ERROR_DATA, "is damaged or truncated: %s", sf_strerror(file));
         mix(sound->samples + sound->count, count, (size_t)info->channels);
     }
-    /* Of the compressed formats, only FLAC knows its length exactly. */
-    if (sound->count < promised && (info->format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC)
-        return HR_FAIL(error, HR_ERROR_DATA, "is truncated: it has %zu of its %zu samples",
-                       sound->count, promised);
+    /* MP3 only estimates its length. */
+    int format = info->format & SF_FORMAT_TYPEMASK;
+    if (sound->count < promised && (format == SF_FORMAT_FLAC || format == SF_FORMAT_OGG))
+        return HR_FAIL(error, HR_ERROR_DATA,
+                       "is damaged or truncated: it has %zu of its %zu samples", sound->count,
+                       promised);
     return sound->count ? HR_OK : HR_FAIL(error, HR_ERROR_DATA, "has no samples");
 }
 
@@ -139,6 +144,9 @@ static bool is_finite(const hr_sound *sound) {
 hr_status hr_decode_audio(hr_bytes file, hr_scratch *scratch, hr_sound *sound, hr_error *error) {
     if (!file.size || is_truncated(file))
         return HR_FAIL(error, HR_ERROR_DATA, file.size ? "is truncated" : "is empty");
+    size_t end = end_of_ogg(file);
+    if (end && end + 4 <= file.size && !memcmp(file.data + end, "OggS", 4))
+        return HR_FAIL(error, HR_ERROR_DATA, "holds several Ogg streams; join them into one");
     SF_VIRTUAL_IO access = {memory_size, memory_seek, memory_read, NULL, memory_tell};
     memory content = {file, 0};
     SF_INFO info = {0};

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define MOST_PREFETCHED ((uint64_t)16 << 20) /* of a larger file, a sample may need only a part */
+
 static uint64_t nanoseconds(struct timespec time) {
     return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
 }
@@ -58,6 +60,14 @@ void hr_file_close(hr_file *file) {
     if (file->place.path && file->descriptor >= 0)
         close(file->descriptor);
     file->descriptor = -1;
+}
+
+void hr_place_prefetch(const hr_place *place) {
+    hr_file file;
+    if (!hr_file_open(&file, place, NULL) && file.place.size && file.place.size <= MOST_PREFETCHED)
+        (void)posix_fadvise(file.descriptor, (off_t)place->offset, (off_t)file.place.size,
+                            POSIX_FADV_WILLNEED);
+    hr_file_close(&file);
 }
 
 static void read_memory(const hr_place *place, size_t offset, uint8_t *to, size_t size) {

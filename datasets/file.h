@@ -37,6 +37,8 @@ typedef struct hr_file {
 
 /* Only for a place that has a path. */
 hr_status hr_place_identify(const hr_place *place, hr_identity *identity, hr_error *error);
+/* Has the kernel start to read a place that has a path, unless it is large. */
+void hr_place_prefetch(const hr_place *place);
 /* All its bytes, in `scratch` unless they are a body alone. */
 hr_status hr_place_read(const hr_place *place, hr_scratch *scratch, hr_bytes *bytes,
                         hr_error *error);

@@ -81,18 +81,22 @@ hr_value *hr_batch_value(hr_batch *batch, bool *failed) {
     return &batch->value;
 }
 
-bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field) {
+bool hr_batch_node(const hr_batch *batch, size_t index, hr_node *node) {
     hr_reader reader = {.data = batch->value.record, .size = batch->value.size};
-    hr_node node;
-    for (size_t found = 0; hr_read(&reader, &node);) {
-        if (hr_kind_is_array(node.kind) && found++ == index) {
-            *field = hr_node_shown(&node);
-            /* Only a channels-last batch is. */
-            for (int axis = 1; node.strided && axis < 4; axis++)
-                field->shape[axis] = node.array.shape[axis % 3 + 1];
-            field->data = batch->value.buffers[index]->data;
+    for (size_t found = 0; hr_read(&reader, node);)
+        if (hr_kind_is_array(node->kind) && found++ == index)
             return true;
-        }
-    }
     return false;
+}
+
+bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field) {
+    hr_node node;
+    if (!hr_batch_node(batch, index, &node))
+        return false;
+    *field = hr_node_shown(&node);
+    /* Only a channels-last batch is. */
+    for (int axis = 1; node.strided && axis < 4; axis++)
+        field->shape[axis] = node.array.shape[axis % 3 + 1];
+    field->data = batch->value.buffers[index]->data;
+    return true;
 }

@@ -49,6 +49,14 @@ static hr_status make(const hr_source *source, void **local, const hr_request *r
     return status;
 }
 
+static void prefetch(const hr_source *source, int64_t key) {
+    const hr_catalog *catalog = &((const catalog_source *)source)->catalog;
+    if ((uint64_t)key >= catalog->count)
+        return;
+    hr_place place = hr_catalog_place(catalog, &catalog->entries[key]);
+    hr_place_prefetch(&place);
+}
+
 static void destroy(hr_source *source) {
     catalog_source *self = (catalog_source *)source;
     hr_catalog_free(&self->catalog);
@@ -67,9 +75,10 @@ static hr_status create(hr_source **source, hr_routine *routine, hr_catalog *cat
             return status;
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a source");
     }
-    *self = (catalog_source){{1, catalog->count, make, explain, hr_routine_free_local, destroy},
-                             *catalog,
-                             hr_routine_retain(routine)};
+    *self = (catalog_source){
+        {1, catalog->count, make, explain, prefetch, hr_routine_free_local, destroy},
+        *catalog,
+        hr_routine_retain(routine)};
     return HR_OK;
 }
 

@@ -62,11 +62,14 @@ static void rank(hr_history *history, hr_key key, double seconds) {
         (hr_key){.number = key.number, .name = name, .name_size = key.name_size};
 }
 
-void hr_history_observe(hr_history *history, hr_key key, hr_cost cost) {
+double hr_history_observe(hr_history *history, hr_key key, hr_spent spent) {
+    hr_cost cost = {spent.wall - spent.stolen, spent.cpu, spent.queued};
+    history->stats.stolen_seconds += spent.stolen;
     hr_costs_observe(&history->costs, key.number, cost);
     history->stats.sample_seconds += cost.wall;
     history->stats.sample_cpu_seconds += cost.cpu;
     rank(history, key, cost.wall);
+    return cost.wall;
 }
 
 hr_stats hr_history_stats(const hr_history *history) {

@@ -10,14 +10,18 @@ struct hr_history {
     uint64_t key_count;
     hr_costs costs;
     hr_stats stats;
+    bool slow_storage;          /* samples have been seen to wait for it */
     hr_key slowest[HR_SLOWEST]; /* those of `stats`, with names that the history owns */
 };
 
 hr_history *hr_history_retain(hr_history *history);
 /* `*copy` is NULL for a key without a name. False if memory is short. */
 bool hr_key_copy_name(hr_key key, void **copy);
+
 /* These need the lock. */
-void hr_history_observe(hr_history *history, hr_key key, hr_cost cost);
+
+/* Returns the seconds that the sample is charged with. */
+double hr_history_observe(hr_history *history, hr_key key, hr_spent spent);
 hr_stats hr_history_stats(const hr_history *history);
 
 #endif

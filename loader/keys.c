@@ -61,6 +61,8 @@ static bool confirm(hr_loader *loader, hr_batch *batch) {
 static hr_status hand_in(hr_loader *loader, hr_batch *batch, size_t count, bool guessed,
                          hr_error *error) {
     hr_lock(loader);
+    if (batch)
+        hr_readahead_add(loader, &batch->group);
     bool accepted = batch && (guessed ? hr_sched_guess(loader->sched, &batch->group)
                                       : confirm(loader, batch) ||
                                             hr_sched_submit(loader->sched, &batch->group));

@@ -1,5 +1,6 @@
 /* A loader's life: making it, and taking it down in any state. */
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "loader/device/machine.h"
@@ -71,6 +72,7 @@ static void free_loader(hr_loader *loader) {
     if (loader->counted)
         atomic_fetch_sub(&promised_bytes, loader->settings.memory_budget);
     close_descriptors(loader);
+    hr_readahead_free(&loader->readahead);
     hr_sched_destroy(loader->sched);
     hr_arena_free(&loader->arena);
     hr_buffer_pool_close(loader->buffers);
@@ -114,6 +116,7 @@ void hr_loader_destroy(hr_loader *loader) {
     for (size_t index = 0; index < loader->thread_count; index++)
         pthread_cond_signal(&loader->threads[index].wake);
     hr_dispatcher_ring(loader);
+    hr_readahead_wake(&loader->readahead);
     for (double deadline = hr_now() + SECONDS_TO_STOP; loader->live_threads && hr_now() < deadline;)
         hr_condition_wait(&loader->trainer_wake, &loader->history->lock, deadline);
 
@@ -121,6 +124,8 @@ void hr_loader_destroy(hr_loader *loader) {
     loader->orphaned = !finished;
     for (size_t index = 0; index < loader->thread_count; index++)
         let_go(loader->threads[index].id, finished);
+    for (size_t index = 0; index < loader->readahead.thread_count; index++)
+        let_go(loader->readahead.threads[index], finished);
     if (loader->dispatcher_started)
         let_go(loader->dispatcher, finished);
     hr_unlock(loader);
@@ -150,6 +155,7 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         .memory_budget = settings->memory_budget,
         .window = settings->window ? settings->window : 2 * settings->workers,
         .cores = processes ? processes->cores : 0,
+        .burst = processes ? processes->burst : 0,
         .may_grow = has_memory_to_grow,
         .deepen = settings->deepen,
         .native = loader->source != NULL,
@@ -161,7 +167,7 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
     loader->sched = hr_sched_create(&policy, &loader->history->costs);
     hr_unlock(loader);
     loader->threads = calloc(settings->workers, sizeof *loader->threads);
-    loader->buffers = hr_buffer_pool_create(hr_memory_fits);
+    loader->buffers = hr_buffer_pool_create(hr_memory_fits, processes ? processes->supplier : NULL);
     loader->trainer_wake_made = hr_condition_init(&loader->trainer_wake);
     if (processes)
         loader->processes = calloc(settings->workers + 1, sizeof *loader->processes);
@@ -208,6 +214,8 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
         atomic_fetch_add(&source->references, 1);
     size_t share = source ? hr_own_cores("") / settings->workers : 0;
     self->sample_threads = share ? share : 1;
+    if (processes)
+        self->cpus = processes->cpus;
     self->sizes_itself = processes && processes->cores;
     self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;
@@ -247,12 +255,20 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
                              .memory_budget = loader->settings.memory_budget,
                              .moved_samples = loader->moved,
                              .whole_batches = status.whole_batches,
+                             .reads_ahead = loader->readahead.thread_count > 0,
+                             .burst = hr_sched_burst(loader->sched),
                              .failed = loader->failure.status != HR_OK,
                              .troubled = hr_sched_troubled(loader->sched) != NULL,
                              .vacant_slot = hr_vacant_slot(loader),
                              .lost_slot = hr_lost_slot(loader)};
     hr_unlock(loader);
     return state;
+}
+
+uint64_t hr_loader_bytes(hr_loader *loader) {
+    struct stat arena;
+    return hr_buffer_pool_bytes(loader->buffers) +
+           (fstat(loader->arena.mapping.file, &arena) ? 0 : 512 * (uint64_t)arena.st_blocks);
 }
 
 hr_stats hr_loader_stats(hr_loader *loader) {

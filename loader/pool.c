@@ -54,11 +54,9 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_unlock(loader);
     hr_stored stored = {0};
     hr_error cause;
-    hr_cost cost = {hr_now(), hr_cpu_now(), hr_queue_clock_read(thread->queue_clock)};
+    hr_stamp started = hr_stamp_now(thread->queue_clock);
     hr_status status = make_and_store(loader, thread, item, &stored, &cause);
-    cost = (hr_cost){hr_now() - cost.wall, hr_cpu_now() - cost.cpu,
-                     hr_queue_clock_read(thread->queue_clock) - cost.queued};
-    item->seconds = cost.wall;
+    hr_spent spent = hr_spent_between(started, hr_stamp_now(thread->queue_clock));
     hr_lock(loader);
     if (status)
         hr_stored_release(&loader->arena, &stored);
@@ -68,7 +66,7 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     if (status && status != HR_END && status != HR_ERROR_LIMIT && loader->processes) {
         hr_sched_sample_done(loader->sched, worker, HR_OUTCOME_DECLINED, 0);
     } else if (!status || (status != HR_END && store_problem(loader, item, &cause))) {
-        hr_history_observe(loader->history, item->key, cost);
+        item->seconds = hr_history_observe(loader->history, item->key, spent);
         loader->history->stats.native_samples += !status;
         hr_sched_sample_done(loader->sched, worker, status ? HR_OUTCOME_FAILED : HR_OUTCOME_DONE,
                              item->stored.block->size);
@@ -113,12 +111,11 @@ static hr_status describe_mismatch(hr_batch *batch) {
 }
 
 static void keep_buffers_for(hr_loader *loader, size_t bytes) {
-    if (bytes <= loader->largest_batch)
-        return;
-    loader->largest_batch = bytes;
-    size_t rounded = bytes + bytes / 8;
+    loader->largest_batch = bytes > loader->largest_batch ? bytes : loader->largest_batch;
+    size_t rounded = loader->largest_batch + loader->largest_batch / 8;
+    size_t wanted = KEPT_BATCHES + hr_sched_burst(loader->sched);
     size_t batches = loader->settings.memory_budget / 2 / rounded;
-    batches = batches < 1 ? 1 : batches < KEPT_BATCHES ? batches : KEPT_BATCHES;
+    batches = batches < 1 ? 1 : batches < wanted ? batches : wanted;
     hr_buffer_pool_limit(loader->buffers, batches * rounded);
 }
 
@@ -162,7 +159,10 @@ static void *run_thread(void *argument) {
     hr_pool_thread *thread = argument;
     hr_loader *loader = thread->loader;
     hr_thread_be_patient();
-    thread->queue_clock = loader->sizes_itself ? hr_queue_clock_open() : -1;
+    hr_ring_owns_thread = true;
+    (void)sched_setaffinity(0, sizeof loader->cpus,
+                            loader->cpus.sets); /* it refuses an empty set */
+    thread->queue_clock = loader->source ? hr_queue_clock_open() : -1;
     hr_lock(loader);
     while (thread->worker.job != HR_JOB_NONE || !loader->stopping) {
         if (thread->worker.job == HR_JOB_NONE) {

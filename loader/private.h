@@ -6,6 +6,9 @@
 #include "datasets/catalog.h"
 #include "headrace/headrace.h"
 #include "loader/device/machine.h"
+#include "loader/device/nvml.h"
+#include "loader/device/ring.h"
+#include "loader/device/stock.h"
 #include "sched/order.h"
 #include "sched/sim/simulator.h"
 #include "workers/collate.h"
@@ -48,6 +51,9 @@ typedef struct hr_process_settings {
     bool spare;         /* one more process may be started, to collate while the others are held */
     bool tolerant;      /* a sample that fails waits for hr_loader_settle */
     size_t cores;       /* not 0: size the pools for this many cores, up to settings.workers */
+    hr_supplier *supplier; /* of memory for batches, or NULL */
+    size_t burst;          /* the batches that the trainer is known to take at once, or 0 */
+    hr_cpus cpus;          /* for the threads; empty for any */
 } hr_process_settings;
 
 typedef struct hr_key {
@@ -68,8 +74,9 @@ typedef struct hr_submission {
 typedef struct hr_loader_state {
     size_t window, slow_pool, workers;
     size_t guesses_wanted, guesses_begun;
+    size_t burst;
     uint64_t memory_budget, moved_samples;
-    bool whole_batches;
+    bool whole_batches, reads_ahead;
     bool failed;                   /* for good */
     bool troubled;                 /* hr_loader_trouble has something */
     size_t vacant_slot, lost_slot; /* to attach and to bury, or HR_NO_SLOT */
@@ -120,6 +127,8 @@ uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number);
  * mean that hr_loader_describe asks for something. */
 hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);
 hr_loader_state hr_loader_describe(hr_loader *loader);
+/* The memory that the arena and the buffers for batches take now. */
+uint64_t hr_loader_bytes(hr_loader *loader);
 /* All slots, then the threads. False past the last. */
 bool hr_loader_activity(hr_loader *loader, size_t index, hr_activity *activity);
 /* In a forked child: closes the descriptors, so that the workers still notice the parent's death.

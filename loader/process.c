@@ -53,10 +53,10 @@ void hr_process_fail_member(hr_loader *loader, hr_ticket *ticket, hr_stored prob
 }
 
 static void observe(hr_loader *loader, const hr_process *process, hr_item *item, double seconds) {
-    item->seconds = seconds;
-    hr_history_observe(
-        loader->history, item->key,
-        (hr_cost){seconds, seconds * process->cpu_share, seconds * process->queued_share});
+    item->seconds = hr_history_observe(loader->history, item->key,
+                                       (hr_spent){seconds, seconds * process->cpu_share,
+                                                  seconds * process->queued_share,
+                                                  seconds * process->stolen_share});
 }
 
 static bool collect(hr_loader *loader, hr_process *process, hr_span span, hr_stored *stored) {
@@ -130,10 +130,12 @@ static void finish_job(hr_loader *loader, hr_process *process, const hr_message 
     hr_outcome outcome = HR_OUTCOME_DONE;
     process->cpu_share = message->cpu_share;
     process->queued_share = message->queued_share;
+    process->stolen_share = message->stolen_share;
     if (process->worker.job == HR_JOB_SAMPLES)
         collect_samples(loader, process);
     else
         outcome = collect_batch(loader, process, message);
+    process->stolen_share = 0;
     if (process->state == HR_PROCESS_DOOMED)
         return;
     process->strikes = 0;

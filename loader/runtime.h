@@ -62,11 +62,23 @@ typedef struct hr_process {
     hr_channel channel;
     int socket;                     /* -1 for none; only the dispatcher closes it while that runs */
     double cpu_share, queued_share; /* of its last job */
+    double stolen_share;            /* of the job that has just ended */
     bool has_started;               /* some process in this slot has */
     bool died_starting;
     uint8_t strikes; /* for deaths in a row that no work is to blame for */
     hr_link outbox;
 } hr_process;
+
+#define HR_READAHEAD_THREADS 4 /* opening a file can be as slow as reading it */
+#define HR_READAHEAD_KEYS 16384
+
+typedef struct hr_readahead {
+    int64_t *keys; /* a ring; NULL until it is needed */
+    size_t queued, taken;
+    pthread_cond_t wake;
+    pthread_t threads[HR_READAHEAD_THREADS];
+    size_t thread_count;
+} hr_readahead;
 
 struct hr_loader {
     hr_settings settings;
@@ -89,6 +101,8 @@ struct hr_loader {
     hr_pool_thread *threads;
     size_t thread_count;
     size_t sample_threads; /* that one sample may use, where there are more cores than workers */
+    hr_cpus cpus;
+    hr_readahead readahead;
     hr_process *processes; /* settings.workers and the spare, or NULL */
     size_t slots;
     size_t attached, lost; /* slots that are not vacant, the spare's aside; and lost ones */
@@ -118,12 +132,19 @@ hr_batch *hr_batch_create(const hr_key *keys, size_t count);
 bool hr_item_set_key(hr_item *item, hr_key key);
 /* Points a writer that has only counted at that much of the arena, or else fails the loader. */
 bool hr_make_room(hr_loader *loader, hr_writer *writer, hr_stored *stored);
+/* The node of its array of that index. */
+bool hr_batch_node(const hr_batch *batch, size_t index, hr_node *node);
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena);
 
 /* pool.c; the assembly unlocks while it copies */
 /* Starts the threads that the scheduler wants and does not have. */
 hr_status hr_pool_grow(hr_loader *loader, hr_error *error);
 void hr_run_assembly(hr_loader *loader, hr_worker *worker);
+
+/* readahead.c */
+void hr_readahead_add(hr_loader *loader, const hr_group *group);
+void hr_readahead_wake(hr_readahead *self);
+void hr_readahead_free(hr_readahead *self);
 
 /* dispatcher.c */
 hr_status hr_dispatcher_start(hr_loader *loader, hr_error *error);

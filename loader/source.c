@@ -48,7 +48,8 @@ hr_status hr_source_create(hr_source **source, const hr_callbacks *callbacks, ui
     callback_source *self = malloc(sizeof *self);
     if (!self)
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a source");
-    *self = (callback_source){{1, count, make, NULL, callbacks->free_local, destroy}, *callbacks};
+    *self =
+        (callback_source){{1, count, make, NULL, NULL, callbacks->free_local, destroy}, *callbacks};
     *source = &self->source;
     return HR_OK;
 }

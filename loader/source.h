@@ -18,6 +18,8 @@ struct hr_source {
                       hr_draft *draft, hr_error *error);
     /* Says where the error of a draft's `fill` arose. May be NULL. */
     void (*explain)(const hr_source *source, int64_t key, hr_error *error);
+    /* Asks the kernel for what the key will need. May be NULL. */
+    void (*prefetch)(const hr_source *source, int64_t key);
     void (*free_local)(void *local);
     void (*destroy)(hr_source *source);
 };

@@ -219,6 +219,7 @@ bool hr_sched_deliverable(const hr_sched *sched) {
 /* Leans towards the shortest recent step: a pause to validate or to save must not make the next
  * batch late. */
 static void time_step(hr_sched *sched, double step) {
+    hr_sched_note_step(sched, step);
     sched->steps_timed = fmin(sched->steps_timed + 1, STEPS_IN_MEAN);
     sched->mean_step += (step - sched->mean_step) / sched->steps_timed;
     if (sched->step < 0)

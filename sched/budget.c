@@ -18,7 +18,7 @@ void hr_sched_expect(uint64_t *estimate, uint64_t bytes) {
 /* Samples are smaller than their batch or as large, so they wait as samples until they are
  * nearly due. More workers finish more batches while one is assembled. */
 size_t hr_sched_assemble_ahead(const hr_sched *sched) {
-    return 2 + sched->active / 8;
+    return 2 + sched->active / 8 + hr_sched_burst(sched);
 }
 
 static uint64_t room_below(const hr_sched *sched, uint64_t limit) {

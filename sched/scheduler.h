@@ -133,6 +133,7 @@ typedef struct hr_sched_settings {
     bool whole_batches; /* a group's samples must be made by one worker */
     bool tolerant;      /* a sample that fails is troubled, instead of failing its group */
     size_t cores; /* not 0: size the pool, for this many cores; `window` is then for each worker */
+    size_t burst; /* the batches that the trainer is known to take at once, or 0 */
     bool (*may_grow)(void); /* asked before the pool outgrows the cores; may be NULL */
 } hr_sched_settings;
 
@@ -190,6 +191,8 @@ void hr_sched_confirm(hr_sched *sched, hr_group *real,
 size_t hr_sched_workers_wanted(const hr_sched *sched, hr_role role);
 /* How many may make samples at one time. */
 size_t hr_sched_active(const hr_sched *sched);
+/* How many more batches than one the trainer takes in quick succession, as on a time-sliced GPU. */
+size_t hr_sched_burst(const hr_sched *sched);
 
 /* Adds an idle worker: at most settings.workers threads and as many processes, and one spare.
  * The trainer is added whenever it starts to wait, and withdrawn while idle. */

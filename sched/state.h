@@ -67,7 +67,9 @@ struct hr_sched {
     double step;      /* the trainer's time between batches; negative if unknown */
     double mean_step; /* `step` leans to the shortest; this does not */
     double steps_timed;
-    double collate_time, assemble_time; /* recent maxima */
+    size_t quick_steps, last_quick_steps; /* since the last pause, and before it */
+    double burst;                         /* fades */
+    double collate_time, assemble_time;   /* recent maxima */
 };
 
 /* window.c */
@@ -127,6 +129,9 @@ static inline hr_group *hr_sched_front(const hr_sched *sched) {
 static inline hr_group *hr_sched_first(const hr_link *stage) {
     return HR_LIST_FIRST(stage, hr_group, in_stage);
 }
+
+/* bursts.c */
+void hr_sched_note_step(hr_sched *sched, double step);
 
 static inline size_t hr_sched_least_window(const hr_sched *sched) {
     return sched->settings.window * (sched->settings.cores ? sched->active : 1);

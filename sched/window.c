@@ -63,7 +63,8 @@ size_t hr_sched_depth(const hr_sched *sched) {
     if (!sched->settings.deepen || !sched->batch_size || least >= HR_MAX_WINDOW)
         return least;
     double cover = DEPTH_MARGIN * lead(sched, sched->costs->worst) / (double)sched->batch_size;
-    return (size_t)fmin(fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW), HR_MAX_WINDOW);
+    double steady = fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW);
+    return (size_t)fmin(steady + (double)hr_sched_burst(sched), HR_MAX_WINDOW);
 }
 
 size_t hr_sched_horizon(const hr_sched *sched) {

@@ -14,12 +14,13 @@ struct hr_buffer_pool {
     pthread_mutex_t lock;
     pid_t process;   /* in a forked child, the lock may be held by a thread that is not there */
     hr_buffer *kept; /* newest first */
-    size_t limit, lent;
+    size_t limit, lent, bytes;
+    hr_supplier *supplier;
     bool (*fits)(size_t bytes);
     bool closed;
 };
 
-hr_buffer_pool *hr_buffer_pool_create(bool (*fits)(size_t bytes)) {
+hr_buffer_pool *hr_buffer_pool_create(bool (*fits)(size_t bytes), hr_supplier *supplier) {
     hr_buffer_pool *pool = calloc(1, sizeof *pool);
     if (!pool || pthread_mutex_init(&pool->lock, NULL)) {
         free(pool);
@@ -27,7 +28,37 @@ hr_buffer_pool *hr_buffer_pool_create(bool (*fits)(size_t bytes)) {
     }
     pool->process = getpid();
     pool->fits = fits;
+    pool->supplier = supplier;
+    if (supplier)
+        atomic_fetch_add(&supplier->references, 1);
     return pool;
+}
+
+hr_supplier *hr_buffer_pool_supplier(const hr_buffer_pool *pool) {
+    return pool ? pool->supplier : NULL;
+}
+
+size_t hr_buffer_pool_bytes(hr_buffer_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    size_t bytes = pool->bytes;
+    pthread_mutex_unlock(&pool->lock);
+    return bytes;
+}
+
+hr_buffer *hr_supplier_take(hr_supplier *supplier, size_t bytes) {
+    hr_buffer *buffer = bytes <= PTRDIFF_MAX / 2 ? supplier->take(supplier, bytes) : NULL;
+    if (!buffer)
+        return NULL;
+    atomic_store(&buffer->references, 1);
+    atomic_fetch_add(&supplier->references, 1);
+    buffer->supplier = supplier;
+    buffer->filled = bytes;
+    return buffer;
+}
+
+void hr_supplier_release(hr_supplier *supplier) {
+    if (supplier && atomic_fetch_sub(&supplier->references, 1) == 1)
+        supplier->destroy(supplier);
 }
 
 static void unmap(hr_buffer *buffer) {
@@ -43,6 +74,8 @@ static void unlock_and_tidy(hr_buffer_pool *pool) {
         room -= (*link)->capacity;
     hr_buffer *surplus = *link;
     *link = NULL;
+    for (const hr_buffer *buffer = surplus; buffer; buffer = buffer->next)
+        pool->bytes -= buffer->capacity;
     bool done = pool->closed && !pool->lent;
     pthread_mutex_unlock(&pool->lock);
     while (surplus) {
@@ -65,6 +98,7 @@ void hr_buffer_pool_limit(hr_buffer_pool *pool, size_t bytes) {
 void hr_buffer_pool_close(hr_buffer_pool *pool) {
     if (!pool)
         return;
+    hr_supplier_release(pool->supplier);
     pthread_mutex_lock(&pool->lock);
     pool->closed = true;
     unlock_and_tidy(pool);
@@ -99,6 +133,7 @@ static hr_buffer *map_fresh(hr_buffer_pool *pool, size_t bytes) {
     if (capacity >= HUGE_PAGE)
         (void)madvise(buffer->data, capacity, MADV_HUGEPAGE); /* only a hint */
     buffer->pool = pool;
+    pool->bytes += capacity;
     return buffer;
 }
 
@@ -135,7 +170,11 @@ void hr_buffer_release(hr_buffer *buffer) {
     if (!buffer || atomic_fetch_sub(&buffer->references, 1) > 1)
         return;
     hr_buffer_pool *pool = buffer->pool;
-    if (!buffer->mapped) {
+    hr_supplier *supplier = buffer->supplier;
+    if (supplier) {
+        supplier->give_back(supplier, buffer);
+        hr_supplier_release(supplier);
+    } else if (!buffer->mapped) {
         free(buffer);
     } else if (!pool || pool->process != getpid()) {
         unmap(buffer);

@@ -13,7 +13,26 @@ typedef struct walk {
     hr_value *value;
     hr_writer writer;
     bool copying;
+    bool as_bytes;  /* images are not normalised */
+    bool in_pickle; /* its tensors may end up anywhere, so they are not the supplier's */
 } walk;
+
+static bool read_node(walk *self, hr_reader *reader, hr_node *node) {
+    if (!hr_read(reader, node))
+        return false;
+    self->in_pickle |= node->kind == HR_KIND_PICKLE;
+    if (node->kind == HR_KIND_IMAGE && self->as_bytes)
+        node->finish.output = HR_OUTPUT_BYTES;
+    return true;
+}
+
+static hr_buffer *take_buffer(const walk *self, const hr_node *node) {
+    hr_supplier *supplier = hr_buffer_pool_supplier(self->pool);
+    bool suits = node->kind == HR_KIND_TENSOR && node->count >= HR_SMALLEST_SUPPLIED;
+    hr_buffer *buffer =
+        supplier && suits && !self->in_pickle ? hr_supplier_take(supplier, node->count) : NULL;
+    return buffer ? buffer : hr_buffer_take(self->pool, node->count);
+}
 
 /* Writes the node of a detached array. When copying, `*data` is where its elements go. */
 static hr_status add_array(walk *self, hr_node *node, char **data) {
@@ -25,7 +44,7 @@ static hr_status add_array(walk *self, hr_node *node, char **data) {
     hr_write(&self->writer, node);
     *data = NULL;
     if (self->copying) {
-        hr_buffer *buffer = hr_buffer_take(self->pool, node->count);
+        hr_buffer *buffer = take_buffer(self, node);
         if (!buffer)
             return HR_ERROR_MEMORY;
         value->buffers[value->buffer_count] = buffer;
@@ -41,7 +60,7 @@ static hr_kind shown_kind(const hr_node *node) {
 
 /* Reads the next node of a later sample, which must be of the first one's kind. */
 static bool read_like(walk *self, size_t sample, const hr_node *first, hr_node *node) {
-    return hr_read(&self->readers[sample], node) && shown_kind(node) == shown_kind(first);
+    return read_node(self, &self->readers[sample], node) && shown_kind(node) == shown_kind(first);
 }
 
 /* What one sample's leaf adds to the batch's tensor. */
@@ -128,7 +147,7 @@ static hr_status gather_strings(walk *self, const hr_node *first, hr_kind contai
 
 static hr_status copy_key(walk *self) {
     hr_node first;
-    if (!hr_read(self->readers, &first) ||
+    if (!read_node(self, self->readers, &first) ||
         (first.kind != HR_KIND_TEXT && first.kind != HR_KIND_INTEGER))
         return HR_ERROR_DATA;
     for (size_t sample = 1; sample < self->count; sample++) {
@@ -145,8 +164,8 @@ static hr_status copy_key(walk *self) {
 /* `container` is what torch would have gathered these nodes in, which shows for strings. */
 static hr_status stack(walk *self, hr_kind container, int depth) {
     hr_node first;
-    if (depth > HR_MAX_NESTING || !hr_read(self->readers, &first) || first.kind == HR_KIND_NONE ||
-        first.kind == HR_KIND_PICKLE)
+    if (depth > HR_MAX_NESTING || !read_node(self, self->readers, &first) ||
+        first.kind == HR_KIND_NONE || first.kind == HR_KIND_PICKLE)
         return HR_ERROR_DATA;
     if (first.kind == HR_KIND_TEXT || first.kind == HR_KIND_BYTES)
         return gather_strings(self, &first, container);
@@ -176,7 +195,7 @@ static hr_status stack_all(walk *self) {
 static hr_status detach(walk *self, hr_reader *reader) {
     for (size_t expected = 1; expected; expected--) {
         hr_node node;
-        if (!hr_read(reader, &node) || (hr_kind_is_array(node.kind) && node.detached))
+        if (!read_node(self, reader, &node) || (hr_kind_is_array(node.kind) && node.detached))
             return HR_ERROR_DATA;
         if (hr_kind_has_children(node.kind) &&
             __builtin_add_overflow(expected, node.count, &expected))
@@ -215,7 +234,7 @@ static bool find_slot(walk *self, hr_array *slot) {
     for (size_t sample = 0; sample < self->count; sample++) {
         hr_reader ahead = self->readers[sample];
         hr_node node;
-        if (!hr_read(&ahead, &node) || !can_be_placed(&node) || !node.array.dimensions)
+        if (!read_node(self, &ahead, &node) || !can_be_placed(&node) || !node.array.dimensions)
             return false;
         hr_array shown = hr_node_shown(&node);
         *slot = sample ? *slot : shown;
@@ -253,7 +272,7 @@ static hr_status pad_field(walk *self) {
         status = add_stack(self, &sizes, false, &bytes[1]);
     for (size_t sample = 0; !status && sample < self->count; sample++) {
         hr_node node;
-        if (!hr_read(&self->readers[sample], &node))
+        if (!read_node(self, &self->readers[sample], &node))
             return HR_ERROR_DATA;
         if (!slot.data || !sizes.data)
             continue;
@@ -286,8 +305,8 @@ static hr_status transpose(walk *self) {
     size_t fields = 0;
     for (size_t sample = 0; sample < self->count; sample++) {
         hr_node node;
-        if (!hr_read(&self->readers[sample], &node) || node.kind != HR_KIND_TUPLE || !node.count ||
-            (sample && node.count != fields))
+        if (!read_node(self, &self->readers[sample], &node) || node.kind != HR_KIND_TUPLE ||
+            !node.count || (sample && node.count != fields))
             return HR_ERROR_DATA;
         fields = node.count;
     }
@@ -321,16 +340,48 @@ static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
         hr_value_free(value);
         value->bytes = needed;
     }
+    for (size_t index = 0; index < value->buffer_count; index++) {
+        hr_buffer *buffer = value->buffers[index];
+        if (buffer->supplier && buffer->supplier->filled)
+            buffer->supplier->filled(buffer->supplier, buffer, buffer->filled);
+    }
     return status;
+}
+
+/* NULL unless each sample starts with an image that is to become floats, or if memory is short.
+ * Images come from one recipe, so they differ only in their sizes and in what is erased. */
+static hr_unfinished *list_unfinished(const hr_reader *samples, size_t count) {
+    hr_unfinished *list = calloc(count, sizeof *list);
+    for (size_t sample = 0; list && sample < count; sample++) {
+        hr_reader reader = samples[sample];
+        hr_node node;
+        if (!hr_read(&reader, &node) || node.kind != HR_KIND_TUPLE || !hr_read(&reader, &node) ||
+            node.kind != HR_KIND_IMAGE || hr_output_size(&node.finish) == 1) {
+            free(list);
+            return NULL;
+        }
+        list[sample] = (hr_unfinished){node.finish, (int32_t)node.array.shape[0],
+                                       (int32_t)node.array.shape[1]};
+    }
+    return list;
 }
 
 hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buffer_pool *pool,
                      hr_value *value) {
     if (!count)
         return HR_ERROR_DATA;
-    return run_twice(
-        (walk){.readers = samples, .count = count, .how = how, .pool = pool, .value = value},
-        how.kind == HR_COLLATE_STACKED ? stack_all : transpose);
+    const hr_supplier *supplier = hr_buffer_pool_supplier(pool);
+    hr_unfinished *unfinished =
+        supplier && supplier->takes_bytes ? list_unfinished(samples, count) : NULL;
+    walk self = {samples, count, how, pool, value, .as_bytes = unfinished != NULL};
+    hr_status status = run_twice(self, how.kind == HR_COLLATE_STACKED ? stack_all : transpose);
+    if (status || !unfinished) {
+        free(unfinished);
+        return status;
+    }
+    value->unfinished = unfinished;
+    value->unfinished_count = count;
+    return HR_OK;
 }
 
 hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value) {
@@ -343,5 +394,6 @@ void hr_value_free(hr_value *value) {
         hr_buffer_release(value->buffers[index]);
     free(value->buffers);
     free(value->record);
+    free(value->unfinished);
     *value = (hr_value){0};
 }

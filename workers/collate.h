@@ -7,11 +7,20 @@
 #include "workers/buffer.h"
 #include "workers/record.h"
 
+/* What is still to be done to one sample's image. headrace/_device.py reads these. */
+typedef struct hr_unfinished {
+    hr_finish finish;
+    int32_t height, width;
+} hr_unfinished;
+
 typedef struct hr_value {
     uint8_t *record;
     size_t size;
     hr_buffer **buffers; /* one for each array, in order */
     size_t buffer_count;
+    /* For a supplier that takes bytes: one for each sample, if the first field is left as bytes. */
+    hr_unfinished *unfinished;
+    size_t unfinished_count;
     size_t bytes; /* of all of it; after HR_ERROR_MEMORY, what it would have had */
 } hr_value;
 

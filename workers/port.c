@@ -100,9 +100,7 @@ hr_status hr_port_next_job(hr_port *port, hr_error *error) {
         status = accept_grant(port, port->job.space, error);
     port->sheet = status ? NULL : sheet;
     port->task = NULL;
-    port->job_started = hr_now();
-    port->cpu_started = hr_cpu_now();
-    port->queued_started = hr_queue_clock_read(port->queue_clock);
+    port->job_started = hr_stamp_now(port->queue_clock);
     return status;
 }
 
@@ -168,11 +166,10 @@ hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error) {
     hr_message message = {.type = HR_MESSAGE_DONE, .result = result};
     if (port->job.type == HR_MESSAGE_COLLATE && result != HR_RESULT_RETRY)
         message.space = keep_written(port);
-    double cpu = hr_cpu_now() - port->cpu_started;
-    double queued = hr_queue_clock_read(port->queue_clock) - port->queued_started;
-    double wall = hr_now() - port->job_started;
-    message.queued_share = queued < wall ? queued / wall : 1;
-    message.cpu_share = cpu < wall ? cpu / wall : 1;
+    hr_spent spent = hr_spent_between(port->job_started, hr_stamp_now(port->queue_clock));
+    message.queued_share = spent.queued < spent.wall ? spent.queued / spent.wall : 1;
+    message.cpu_share = spent.cpu < spent.wall ? spent.cpu / spent.wall : 1;
+    message.stolen_share = spent.stolen < spent.wall ? spent.stolen / spent.wall : 0;
     port->sheet = NULL;
     port->task = NULL;
     return tell(port, message, error);

@@ -6,6 +6,7 @@
 #include "workers/mapping.h"
 #include "workers/protocol.h"
 #include "workers/record.h"
+#include "workers/thread.h"
 
 typedef struct hr_port {
     int socket, queue_clock;
@@ -15,7 +16,8 @@ typedef struct hr_port {
     hr_task *task; /* the one last claimed */
     hr_span space; /* what is left of the grant */
     hr_writer writer;
-    double job_started, cpu_started, queued_started, task_started;
+    hr_stamp job_started;
+    double task_started;
 } hr_port;
 
 /* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is

@@ -62,7 +62,7 @@ typedef struct hr_message {
     hr_span space;  /* a grant, the size that is needed, or a collation's record */
     uint64_t seed;  /* for a collation */
     uint64_t probe; /* 1: try each sample alone first, so that a failure is laid to its key */
-    double cpu_share, queued_share; /* of the job's wall time */
+    double cpu_share, queued_share, stolen_share; /* of the job's wall time */
 } hr_message;
 
 /* `descriptor` is passed along unless it is -1. False, with errno set, on failure. */

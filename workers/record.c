@@ -130,6 +130,15 @@ hr_array hr_node_shown(const hr_node *node) {
     return shown;
 }
 
+void hr_node_strides(const hr_node *node, int64_t strides[HR_MAX_DIMENSIONS]) {
+    hr_array shown = hr_node_shown(node);
+    uint64_t stride = 1;
+    for (int axis = shown.dimensions; axis--;) {
+        strides[axis] = node->strided ? node->strides[axis] : (int64_t)stride;
+        stride *= shown.shape[axis] ? (uint64_t)shown.shape[axis] : 1;
+    }
+}
+
 hr_pixels hr_node_pixels(const hr_node *node) {
     return (hr_pixels){.data = node->array.data,
                        .stride = (size_t)node->array.shape[1] * 3,

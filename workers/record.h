@@ -66,6 +66,8 @@ bool hr_read(hr_reader *reader, hr_node *node);
 
 /* The array that the user sees for a node: an image's finished form. Its data is not set. */
 hr_array hr_node_shown(const hr_node *node);
+/* Of that array, in elements. */
+void hr_node_strides(const hr_node *node, int64_t strides[HR_MAX_DIMENSIONS]);
 /* Writes that array's data. */
 void hr_node_copy_out(const hr_node *node, void *to);
 /* Of an image. */

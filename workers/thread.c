@@ -6,10 +6,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
 #define FAR_FUTURE 1e15
+#define LEAST_STOLEN 2e-4 /* the clocks are not read at one instant */
 
 static double read_clock(clockid_t clock) {
     struct timespec time;
@@ -20,19 +22,34 @@ double hr_now(void) {
     return read_clock(CLOCK_MONOTONIC);
 }
 
-double hr_cpu_now(void) {
-    return read_clock(CLOCK_THREAD_CPUTIME_ID);
-}
-
 int hr_queue_clock_open(void) {
     return open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 }
 
-double hr_queue_clock_read(int clock) {
+static double read_queue_clock(int clock) {
     char text[96] = {0};
     const char *second =
         clock >= 0 && pread(clock, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : NULL;
-    return second ? (double)strtoull(second, NULL, 10) * 1e-9 : 0;
+    return second ? (double)strtoull(second, NULL, 10) * 1e-9 : -1;
+}
+
+hr_stamp hr_stamp_now(int queue_clock) {
+    struct rusage usage;
+    hr_stamp stamp = {.sleeps = getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nvcsw};
+    stamp.queued = read_queue_clock(queue_clock);
+    stamp.cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    stamp.wall = hr_now();
+    return stamp;
+}
+
+hr_spent hr_spent_between(hr_stamp start, hr_stamp end) {
+    bool knows_queue = start.queued >= 0 && end.queued >= 0;
+    hr_spent spent = {end.wall - start.wall, end.cpu - start.cpu,
+                      knows_queue ? end.queued - start.queued : 0, 0};
+    double rest = spent.wall - spent.cpu - spent.queued;
+    if (knows_queue && start.sleeps >= 0 && start.sleeps == end.sleeps && rest > LEAST_STOLEN)
+        spent.stolen = rest;
+    return spent;
 }
 
 hr_status hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,

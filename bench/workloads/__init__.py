@@ -13,13 +13,17 @@ from ..turns import Target, compare, epoch_of
 TARGETS = {"detection": 2, "speech": 2, "volumes": 3}
 
 
+def load(name: str) -> Any:
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ImportError as error:
+        raise BenchError(f"{name} needs {error.name}: pip install 'headrace[bench]'") from None
+
+
 def run(
     name: str, given: Path | None, scratch: Path, announce: Callable[[str], None]
 ) -> dict[str, Any]:
-    try:
-        workload = importlib.import_module(f"{__name__}.{name}")
-    except ImportError as error:
-        raise BenchError(f"{name} needs {error.name}: pip install 'headrace[bench]'") from None
+    workload = load(name)
     (scratch / name).mkdir()
     try:
         theirs, ours = workload.datasets(given, scratch / name)

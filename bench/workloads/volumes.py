@@ -3,10 +3,10 @@ brightness and noise. As in MLPerf, the volumes are first made smaller and saved
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
 import torch
 from torch.utils import data
@@ -14,6 +14,8 @@ from torch.utils import data
 from headrace._native.sources import find_files
 from headrace.datasets import Volumes
 from headrace.ops import VolumePipeline
+
+from ..loaders import BenchError
 
 BATCH_SIZE = 3
 COLLATE = None
@@ -27,8 +29,8 @@ _PIPELINE = VolumePipeline(_SIDE, foreground=0.4, flip=1 / 3, brightness=0.1, no
 class _TorchDataset(data.Dataset[Any]):
     """It maps the files, and like nnU-Net knows some voxels of each class beforehand."""
 
-    def __init__(self, files: list[tuple[Path, Path]]) -> None:
-        self.files = files
+    def __init__(self, files: list[tuple[Path, Path]], side: int) -> None:
+        self.files, self.side = files, side
         self.foreground = []
         for _, path in files:
             mask = np.load(path)
@@ -41,12 +43,12 @@ class _TorchDataset(data.Dataset[Any]):
     def __getitem__(self, key: int) -> tuple[torch.Tensor, torch.Tensor, int]:
         volumes = [np.load(path, mmap_mode="r") for path in self.files[key % len(self.files)]]
         classes = self.foreground[key % len(self.files)]
-        room = np.array(volumes[0].shape) - _SIDE
+        room = np.array(volumes[0].shape) - self.side
         if classes and random.random() < _PIPELINE.foreground:
-            starts = np.clip(random.choice(random.choice(classes)) - _SIDE // 2, 0, room)
+            starts = np.clip(random.choice(random.choice(classes)) - self.side // 2, 0, room)
         else:
             starts = np.random.randint(room + 1)
-        box = tuple(slice(start, start + _SIDE) for start in starts)
+        box = tuple(slice(start, start + self.side) for start in starts)
         axes = tuple(axis for axis in range(3) if random.random() < _PIPELINE.flip)
         image, mask = (torch.from_numpy(np.flip(v[box], axes).copy()) for v in volumes)
         if random.random() < _PIPELINE.brightness:
@@ -64,9 +66,11 @@ def _made_up_masks() -> Iterator[Any]:
 
 
 def _real_masks(folder: Path) -> Iterator[Any]:
+    import nibabel
+
     paths = find_files(str(folder), (".nii", ".nii.gz"))
     if not paths:
-        raise ValueError(f"{folder} holds no NIfTI masks")
+        raise BenchError(f"{folder} holds no NIfTI masks")
     for path in paths[:: -(-len(paths) // _VOLUMES)]:
         mask = np.asanyarray(nibabel.load(path).dataobj)
         mask = mask[tuple(slice(None, None, side // 320 + 1) for side in mask.shape)]
@@ -74,7 +78,7 @@ def _real_masks(folder: Path) -> Iterator[Any]:
         yield np.ascontiguousarray(mask, np.uint8)
 
 
-def datasets(folder: Path | None, scratch: Path) -> tuple[Any, Any]:
+def datasets(folder: Path | None, scratch: Path, side: int = _SIDE) -> tuple[Any, Any]:
     rng = np.random.default_rng(0)
     files = []
     for index, mask in enumerate(_made_up_masks() if folder is None else _real_masks(folder)):
@@ -82,4 +86,4 @@ def datasets(folder: Path | None, scratch: Path) -> tuple[Any, Any]:
         np.save(files[-1][0], rng.standard_normal(mask.shape, np.float32) + mask)
         np.save(files[-1][1], mask)
     images, masks = zip(*(files[key % len(files)] for key in range(SAMPLES)), strict=True)
-    return _TorchDataset(files), Volumes(images, masks, _PIPELINE)
+    return _TorchDataset(files, side), Volumes(images, masks, replace(_PIPELINE, crop=side))

@@ -38,12 +38,8 @@ static PyObject *make_tensor(const hr_node *node, const hr_array *array, hr_buff
         hr_buffer_release(buffer);
         return PyErr_NoMemory();
     }
-    uint64_t stride = 1;
-    for (int axis = array->dimensions; axis--;) {
-        export->shape[axis] = array->shape[axis];
-        export->strides[axis] = node->strided ? node->strides[axis] : (int64_t)stride;
-        stride *= array->shape[axis] ? (uint64_t)array->shape[axis] : 1;
-    }
+    memcpy(export->shape, array->shape, sizeof export->shape);
+    hr_node_strides(node, export->strides);
     export->tensor = (dlpack_tensor){.data = buffer->data,
                                      .device_type = DLPACK_CPU,
                                      .dimensions = array->dimensions,
@@ -189,5 +185,6 @@ PyObject *map_file(PyObject *module, PyObject *arguments) {
     if (!buffer)
         return PyErr_Format(PyExc_MemoryError, "cannot map %zd bytes of a batch: %s", size,
                             strerror(errno));
-    return make_tensor(&(hr_node){0}, &(hr_array){NULL, {HR_UNSIGNED, 8}, 1, {size}}, buffer);
+    hr_node node = {.kind = HR_KIND_TENSOR, .array = {NULL, {HR_UNSIGNED, 8}, 1, {size}}};
+    return make_tensor(&node, &node.array, buffer);
 }

@@ -16,8 +16,9 @@ typedef struct py_hooks {
 extern py_hooks hooks;
 extern PyObject *too_large; /* the exception for a record past the limit */
 
-extern PyType_Spec history_spec, source_spec, routine_spec, runtime_spec, port_spec;
-extern PyObject *history_type, *source_type, *routine_type;
+extern PyType_Spec history_spec, source_spec, routine_spec, runtime_spec, port_spec, ring_spec,
+    stock_spec;
+extern PyObject *history_type, *source_type, *routine_type, *ring_type, *stock_type;
 
 typedef struct history_object {
     PyObject_HEAD
@@ -34,6 +35,11 @@ typedef struct routine_object {
     hr_routine *routine;
     struct workspace *idle;
 } routine_object;
+
+typedef struct supplier_object {
+    PyObject_HEAD
+    hr_supplier *supplier;
+} supplier_object;
 
 typedef struct runtime_object {
     PyObject_HEAD
@@ -68,6 +74,10 @@ void free_instance(PyObject *self);
 /* simulation.c */
 PyObject *simulate(PyObject *module, PyObject *arguments);
 PyObject *decode_costs(PyObject *module, PyObject *arguments);
+
+/* device.c */
+PyObject *list_gpus(PyObject *module, PyObject *argument);
+PyObject *read_machine(PyObject *module, PyObject *argument);
 
 /* recipes.c */
 PyObject *image_routine(PyObject *module, PyObject *arguments);

@@ -45,7 +45,7 @@ static PyObject *history_read(PyObject *self, PyObject *unused) {
     if (!slowest)
         return NULL;
     return Py_BuildValue(
-        "{sK sK sL sK sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sN}",
+        "{sK sK sL sK sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sd sN}",
         COUNT("total_shift", total_shift), COUNT("slow_samples", slow_samples), "slow_delay",
         (long long)stats.slow_delay, COUNT("epochs", epochs), COUNT("batches", batches),
         COUNT("samples", samples), COUNT("native_samples", native_samples),
@@ -53,9 +53,9 @@ static PyObject *history_read(PyObject *self, PyObject *unused) {
         COUNT("peak_bytes", peak_bytes), COUNT("replaced_workers", replaced_workers),
         "elapsed_seconds", stats.elapsed, "wait_seconds", stats.waited, "first_batch_wait_seconds",
         stats.waited_for_first, "sample_seconds", stats.sample_seconds, "sample_cpu_seconds",
-        stats.sample_cpu_seconds, "collate_seconds", stats.collate_seconds, "mean_cost", stats.mean,
-        "median_cost", stats.median, "p90_cost", stats.p90, "p99_cost", stats.p99, "slowest",
-        slowest);
+        stats.sample_cpu_seconds, "collate_seconds", stats.collate_seconds, "stolen_seconds",
+        stats.stolen_seconds, "mean_cost", stats.mean, "median_cost", stats.median, "p90_cost",
+        stats.p90, "p99_cost", stats.p99, "slowest", slowest);
 }
 
 static PyObject *history_export(PyObject *self, PyObject *unused) {

@@ -9,6 +9,8 @@ PyObject *too_large;
 PyObject *history_type;
 PyObject *source_type;
 PyObject *routine_type;
+PyObject *ring_type;
+PyObject *stock_type;
 
 PyObject *raise_error(const hr_error *error) {
     PyObject *type = error->status == HR_ERROR_ARGUMENT ? PyExc_ValueError
@@ -96,6 +98,8 @@ static PyMethodDef functions[] = {
     {"default_budget", default_budget, METH_NOARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
+    {"list_gpus", list_gpus, METH_O, NULL},
+    {"read_machine", read_machine, METH_O, NULL},
     {"simulate", simulate, METH_VARARGS, NULL},
     {"decode_costs", decode_costs, METH_VARARGS, NULL},
     {"map_file", map_file, METH_VARARGS, NULL},
@@ -122,7 +126,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     history_type = too_large ? add_type(module, &history_spec) : NULL;
     source_type = history_type ? add_type(module, &source_spec) : NULL;
     routine_type = source_type ? add_type(module, &routine_spec) : NULL;
-    if (!routine_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
+    ring_type = routine_type ? add_type(module, &ring_spec) : NULL;
+    stock_type = ring_type ? add_type(module, &stock_spec) : NULL;
+    if (!stock_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
         PyModule_AddObjectRef(module, "TooLargeError", too_large))
         Py_CLEAR(module);
     return module;

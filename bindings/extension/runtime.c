@@ -46,11 +46,29 @@ static void runtime_dealloc(PyObject *object) {
     free_instance(object);
 }
 
+static int parse_supplier(PyObject *given, void *supplier) {
+    PyObject *type = (PyObject *)Py_TYPE(given);
+    if (type == ring_type || type == stock_type)
+        *(hr_supplier **)supplier = ((supplier_object *)given)->supplier;
+    else if (given != Py_None)
+        PyErr_SetString(PyExc_TypeError, "supplier must be a Ring, a Stock or None");
+    return !PyErr_Occurred();
+}
+
+static int parse_cpus(PyObject *numbers, void *result) {
+    hr_cpus *cpus = result;
+    for (Py_ssize_t index = 0; !PyErr_Occurred() && index < PyTuple_Size(numbers); index++) {
+        size_t cpu = PyLong_AsSize_t(PyTuple_GetItem(numbers, index));
+        CPU_SET_S(cpu, sizeof *cpus, cpus->sets);
+    }
+    return !PyErr_Occurred();
+}
+
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history",   "source",        "order",         "workers",
-                            "max_delay", "memory_budget", "window",        "deepen",
-                            "rank",      "collate",       "whole_batches", "spare",
-                            "tolerant",  "cores",         "collation",     NULL};
+    static char *names[] = {"history",       "source", "order",    "workers", "max_delay",
+                            "memory_budget", "window", "deepen",   "rank",    "collate",
+                            "whole_batches", "spare",  "tolerant", "cores",   "collation",
+                            "supplier",      "burst",  "cpus",     NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -68,10 +86,13 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long window = 0;
     unsigned long long rank = 0;
     unsigned long long cores = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppK(iHp)", names,
-                                     history_type, &history, &source, &order, &workers, &delay,
-                                     &budget, &window, &deepen, &rank, &collate, &whole, &spare,
-                                     &tolerant, &cores, &kind, &multiple, &channels_last))
+    unsigned long long burst = 0;
+    hr_process_settings more = {0};
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O!OiKKKKpKppppK(iHp)O&KO&", names, history_type, &history,
+            &source, &order, &workers, &delay, &budget, &window, &deepen, &rank, &collate, &whole,
+            &spare, &tolerant, &cores, &kind, &multiple, &channels_last, parse_supplier,
+            &more.supplier, &burst, parse_cpus, &more.cpus))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be a Source or None");
@@ -92,8 +113,9 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
-            &(hr_process_settings){collate, whole, spare, tolerant, cores}, history->history,
-            &error))
+            &(hr_process_settings){collate, whole, spare, tolerant, cores, more.supplier, burst,
+                                   more.cpus},
+            history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);
     return raise_error(&error);
@@ -164,10 +186,12 @@ static PyObject *describe_batch(runtime_object *self, hr_batch *batch, PyObject 
                                 bool failed) {
     PyObject *keys = batch_keys(self, batch);
     PyObject *positions = keys ? batch_positions(batch) : NULL;
-    PyObject *result = positions
-                           ? Py_BuildValue("OOOOK", data, failed ? Py_True : Py_False, keys,
-                                           positions, (unsigned long long)hr_batch_number(batch))
-                           : NULL;
+    const hr_value *value = hr_batch_value(batch, &(bool){false});
+    PyObject *result =
+        positions ? Py_BuildValue("OOOOKy#", data, failed ? Py_True : Py_False, keys, positions,
+                                  (unsigned long long)hr_batch_number(batch), value->unfinished,
+                                  (Py_ssize_t)(value->unfinished_count * sizeof *value->unfinished))
+                  : NULL;
     Py_DECREF(data);
     Py_XDECREF(positions);
     Py_XDECREF(keys);
@@ -251,9 +275,11 @@ static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
     if (self->closed)
         Py_RETURN_NONE;
     hr_loader_state state = hr_loader_describe(self->loader);
-    return Py_BuildValue("nnnKO", (Py_ssize_t)state.workers, (Py_ssize_t)state.window,
+    return Py_BuildValue("nnnKOOnK", (Py_ssize_t)state.workers, (Py_ssize_t)state.window,
                          (Py_ssize_t)state.slow_pool, (unsigned long long)state.memory_budget,
-                         state.whole_batches ? Py_True : Py_False);
+                         state.whole_batches ? Py_True : Py_False,
+                         state.reads_ahead ? Py_True : Py_False, (Py_ssize_t)state.burst,
+                         (unsigned long long)hr_loader_bytes(self->loader));
 }
 
 static PyObject *describe_activity(runtime_object *self, size_t index,

@@ -10,17 +10,13 @@ from functools import partial
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from headrace._format import printable
 from headrace._native.survey import Lot, Survey
 
 # C takes no signals, so it gets about this much work at a time.
 _SECONDS_AT_ONCE = 0.2
 
 _Finding = tuple[bool, str]  # whether the file is bad, and what to say
-
-
-def printable(message: object) -> str:
-    """A file's name may hold line breaks, terminal codes and bytes that are no text."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(message))
 
 
 def _retry(lot: Lot, key: int) -> _Finding:

@@ -2,18 +2,22 @@
 
 import argparse
 import importlib
+import json
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
+
 import headrace
-from headrace import _check, _core, _simulate
+from headrace import _check, _core, _doctor, _machine, _simulate
+from headrace._format import printable
 from headrace._native.survey import Survey
 from headrace._patch import RUN_VARIABLE
 
 _SUITES = ("traces", "images", "memory", "overhead")
-_LONG_SUITES = ("detection", "speech", "volumes", "scheduling", "endurance")
+_LONG_SUITES = ("detection", "speech", "volumes", "scheduling", "endurance", "guest", "training")
 _INTERRUPTED = 130
 
 
@@ -54,7 +58,8 @@ def _parser() -> argparse.ArgumentParser:
         "--suite",
         action="append",
         choices=_SUITES + _LONG_SUITES,
-        help=f"run only this suite; may be repeated (default: {', '.join(_SUITES)})",
+        help=f"run only this suite; may be repeated (default: {', '.join(_SUITES)}, "
+        "and with a GPU training)",
     )
     bench.add_argument(
         "--trace",
@@ -130,6 +135,12 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--workers", type=_positive(int), metavar="COUNT", help="default: one for each core"
     )
+    doctor = commands.add_parser(
+        "doctor",
+        help="show what this machine offers a loader, and what to change",
+        description="Shows the hypervisor, the real limits, the GPUs and the speed of copies.",
+    )
+    doctor.add_argument("--json", action="store_true", help="write JSON instead of text")
     return parser
 
 
@@ -145,7 +156,8 @@ def _run(arguments: list[str]) -> int:
 
 def _bench(options: argparse.Namespace) -> int:
     bench = importlib.import_module("headrace._bench.command")
-    suites = options.suite or (["traces"] if options.trace else _SUITES)
+    usual = (*_SUITES, "training") if torch.cuda.is_available() else _SUITES
+    suites = options.suite or (["traces"] if options.trace else usual)
     try:
         bench.run(suites, options)
     except (bench.BenchError, OSError) as error:
@@ -171,8 +183,15 @@ def _run_check(options: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ValueError, OSError) as error:
-        print(f"headrace check: {_check.printable(error)}", file=sys.stderr)
+        print(f"headrace check: {printable(error)}", file=sys.stderr)
         return 2
+
+
+def _run_doctor(options: argparse.Namespace) -> int:
+    machine = _machine.read()
+    found = _doctor.examine(machine)
+    print(json.dumps(found, indent=2) if options.json else _doctor.as_text(machine, found))
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -181,7 +200,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module = ["-m", *options.module] if options.module else []
         return _run(module + options.script)
     try:
-        commands = {"bench": _bench, "check": _run_check, "simulate": _print_simulation}
+        commands = {
+            "bench": _bench,
+            "check": _run_check,
+            "doctor": _run_doctor,
+            "simulate": _print_simulation,
+        }
         return commands[options.command](options)
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -39,6 +39,12 @@ def finish_image(
 ) -> Any:
     """Only the conversion to normalised floats, of an RGB image."""
 
+def list_gpus(library: str | None, /) -> list[tuple[bytes, bytes, int, int, int]] | None:
+    """The fields of each hr_gpu; None without a driver."""
+
+def read_machine(root: bytes, /) -> tuple[bytes, int, int, int, int]:
+    """The hypervisor's signatures, own cores, the quota's cores, free memory and local ranks."""
+
 def default_budget() -> int: ...
 def own_cores() -> int: ...
 def simulate(
@@ -82,6 +88,21 @@ class Source:
     def check(self, first: int, count: int, threads: int, /) -> bytes:
         """The status of each of those samples. Only for a process that will not fork."""
 
+class Ring:
+    def __init__(self, library: str | None, device: int, /) -> None: ...
+    def place(self, node: int, /) -> None: ...
+    def describe(self) -> tuple[str, int, bool, bool, int]:
+        """The fields of hr_ring_state."""
+
+    def receive(self, source: int, size: int, target: int, stream: int, /) -> None: ...
+    def measure(self, size: int, /) -> float: ...
+
+class Stock:
+    def offer(self, address: int, size: int, /) -> None: ...
+    def claim(self, address: int, /) -> None: ...
+    def withdraw(self, keep: int, /) -> int:
+        """An address, or 0."""
+
 class Runtime:
     def __init__(
         self,
@@ -101,6 +122,9 @@ class Runtime:
         spare: bool,
         tolerant: bool,
         cores: int,
+        supplier: Ring | Stock | None,
+        burst: int,
+        cpus: tuple[int, ...],
     ) -> None: ...
     def close(self) -> None: ...
     def disown(self) -> None:
@@ -140,16 +164,17 @@ class Runtime:
     def end_of_keys(self) -> None: ...
     def take(
         self, timeout: float, /
-    ) -> tuple[Any, bool, list[Any], Sequence[int], int] | Literal[False] | None:
+    ) -> tuple[Any, bool, list[Any], Sequence[int], int, bytes | None] | Literal[False] | None:
         """None for not yet, False at the end, or else: the batch or its error, whether it is an
-        error, its keys, their positions, and its number."""
+        error, its keys, their positions, its number, and its hr_unfinished."""
 
     def needs(self) -> tuple[int, int | None, int | None, bool, bool]:
         """Batches to submit or guess, a slot to bury, a slot to attach, whether there is trouble,
         and whether a sample has been moved."""
 
-    def describe(self) -> tuple[int, int, int, int, bool] | None:
-        """Workers, window, slow pool, budget, and whether batches stay whole; or None."""
+    def describe(self) -> tuple[int, int, int, int, bool, bool, int, int] | None:
+        """Workers, window, slow pool, budget, whether batches stay whole, whether files are read
+        ahead, the burst, and the bytes of its memory; or None."""
 
     def activity(self) -> list[tuple[int, float, tuple[Any] | list[Any] | None]]:
         """For each busy worker: its slot, its job's age, and (key,) for a sample, a list of keys

@@ -19,3 +19,8 @@ def format_seconds(seconds: float) -> str:
 
 def format_rows(title: str, rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join([title, *(f"  {label:<10} {text}" for label, text in rows)])
+
+
+def printable(message: object) -> str:
+    """A file's name may hold line breaks, terminal codes and bytes that are no text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(message))

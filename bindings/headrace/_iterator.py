@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from headrace import _inspect
 from headrace._failures import Incident, as_exception
@@ -23,6 +23,7 @@ from headrace._feed import Feed, Submission
 from headrace._foresight import Foresight
 from headrace._native.recognise import NativeJob
 from headrace._order_log import EpochLog
+from headrace._pinning import Pinner
 from headrace._plan import Plan, make_plan
 from headrace._progress import Draw, Progress
 from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
@@ -38,7 +39,7 @@ _POLL_SECONDS = 0.1
 _log = logging.getLogger("headrace")
 
 
-_Taken = tuple[Any, bool, list[Any], Sequence[int], int]
+_Taken = tuple[Any, bool, list[Any], Sequence[int], int, bytes | None]
 _Result = TypeVar("_Result")
 
 _live: weakref.WeakSet[Iterator] = weakref.WeakSet()
@@ -90,7 +91,9 @@ class Iterator(Resumable):
             raise
 
     def _start(self, loader: DataLoader[Any], plan: Plan, job: NativeJob | None) -> None:
-        self._session = self._observations.session = Session(loader, plan, int(self._base_seed))
+        self._pinner = Pinner() if self._pin_memory else None
+        self._session = Session(loader, plan, int(self._base_seed), self._feeder, self._pinner)
+        self._observations.session = self._session
         self._foresight = None
         if not plan._boundary_reason:
             # A __getitems__ is seeded for each batch, so a key that moved would be another sample.
@@ -113,9 +116,10 @@ class Iterator(Resumable):
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         loader = served_by(loader)
         with self._lock:
-            if self._session.has_failed():
+            if self._session.has_failed() or (self._feeder and self._feeder.has_failed()):
                 self._shut_down()
             if self._session.resources.closed:  # it has failed, or this is a forked child
+                self._open_feeder(loader)
                 self._start(loader, *make_plan(loader))
             if self._profile is not None and not first_iter:  # Lightning never sees an epoch end
                 self._profile.save_now_and_then()
@@ -243,7 +247,7 @@ class Iterator(Resumable):
 
     def _deliver(self, taken: _Taken) -> bool:
         """False for a batch whose samples are all skipped."""
-        batch, failed, keys, positions, number = taken
+        batch, failed, keys, positions, number, _ = taken
         if self._log is not None and self._log.recorder is not None:
             progress = self._progress
             self._log.recorder.write(progress.batches, number, positions, keys, progress.lead)
@@ -262,7 +266,7 @@ class Iterator(Resumable):
     def _advance(self) -> Any:
         # torch's label for its profiler takes longer than all the rest, even with the profiler off.
         if torch._C._autograd._profiler_enabled():
-            return super()._advance()
+            return _BaseDataLoaderIter.__next__(self)
         batch = self._next_data()
         self._num_yielded += 1
         return batch
@@ -272,14 +276,19 @@ class Iterator(Resumable):
             if self._fatal is not None:
                 raise RuntimeError(self._fatal)
             while (taken := self._guarded(self._take)) is not None:
+                # First, so that the batch stays for the next call if memory is short.
+                outlet = None if taken[1] else self._feeder or self._pinner
+                batch = outlet.deliver(taken[0], taken[5]) if outlet else taken[0]
                 if self._deliver(taken):
                     break
             else:
                 self._ended = self._progress.finished = True
                 if not self._persistent_workers:
+                    if not self._observations.working_set:  # it takes milliseconds for each worker
+                        self._observations.measure_working_set()
                     self._shut_down()
                 if self._profile is not None:
                     self._profile.save_now_and_then()
                 self._raise_sampler_error()
                 raise StopIteration
-        return pin_memory(taken[0]) if self._pin_memory else taken[0]
+        return batch

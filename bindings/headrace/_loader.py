@@ -6,13 +6,14 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from headrace import _checkpoint, _core, _inspect, _lightning
+from headrace import _checkpoint, _core, _device, _inspect, _lightning
 from headrace._failures import Failure
 from headrace._inline import InlineIterator
 from headrace._iterator import Iterator
@@ -35,6 +36,7 @@ OPTIONS = (
     "max_delay",
     "memory_budget",
     "profile",
+    "device",
     "work_ahead",
     "record",
     "replay",
@@ -81,6 +83,7 @@ class DataLoader(data.DataLoader[_Sample]):
         memory_budget: Bytes for prepared data that has not yet been received. By default it suits
             the machine, and is 2 GiB at most.
         profile: A file that keeps the measured costs between runs.
+        device: "cuda" or "cuda:N", for batches that arrive on that GPU.
         work_ahead: Whether persistent workers may start the next epoch before this one ends.
         record: A file to which the keys of each delivered batch are appended.
         replay: Such a file, whose batches are delivered again.
@@ -118,6 +121,7 @@ class DataLoader(data.DataLoader[_Sample]):
         max_delay: int = 64,
         memory_budget: int | None = None,
         profile: str | os.PathLike[str] | None = None,
+        device: str | torch.device | None = None,
         work_ahead: bool = True,
         record: str | os.PathLike[str] | None = None,
         replay: str | os.PathLike[str] | None = None,
@@ -149,6 +153,7 @@ class DataLoader(data.DataLoader[_Sample]):
         self.max_delay = max_delay
         self.memory_budget = memory_budget
         self.profile = profile
+        self.device = device
         self.work_ahead = work_ahead
         self.record = record
         self.replay = replay
@@ -173,6 +178,7 @@ class DataLoader(data.DataLoader[_Sample]):
             if not isinstance(flag := getattr(self, name), bool):
                 raise ValueError(f"{name} should be True or False, but got {flag!r}")
         self.num_workers = _worker_count(self.num_workers)
+        _device.parse(self.device)
         for name in ("profile", "record", "replay"):
             if not isinstance(path := getattr(self, name), str | os.PathLike | None):
                 raise ValueError(f"{name} should be a path, but got {path!r}")
@@ -276,14 +282,15 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def plan(self) -> Plan:
         """What the loader decided for its latest epoch, or will for its first, and why."""
-        if self._observations.session is not None:
-            return self._observations.session.plan()
         self._check_options()
-        return make_plan(self)[0]
+        session, device = self._observations.session, _device.parse(self.device)
+        plan = make_plan(self)[0] if session is None else session.plan()
+        return replace(plan, _device=str(self._observations.feeder or device)) if device else plan
 
     def stats(self) -> Stats:
         """Where the time went, over all epochs so far."""
-        return read_stats(self._measurements()) if self._history else Stats()
+        stats = read_stats(self._measurements()) if self._history else Stats()
+        return replace(stats, working_set_bytes=self._observations.measure_working_set())
 
     def report(self) -> str:
         """`stats()` as text."""

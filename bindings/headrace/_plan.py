@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 RUNTIME_ORDERS = ("strict", "batches", "samples")
 
 # What Runtime.describe returns.
-RuntimeState = tuple[int, int, int, int, bool]
+RuntimeState = tuple[int, int, int, int, bool, bool, int, int]
 
 
 class AutoWorkers(int):
@@ -50,6 +50,10 @@ class Plan:
     _window: int = field(default=0, repr=False)
     _pixel_level: float = field(default=0, repr=False)  # one level of a native image, normalised
     _slow_pool: int = field(default=0, repr=False)
+    _device: str = field(default="", repr=False)
+    _cpus: tuple[int, ...] = field(default=(), repr=False)
+    _burst: int = field(default=0, repr=False)
+    _reads_ahead: bool = field(default=False, repr=False)
 
     def _describe_workers(self) -> str:
         if self.order == "torch":
@@ -58,6 +62,8 @@ class Plan:
         text = f"{self.workers} {'C threads' if threads else 'processes'}"
         if self._cores:
             text += f" for now, sized for {self._cores} cores"
+        if self._cpus:
+            text += f", on the {len(self._cpus)} CPUs near the GPU"
         if self._slow_pool:
             text += f", of which up to {self._slow_pool} start slow samples early"
         if self._whole_reason:
@@ -80,11 +86,17 @@ class Plan:
             growth = "more if slow samples call for it" if self._deepen else "as torch would"
             rows["collation"] = "in a worker process" if python else "in C"
             rows["window"] = f"{self._window} batches of keys, {growth}"
+            if self._burst:
+                rows["window"] += f"; ready for a trainer that takes {self._burst + 1} at once"
             ahead = "starts before this one ends"
             rows["next epoch"] = (
                 f"waits for iter(): {self._boundary_reason}" if self._boundary_reason else ahead
             )
             rows["memory"] = f"a budget of {format_bytes(self.memory_budget)} for prepared data"
+        if self._reads_ahead:
+            rows["storage"] = "samples have waited for it, so files are read ahead"
+        if self._device:
+            rows["device"] = self._device
         return format_rows("Headrace plan", rows.items())
 
 
@@ -170,7 +182,7 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, NativeJob | None]:
 
 def as_running(plan: Plan, state: RuntimeState) -> Plan:
     """The plan, with what the runtime has settled since."""
-    workers, window, slow_pool, budget, whole = state
+    workers, window, slow_pool, budget, whole, reads_ahead, burst, _ = state
     reason = plan._whole_reason or ("its samples cannot be pickled" if whole else "")
     return replace(
         plan,
@@ -178,5 +190,7 @@ def as_running(plan: Plan, state: RuntimeState) -> Plan:
         memory_budget=budget,
         _window=window,
         _slow_pool=slow_pool,
+        _reads_ahead=reads_ahead,
+        _burst=burst,
         _whole_reason=reason,
     )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from headrace import _inspect, _lightning, _randomness
+from headrace import _device, _inspect, _lightning, _randomness
 from headrace._failures import Failure, Ledger
 from headrace._native.collation import ChannelsLast
 from headrace._progress import Draw, Progress, draws
@@ -37,6 +37,14 @@ class Observations:
         self.announced_move = False
         self.errors: list[Failure] = []
         self.state_is_waiting = False  # for the next iterator
+        self.feeder: _device.Feeder | None = None
+        self.working_set = 0  # the most that has been measured
+
+    def measure_working_set(self) -> int:
+        pinned = self.feeder.ring.describe()[4] if self.feeder else 0
+        own = self.session.resources.measure_memory() if self.session else 0
+        self.working_set = max(self.working_set, pinned + own)
+        return self.working_set
 
 
 def served_by(loader: Any) -> Any:
@@ -68,6 +76,13 @@ class Resumable(_BaseDataLoaderIter):
         super().__init__(loader)
         if loader.channels_last:
             self._collate_fn = ChannelsLast(loader.collate_fn)
+        self._open_feeder(loader)
+
+    def _open_feeder(self, loader: DataLoader[Any]) -> None:
+        device, observations = _device.parse(loader.device), self._observations
+        observations.feeder = _device.open_feeder(device, observations.feeder) if device else None
+        self._feeder = observations.feeder
+        self._pin_memory &= self._feeder is None
 
     def __next__(self) -> Any:
         observations, progress = self._observations, self._progress
@@ -88,7 +103,8 @@ class Resumable(_BaseDataLoaderIter):
             raise
 
     def _advance(self) -> Any:
-        return super().__next__()
+        batch = super().__next__()
+        return self._feeder.deliver(batch) if self._feeder else batch
 
     def _begin_epoch(
         self, loader: DataLoader[Any], start: _randomness.Snapshot | None = None

@@ -9,14 +9,17 @@ import multiprocessing.util
 import os
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from headrace import _core, _inspect, _stats
+from headrace import _core, _inspect, _machine, _stats
+from headrace._device import Feeder
 from headrace._failures import as_exception
 from headrace._format import format_seconds
 from headrace._native.collation import ChannelsLast
 from headrace._native.recognise import NativeJob
 from headrace._native.steps import NotNativeError
+from headrace._pinning import Pinner
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, Worker, explain_shortage
 from headrace._watch import Watch
@@ -51,6 +54,13 @@ class Resources:
             self._last_state = self.runtime.describe() or self._last_state
         return self._last_state
 
+    def measure_memory(self) -> int:
+        state = None if self.closed else self.state()
+        if state is None:
+            return 0
+        births = [worker.birth for worker in list(self.processes.workers.values())]
+        return state[7] + sum(_machine.process_bytes(birth[0]) for birth in births if birth)
+
     def _hang_up(self) -> None:
         self.closed = True
         self.state()
@@ -84,9 +94,21 @@ os.register_at_fork(after_in_child=_disown_all)
 
 
 class Session:
-    def __init__(self, loader: DataLoader[Any], plan: Plan, base_seed: int) -> None:
+    def __init__(
+        self,
+        loader: DataLoader[Any],
+        plan: Plan,
+        base_seed: int,
+        feeder: Feeder | None,
+        pinner: Pinner | None,
+    ) -> None:
         self._dataset = loader.dataset
+        if feeder is not None:
+            cpus = _machine.this_machine().cpus_near(feeder.node, plan._cores or plan.workers)
+            plan = replace(plan, _cpus=tuple(sorted(os.sched_getaffinity(0) & set(cpus))))
         self._plan = plan
+        self._supplier = feeder.ring if feeder else pinner.stock if pinner else None
+        self._burst = feeder.burst if feeder else 0
         self._failed = False
         self.resources = Resources(loader.multiprocessing_context)
         self._processes = self.resources.processes
@@ -105,6 +127,7 @@ class Session:
             stacked=not plan._python_collation,
             tolerant=loader.on_error != "raise",
             native_prefix=bool(plan._process_reason),
+            cpus=plan._cpus,
         )
 
     @property
@@ -150,6 +173,9 @@ class Session:
             # It would have to run worker_init_fn a second time for one of the ids.
             spare=loader.worker_init_fn is None,
             tolerant=self._assignment.tolerant,
+            supplier=self._supplier,
+            burst=self._burst,
+            cpus=plan._cpus,
         )
 
     def _open_source(self, loader: DataLoader[Any], job: NativeJob) -> _core.Source | None:

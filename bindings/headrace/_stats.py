@@ -36,6 +36,7 @@ class Stats:
     mean_shift: float = 0.0
     slow_sample_delay: float = 0.0
     peak_bytes: int = 0
+    working_set_bytes: int = 0
     replaced_workers: int = 0
     elapsed_seconds: float = 0.0
     wait_seconds: float = 0.0
@@ -43,6 +44,7 @@ class Stats:
     sample_seconds: float = 0.0
     sample_cpu_seconds: float = 0.0
     collate_seconds: float = 0.0
+    stolen_seconds: float = 0.0
     mean_cost: float = 0.0
     median_cost: float = 0.0
     p90_cost: float = 0.0
@@ -115,6 +117,10 @@ def write_report(stats: Stats, plan: Plan, dataset: object) -> str:
         ),
         ("memory", f"at most {format_bytes(stats.peak_bytes)} of prepared data"),
     ]
+    if stats.working_set_bytes:
+        rows.append(("", f"a working set of {format_bytes(stats.working_set_bytes)} in all"))
+    if stats.stolen_seconds > _NEGLIGIBLE_WAIT * stats.sample_seconds:
+        rows.append(("stolen", f"{format_seconds(stats.stolen_seconds)} by the hypervisor"))
     if stats.replaced_workers:
         rows.append(("died", f"{stats.replaced_workers} workers, which were replaced"))
     for rank, slow in enumerate(stats.slowest[:_SLOWEST_SHOWN]):

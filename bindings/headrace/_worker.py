@@ -48,6 +48,7 @@ class Assignment:
     stacked: bool  # C collates the samples
     tolerant: bool  # on_error is not "raise"
     native_prefix: bool = False  # of an image transform, before the rest in Python
+    cpus: tuple[int, ...] = ()  # near the GPU
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ class _Worker:
     def initialise(self) -> bool:
         """Sets the process up as torch would. False if worker_init_fn changed a native recipe."""
         assignment = self.assignment
+        with contextlib.suppress(OSError):  # it refuses an empty set
+            os.sched_setaffinity(0, assignment.cpus)
         torch.set_num_threads(1)
         _keep_batches_out_of_dev_shm()
         seed = assignment.base_seed + self.id

@@ -14,7 +14,8 @@ typedef enum hr_status {
     HR_ERROR_SYSTEM,   /* a system call failed */
     HR_ERROR_DATA,     /* a file or a sample is damaged or unsupported */
     HR_ERROR_WORKER,   /* worker processes cannot be kept alive */
-    HR_ERROR_LIMIT     /* a file is past a limit, and no other decoder should try it either */
+    HR_ERROR_LIMIT,    /* a file is past a limit, and no other decoder should try it either */
+    HR_ERROR_DEVICE    /* there is no GPU, or a call of CUDA failed */
 } hr_status;
 
 typedef struct hr_error {

@@ -26,6 +26,8 @@
 extern "C" {
 #endif
 
+#define HR_PUBLIC __attribute__((visibility("default")))
+
 #define HR_MAX_FIELDS 8
 #define HR_MAX_WORKERS 4096
 #define HR_SLOWEST 10
@@ -53,13 +55,13 @@ typedef struct hr_callbacks {
 } hr_callbacks;
 
 /* `count` is the number of keys if they are 0 to count - 1, and 0 otherwise. */
-hr_status hr_source_create(hr_source **source, const hr_callbacks *callbacks, uint64_t count,
-                           hr_error *error);
+HR_PUBLIC hr_status hr_source_create(hr_source **source, const hr_callbacks *callbacks,
+                                     uint64_t count, hr_error *error);
 /* Key i gives the image at paths[i] and its int64 label. Everything is copied. */
-hr_status hr_source_create_images(hr_source **source, const char *const *paths,
-                                  const int64_t *labels, size_t count,
-                                  const hr_image_recipe *recipe, hr_error *error);
-void hr_source_release(hr_source *source);
+HR_PUBLIC hr_status hr_source_create_images(hr_source **source, const char *const *paths,
+                                            const int64_t *labels, size_t count,
+                                            const hr_image_recipe *recipe, hr_error *error);
+HR_PUBLIC void hr_source_release(hr_source *source);
 
 /* ---- Loaders ---- */
 
@@ -75,34 +77,36 @@ typedef struct hr_settings {
 } hr_settings;
 
 /* Strict order, one worker, max_delay 64, deepening on. */
-hr_settings hr_settings_default(void);
+HR_PUBLIC hr_settings hr_settings_default(void);
 
 /* The loader keeps its own reference to the source. */
-hr_status hr_loader_create(hr_loader **loader, hr_source *source, const hr_settings *settings,
-                           hr_error *error);
+HR_PUBLIC hr_status hr_loader_create(hr_loader **loader, hr_source *source,
+                                     const hr_settings *settings, hr_error *error);
 /* Waits up to a second for running samples. A thread that takes longer cleans up after itself. */
-void hr_loader_destroy(hr_loader *loader);
+HR_PUBLIC void hr_loader_destroy(hr_loader *loader);
 
 /* Starts an epoch, and drops what is left of the last one. */
-void hr_loader_begin_epoch(hr_loader *loader);
+HR_PUBLIC void hr_loader_begin_epoch(hr_loader *loader);
 /* How many more batches of keys the loader would like now. */
-size_t hr_loader_wanted(hr_loader *loader);
-hr_status hr_loader_submit(hr_loader *loader, const int64_t *keys, size_t count, hr_error *error);
-void hr_loader_end_of_keys(hr_loader *loader);
+HR_PUBLIC size_t hr_loader_wanted(hr_loader *loader);
+HR_PUBLIC hr_status hr_loader_submit(hr_loader *loader, const int64_t *keys, size_t count,
+                                     hr_error *error);
+HR_PUBLIC void hr_loader_end_of_keys(hr_loader *loader);
 
 /* HR_OK: `*batch` is the caller's. HR_END: the epoch is over. HR_AGAIN: `timeout` seconds have
  * passed, or the loader has no keys. HR_ERROR_DATA: this batch had a bad sample, which the error
  * names, and the epoch goes on. Any other error is final. */
-hr_status hr_loader_next(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);
+HR_PUBLIC hr_status hr_loader_next(hr_loader *loader, double timeout, hr_batch **batch,
+                                   hr_error *error);
 
 /* ---- Batches ---- */
 
-size_t hr_batch_size(const hr_batch *batch);
-int64_t hr_batch_key(const hr_batch *batch, size_t index);
+HR_PUBLIC size_t hr_batch_size(const hr_batch *batch);
+HR_PUBLIC int64_t hr_batch_key(const hr_batch *batch, size_t index);
 /* The batch's array of that index, as the collation made them. Its data is writable, and valid
  * until the batch is released. False if there is no such array. */
-bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field);
-void hr_batch_release(hr_batch *batch);
+HR_PUBLIC bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field);
+HR_PUBLIC void hr_batch_release(hr_batch *batch);
 
 /* ---- Statistics ---- */
 
@@ -127,12 +131,13 @@ typedef struct hr_stats {
     double waited;  /* by the trainer */
     double waited_for_first; /* the part of that before each epoch's first batch */
     double sample_seconds, sample_cpu_seconds, collate_seconds;
-    double mean, median, p90, p99;      /* of recent samples */
+    double stolen_seconds;         /* by a hypervisor from samples, and left out of their costs */
+    double mean, median, p90, p99; /* of recent samples */
     hr_slow_sample slowest[HR_SLOWEST]; /* slowest first */
     size_t slowest_count;
 } hr_stats;
 
-hr_stats hr_loader_stats(hr_loader *loader);
+HR_PUBLIC hr_stats hr_loader_stats(hr_loader *loader);
 
 #ifdef __cplusplus
 }

@@ -3,11 +3,14 @@
 #include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "loader/device/cgroup.h"
 
 #define LARGE_ALLOCATION ((size_t)256 << 20)
-#define MOST_CPUS 8192
 
 static uint64_t free_in_cgroup(const char *folder, bool version_2) {
     uint64_t limit = hr_read_number(folder, version_2 ? "memory.max" : "memory.limit_in_bytes", "",
@@ -41,12 +44,16 @@ static uint64_t cores_in_cgroup(const char *folder, bool version_2) {
                                           : quota / period + (quota % period > period / 4);
 }
 
+uint64_t hr_quota_cores(const char *root) {
+    return hr_cgroup_least(root, "cpu", cores_in_cgroup);
+}
+
 size_t hr_own_cores(const char *root) {
-    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
-    uint64_t cores = sched_getaffinity(0, sizeof allowed, allowed)
+    hr_cpus allowed;
+    uint64_t cores = sched_getaffinity(0, sizeof allowed, allowed.sets)
                          ? 1
-                         : (uint64_t)CPU_COUNT_S(sizeof allowed, allowed);
-    cores = hr_smaller(cores, hr_cgroup_least(root, "cpu", cores_in_cgroup)) / hr_local_ranks();
+                         : (uint64_t)CPU_COUNT_S(sizeof allowed, allowed.sets);
+    cores = hr_smaller(cores, hr_quota_cores(root)) / hr_local_ranks();
     return cores ? cores : 1;
 }
 
@@ -64,4 +71,21 @@ uint64_t hr_local_ranks(void) {
             return (uint64_t)ranks;
     }
     return 1;
+}
+
+/* KVM and Xen give theirs second where they pose as Hyper-V. */
+size_t hr_hypervisor_signatures(char signatures[HR_SIGNATURE_BYTES]) {
+    memset(signatures, 0, HR_SIGNATURE_BYTES);
+#ifdef __x86_64__
+    unsigned words[4] = {0};
+    if (!__get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) || !(words[2] >> 31))
+        return 0;
+    for (size_t index = 0; index < 2; index++) {
+        __cpuid(0x40000000 + 0x100 * (unsigned)index, words[0], words[1], words[2], words[3]);
+        memcpy(signatures + 12 * index, words + 1, 12);
+    }
+    return HR_SIGNATURE_BYTES;
+#else
+    return 0;
+#endif
 }

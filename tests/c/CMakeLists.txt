@@ -11,8 +11,12 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 endforeach()
+add_library(cudart_stand_in SHARED ../gpu/cudart.c)
+target_include_directories(cudart_stand_in PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test_ring PRIVATE cudart_stand_in)
+target_compile_definitions(test_ring PRIVATE STAND_IN="$<TARGET_FILE:cudart_stand_in>")
 # Built here too, so that the linter knows how.
-file(GLOB fuzz_targets CONFIGURE_DEPENDS ../fuzz/fuzz_*.c)
+file(GLOB fuzz_targets CONFIGURE_DEPENDS ../fuzz/fuzz_*.c ../gpu/nvml.c ../../examples/*.c)
 add_library(fuzz_targets OBJECT ${fuzz_targets})
 target_link_libraries(fuzz_targets PRIVATE headrace)
 foreach(function malloc calloc realloc mmap ftruncate fallocate memfd_create eventfd epoll_create1

@@ -48,7 +48,7 @@ static void blocks_never_overlap_and_their_space_is_reused(void **state) {
 
 static void buffers_are_reused_and_outlive_their_pool(void **state) {
     (void)state;
-    hr_buffer_pool *pool = hr_buffer_pool_create(NULL);
+    hr_buffer_pool *pool = hr_buffer_pool_create(NULL, NULL);
     require(pool);
     hr_buffer_pool_limit(pool, 3 << 20);
     hr_buffer *first = hr_buffer_take(pool, 1 << 20);

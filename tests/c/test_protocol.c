@@ -245,8 +245,10 @@ static void every_way_of_making_batches_delivers_each_key_once(void **state) {
         crew team = CREW;
         unsigned way = round % 4;
         team.immobile = way == 3 ? 100 : NO_KEY;
-        open_loader(&team, (hr_order)(round % 3),
-                    (hr_process_settings){way == 1, way == 2, true, false, 0}, round / 12);
+        open_loader(
+            &team, (hr_order)(round % 3),
+            (hr_process_settings){.collate = way == 1, .whole_batches = way == 2, .spare = true},
+            round / 12);
         bool seen[KEYS] = {0};
         assert_int_equal(take(&team, round, seen), HR_OK);
         run_two_epochs(&team);
@@ -295,7 +297,8 @@ static void nothing_is_lost_when_workers_die_and_samples_fail_anywhere(void **st
         team.mortality = 100 + round;
         team.tolerant = true;
         open_loader(&team, (hr_order)(round % 3),
-                    (hr_process_settings){way == 1, way == 2, true, true, round % 2}, round / 12);
+                    (hr_process_settings){way == 1, way == 2, true, true, .cores = round % 2},
+                    round / 12);
         bool seen[KEYS] = {0};
         assert_int_equal(take(&team, round, seen), HR_OK);
         run_two_epochs(&team);

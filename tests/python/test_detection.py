@@ -154,6 +154,12 @@ def test_crowds_can_be_left_out(tmp_path):
     assert CocoDetection(*files, crowds=False)[0][1]["iscrowd"].tolist() == [0]
 
 
+def test_sanitising_keeps_the_fields_together(tmp_path):
+    files = write(tmp_path, [{"bbox": [0, 0, 1, 1]}, {"iscrowd": 1}, {}])
+    _, target = CocoDetection(*files, v2.SanitizeBoundingBoxes(5))[0]
+    assert (target["labels"].tolist(), target["iscrowd"].tolist()) == ([3, 3], [1, 0])
+
+
 @pytest.mark.parametrize(
     ("annotation", "message"),
     [

@@ -116,6 +116,8 @@ def test_labels_are_numbers_classes_or_texts(root, header, cells, options, label
         ("path,label\nC:\\photos\\0.jpg,1\n", "line 2.*make the paths relative"),
         ('{"path": "a/0.jpg", "label": 1}\n{"path": "a/1.png"}', "line 2: 'label' is missing"),
         ('{"path": "a/0.jpg", "label": 1}\n{"path": "a/1', "line 2: this is not JSON"),
+        ('{"path": "a/0.jpg"}\n{"path": "a/1.png", "y": 1}', "line 2: this record has a label"),
+        ('["a/0.jpg"]', "line 1: a record should be an object"),
         (b"PK\3\4", "is a workbook"),
     ],
 )
@@ -127,6 +129,16 @@ def test_a_bad_row_is_named(root, content, message):
 def test_classes_that_look_alike_bring_a_warning(root):
     with pytest.warns(UserWarning, match=r"line 2: 'cat' and 'Cat.' count as two classes"):
         assert listed(root, "path,label\na/0.jpg,cat\na/1.png,Cat.\n")[1] == [1, 0]
+
+
+def test_what_would_be_misread_is_not(root):
+    noise(9, 9).save(root / "my own.png")
+    assert listed(root, "my own.png\na/0.jpg\n") == (["my own.png", "a/0.jpg"], [-1, -1])
+    with pytest.warns(UserWarning, match="offsets, which are ignored"):
+        listed(root, "path,offset,label\na/0.jpg,2,1\n")
+    for classes in ({"a": 1, "b": 0}, {"a", "b"}):
+        with pytest.raises(ValueError, match="in the order of their numbers"):
+            Folder(root, classes=classes)
 
 
 def test_a_missing_file_is_its_samples_error(root):
@@ -172,7 +184,13 @@ def test_shards_give_what_webdataset_wrote_and_reads(real_data, tmp_path):
     pattern = f"{tmp_path}/train-{{000..002}}.tar"
     theirs = webdataset.WebDataset(pattern, shardshuffle=False).decode("pil").to_tuple("jpg", "cls")
     expected = [(tv.PILToTensor()(image), label) for image, label in theirs]
-    for files in (pattern, tmp_path, tmp_path / "*.tar", sorted(tmp_path.iterdir())):
+    for files in (
+        pattern,
+        tmp_path / "train-00{0,1,2}.tar",
+        tmp_path,
+        tmp_path / "*.tar",
+        sorted(tmp_path.iterdir()),
+    ):
         assert_same(list(Shards(files, tv.PILToTensor())), expected)
     assert (
         compare_with_python(Shards(pattern, CROP), batch_size=3, shuffle=True, in_order=True) == 10
@@ -213,6 +231,8 @@ def test_a_bad_member_is_named_and_pillow_reads_the_unusual_ones(root):
         (lambda content: content[:1024], "is truncated"),
         (lambda content: content[:513], "truncated within 0.jpg"),
         (lambda content: content.replace(b"1.jpg", b"2.jpg"), "damaged header at byte 2048"),
+        (lambda content: content[:2048] + content, "holds 0.jpg twice"),
+        (lambda content: content[:2048] + bytes(1 << 20), "only zeros from byte 2048"),
         (lambda content: content * 2, "joined by cat"),
         (lambda content: b"\x1f\x8b" + content, "is compressed"),
         (lambda content: content[:3072] + bytes(1024), ":1 has no .cls file"),

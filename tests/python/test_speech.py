@@ -134,6 +134,17 @@ def test_a_truncated_clip_is_named(tmp_path, kind, share):
         load(Folder(tmp_path, SpeechPipeline()))
 
 
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+def test_an_ogg_with_a_hole_or_a_second_stream_is_refused(tmp_path, subtype):
+    soundfile.write(tmp_path / "clip.ogg", hiss(48_000), 16000, subtype)
+    content = (tmp_path / "clip.ogg").read_bytes()
+    middle = len(content) // 2
+    assert len(SpeechPipeline(n_mels=None)(content)) == 48_000
+    for bad in (content[:middle] + bytes(500) + content[middle + 500 :], 2 * content):
+        with pytest.raises(ValueError, match=r"damaged|several"):
+            SpeechPipeline()(bad)
+
+
 def test_a_wave_from_a_pipe_lacks_its_sizes_and_is_read_whole(tmp_path):
     soundfile.write(tmp_path / "clip.wav", hiss(900), 16000)
     content = bytearray((tmp_path / "clip.wav").read_bytes())

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree, data
 
@@ -37,7 +38,7 @@ class PaddedBatch:
 
     def __post_init__(self) -> None:
         if type(self.multiple) is not int or not 0 < self.multiple < 2**16:
-            raise ValueError(f"multiple should be 1 to 65535, but got {self.multiple!r}")
+            raise ValueError(f"multiple should be 1 to 65535, but got {self.multiple!r:.60}")
 
     def _pad(self, arrays: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         first = arrays[0]
@@ -64,6 +65,10 @@ class PaddedBatch:
     def __call__(self, samples: Sequence[Any]) -> Any:
         has_fields = isinstance(samples[0], tuple | list)
         first, *others = zip(*samples, strict=True) if has_fields else [samples]
+        if not isinstance(first[0], torch.Tensor | np.ndarray | list):
+            raise TypeError(
+                f"PaddedBatch pads a first field of arrays, not {type(first[0]).__name__}"
+            )
         arrays = [torch.as_tensor(array).as_subclass(torch.Tensor) for array in first]
         return *self._pad(arrays), *(
             data.default_collate(list(field))

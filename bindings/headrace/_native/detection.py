@@ -31,17 +31,25 @@ def _plain(value: Any) -> Any:
     )
 
 
+def _apply(transform: Any, image: Any, target: Any) -> tuple[Any, Any]:
+    sanitises = steps.name_of(transform) == "SanitizeBoundingBoxes"
+    if not (sanitises and transform.labels_getter == "default" and "iscrowd" in target):
+        image, target = transform(image, target)
+        return image, target
+    # It drops objects from "labels" alone, so the other field rides along there.
+    both = torch.stack([target["labels"], target["iscrowd"]], 1)
+    image, target = transform(image, {**target, "labels": both})
+    target["labels"], target["iscrowd"] = target["labels"].t().contiguous()
+    return image, target
+
+
 def _in_python(image: Any, target: dict[str, Any], transforms: tuple[Any, ...]) -> tuple[Any, Any]:
     if transforms:
         target = _as_tv_tensors(target, image)
     for transform in transforms:
-        image, target = transform(image, target)
-    if not isinstance(target, dict):
-        return _plain(image), target
-    target = {name: _plain(value) for name, value in target.items()}
-    # SanitizeBoundingBoxes drops objects from "labels" alone, unless it is told otherwise.
-    if "boxes" in target and len(target.get("iscrowd", ())) != len(target["boxes"]):
-        target.pop("iscrowd", None)
+        image, target = _apply(transform, image, target)
+    if isinstance(target, dict):
+        target = {name: _plain(value) for name, value in target.items()}
     return _plain(image), target
 
 

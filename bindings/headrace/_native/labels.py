@@ -7,7 +7,7 @@ import re
 import unicodedata
 import warnings
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
@@ -111,8 +111,8 @@ def check_options(label_type: str, classes: Sequence[str] | None) -> None:
         return
     if label_type not in ("auto", "class"):
         raise ValueError(f"classes does not go with label_type={label_type!r}")
-    if isinstance(classes, str) or any(not isinstance(name, str) for name in classes):
-        raise ValueError("classes should be a list of names")
+    if isinstance(classes, str | Mapping | Set) or not all(isinstance(c, str) for c in classes):
+        raise ValueError("classes should be a list of names, in the order of their numbers")
     if len(set(classes)) != len(classes):
         raise ValueError("classes holds a name twice")
 

@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import re
+import warnings
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -94,6 +95,8 @@ class Listing:
 
     def _find(self, line: int, names: list[str], wanted: Sequence[str], option: str) -> int | None:
         given = getattr(self, option)
+        if not isinstance(given, str):
+            raise TypeError(f"{option} should be a column's name, but got {given!r}")
         for name in wanted if given == "auto" else [_plain(given)]:
             if names.count(name) > 1:
                 raise self._fault(line, f"there are two columns named {name!r}")
@@ -108,6 +111,9 @@ class Listing:
     ) -> tuple[int, int | None]:
         """The places of the path and of the label. A list without a header has empty names."""
         names = list(map(_plain, header))
+        if "offset" in names:
+            message = f"{self.name} has offsets, which are ignored: each file is loaded whole"
+            warnings.warn(message, stacklevel=2)
         path = self._find(line, names, _PATH_NAMES, "path")
         files = [place for place, cell in enumerate(first) if self._is_file(cell)]
         if path is None and len(files) != 1:
@@ -154,6 +160,12 @@ class Listing:
             if not keys:
                 places = self._choose_columns(line, list(record), list(record.values()))
                 keys = [list(record)[place] for place in places if place is not None]
+            if (
+                len(keys) == 1
+                and self.label
+                and set(map(_plain, record)) & {*CLASS_NAMES, *TEXT_NAMES}
+            ):
+                raise self._fault(line, "this record has a label, and the first one has none")
             for key in keys:
                 if not isinstance(record.get(key), str):
                     found = f"is {json.dumps(record[key]):.60}" if key in record else "is missing"
@@ -195,7 +207,7 @@ class Listing:
             rows = list(itertools.islice(self._rows(text, delimiter), _MOST_TITLE_ROWS))
             header, start = self._find_start(rows) or (None, len(rows))
             width = len((header or rows[start])[1]) if start < len(rows) else 0
-            if width > best[0] and (delimiter != " " or best[0] < 2):
+            if width > best[0] and (delimiter != " " or not best[0]):
                 best = width, delimiter, header, start  # type: ignore[assignment]
         if not best[0]:
             raise ValueError(
@@ -237,7 +249,7 @@ class Listing:
             self._read_rows(self._rows(text, "\t", quoting=csv.QUOTE_NONE), header, start)
 
     def read(self, text: str) -> Listing:
-        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
+        is_json = re.match(r'\s*((\[\s*)?\{\s*["}]|\[\s*["[])', text)
         (self._read_json if is_json else self._read_table)(text)
         if not self.paths:
             raise ValueError(f"{self.name} lists no files")

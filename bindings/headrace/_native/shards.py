@@ -16,6 +16,7 @@ from headrace._native.lists import decode_text
 from headrace._native.routine import FilePath
 
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+_CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LONGEST_LABEL = 1 << 20
 
 _Files = dict[str, tuple[bytes, int, int]]  # by extension: the name, the offset and the size
@@ -27,6 +28,9 @@ def _expand(pattern: str) -> Iterator[str]:
         for number in range(int(found[1]), int(found[2]) + 1):
             digits = str(number).zfill(len(found[1]))
             yield from _expand(pattern[: found.start()] + digits + pattern[found.end() :])
+    elif not os.path.exists(pattern) and (found := _CHOICES.search(pattern)):
+        for choice in found[1].split(","):
+            yield from _expand(pattern[: found.start()] + choice + pattern[found.end() :])
     elif os.path.isfile(pattern):
         yield pattern
     else:

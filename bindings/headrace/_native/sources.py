@@ -257,7 +257,7 @@ class Volumes(Catalogued):
         masks: Iterable[FilePath],
         transform: VolumePipeline | None = None,
     ) -> None:
-        if isinstance(images, str | os.PathLike) or isinstance(masks, str | os.PathLike):
+        if any(isinstance(paths, str | os.PathLike | None) for paths in (images, masks)):
             raise TypeError("images and masks are lists of paths, such as sorted(glob(pattern))")
         super().__init__(VolumePipeline() if transform is None else transform)
         self._pipeline()

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 _BLOCK = 512
 _LONGEST_EXTRA = 1 << 20
+_MOST_PADDING = 258 * _BLOCK  # tar pads to 20 blocks, and is seldom told more than 256
 _FILES = b"0\0007"
 _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"12S"
 _EXTRAS = {ord("L"): b"path", ord("K"): b"linkpath", ord("x"): None}
@@ -80,13 +81,17 @@ def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int
         raise ValueError(f"{path} is truncated: it lacks the zeros that end a tar archive")
     if os.pread(file, 1 << 16, offset).strip(b"\0"):
         raise ValueError(f"{path} has more after its end at byte {offset}; was it joined by cat?")
+    if total - offset > _MOST_PADDING:
+        raise ValueError(f"{path} has only zeros from byte {offset}; was its download cut short?")
 
 
 def members(file: int, path: str) -> dict[bytes, tuple[int, int]]:
-    """The offset and size of each file. Of two with one name the later counts, as for tar."""
+    """The offset and size of each file."""
     found: dict[bytes, tuple[int, int]] = {}
     for kind, name, link, offset, size in _entries(file, path):
         if kind in _FILES and not name.endswith(b"/"):
+            if name in found:  # tar would keep the later, and WebDataset both
+                raise ValueError(f"{path} holds {os.fsdecode(name)} twice; give each its own key")
             found[name] = offset, size
         elif kind == _HARD_LINK and link in found:
             found[name] = found[link]

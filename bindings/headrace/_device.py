@@ -1,0 +1,192 @@
+"""device="cuda": the trainer's end of the ring in loader/device/ring.h."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace import _core, _machine
+
+SMALLEST_SUPPLIED = 64 << 10  # HR_SMALLEST_SUPPLIED
+
+_VGPU_BURST = 4  # until the scheduler has seen the real ones
+_PINNING = (
+    "pinned buffers",
+    "CUDA's own pinned buffers, because this machine refuses to pin others",
+    "pageable buffers, because this machine refuses to pin, or to pin more",
+)
+_UNFINISHED = np.dtype(  # hr_unfinished
+    [
+        *((name, "f4", 3) for name in ("mean", "deviation", "value")),
+        ("erased", "i4", 4),
+        *((name, "u1") for name in ("flip", "grey", "output", "unused")),
+        ("size", "i4", 2),
+    ]
+)
+_HALVES = 3  # hr_image_output
+
+
+def parse(given: object) -> torch.device | None:
+    """None for the CPU."""
+    try:
+        device = torch.device(given) if isinstance(given, str | torch.device) else None
+    except RuntimeError:
+        device = None
+    if given is not None and (device is None or device.type not in ("cpu", "cuda")):
+        raise ValueError(f"device should be 'cuda', 'cuda:N', 'cpu' or None, but got {given!r}")
+    return device if device is not None and device.type == "cuda" else None
+
+
+def choose(wanted: torch.device) -> torch.device:
+    """The very GPU. Plain "cuda" is the current one, unless a rank has left that at the first."""
+    if not torch.cuda.is_available():
+        cause = (
+            "torch finds no GPU or no driver" if torch.version.cuda else "this torch has no CUDA"
+        )
+        raise RuntimeError(f"device='{wanted}' needs a GPU, but {cause}; see `headrace doctor`")
+    index: int | None = wanted.index
+    count, rank = torch.cuda.device_count(), os.environ.get("LOCAL_RANK", "")
+    if index is None:
+        index = torch.cuda.current_device() or (
+            int(rank) if rank.isdecimal() and int(rank) < count else 0
+        )
+    if index >= count:
+        raise RuntimeError(f"device='{wanted}', but torch sees only {count} GPU(s)")
+    torch.cuda.init()
+    return torch.device("cuda", index)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.permute(
+        sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    ).is_contiguous()
+
+
+def _is_only_bytes(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.requires_grad)
+        and not (tensor.is_conj() or tensor.is_neg())
+    )
+
+
+def _map(move: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `move` to each tensor, and to each other object that has a method `to`."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind(_map(move, part) for part in value)
+    if callable(getattr(kind, "to", None)):
+        return move(value)
+    if isinstance(value, Mapping):
+        items = {key: _map(move, part) for key, part in value.items()}
+        if not isinstance(value, MutableMapping):
+            return items
+        value = copy.copy(value)
+        for key, part in items.items():
+            value[key] = part
+    elif isinstance(value, tuple) and hasattr(kind, "_make"):
+        value = kind._make(_map(move, part) for part in value)
+    elif isinstance(value, list):
+        value = copy.copy(value)
+        value[:] = [_map(move, part) for part in value]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for name in (field.name for field in dataclasses.fields(value)):
+            if hasattr(value, name):
+                object.__setattr__(value, name, _map(move, getattr(value, name)))
+    return value
+
+
+class Feeder:
+    """It lasts as long as its loader, since pinning memory is slow."""
+
+    def __init__(self, device: torch.device, library: str | None = None) -> None:
+        self.device = device
+        self.ring = _core.Ring(library, device.index or 0)
+        bus_id = self.ring.describe()[0]
+        self.node = _machine.numa_node_of(bus_id)
+        self.ring.place(-1 if self.node is None else self.node)
+        gpu = _machine.this_machine().gpu_at(bus_id)
+        # A vGPU on a MIG slice has that slice to itself.
+        self.burst = _VGPU_BURST if gpu and gpu.mode == "vGPU" and not gpu.mig else 0
+        self._constant = functools.cache(functools.partial(_per_channel, device))
+
+    def has_failed(self) -> bool:
+        return self.ring.describe()[3]
+
+    def __str__(self) -> str:
+        _, pinning, lacks_twins, _, _ = self.ring.describe()
+        when = "on the trainer's stream, for want of GPU memory" if lacks_twins else "ahead"
+        return f"{self.device}, copied {when} from {_PINNING[pinning]}"
+
+    def _stream(self) -> int:
+        return int(torch.cuda.current_stream(self.device).cuda_stream)
+
+    def _move(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            moved = value.to(self.device)
+            return value if moved is None else moved
+        if not _is_only_bytes(value) or value.nbytes < SMALLEST_SUPPLIED:
+            # CUDA has read pageable memory on return, and torch guards its own pinned memory.
+            return value.to(self.device, non_blocking=True)
+        source = value if _is_dense(value) else value.contiguous()
+        result = torch.empty_strided(
+            source.shape, source.stride(), dtype=source.dtype, device=self.device
+        )
+        self.ring.receive(source.data_ptr(), source.nbytes, result.data_ptr(), self._stream())
+        return result
+
+    def _finish(self, images: torch.Tensor, samples: Any) -> torch.Tensor:
+        """What workers/ops/output.c does, in the same order of operations."""
+        channels, *size = images.shape[1:]
+
+        def constant(values: Any) -> torch.Tensor:
+            return self._constant(tuple(values[:channels].tolist()))
+
+        # By a tensor, because CUDA would multiply by a number's reciprocal.
+        result = torch.div(images, constant(np.full(3, 255.0)))
+        result.sub_(constant(samples["mean"][0])).div_(constant(samples["deviation"][0]))
+        for index in np.flatnonzero(samples["erased"][:, 2]).tolist():
+            left, top, width, height = samples["erased"][index].tolist()
+            result[index, :, top : top + height, left : left + width] = constant(
+                samples["value"][index]
+            )
+        for index in np.flatnonzero((samples["size"] != size).any(1)).tolist():
+            height, width = samples["size"][index].tolist()
+            result[index, :, height:].zero_()
+            result[index, :, :, width:].zero_()
+        return result.half() if samples["output"][0] == _HALVES else result
+
+    def deliver(self, batch: Any, unfinished: bytes | None = None) -> Any:
+        """The batch on the GPU, ready on the current stream. It leaves the given one as it is."""
+        moved = _map(self._move, batch)
+        if not unfinished:
+            return moved
+        samples = np.frombuffer(unfinished, _UNFINISHED)
+        images, *rest = moved
+        if isinstance(images, list):
+            images = [
+                self._finish(one[None], samples[n : n + 1])[0] for n, one in enumerate(images)
+            ]
+        else:
+            images = self._finish(images, samples)
+        return type(moved)([images, *rest])
+
+
+def _per_channel(device: torch.device, values: tuple[float, ...]) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
+
+
+def open_feeder(wanted: torch.device, earlier: Feeder | None = None) -> Feeder:
+    device = choose(wanted)
+    is_good = earlier is not None and earlier.device == device and not earlier.has_failed()
+    return earlier if earlier is not None and is_good else Feeder(device)

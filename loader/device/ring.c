@@ -1,0 +1,341 @@
+#include "loader/device/ring.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "sched/list.h"
+#include "workers/thread.h"
+
+#define WIDEST_FIT 8 /* a slot serves sizes down to this part of its own */
+#define SMALLEST_SLOT ((size_t)64 << 10)
+#define COPIES_MEASURED 8
+
+typedef struct slot {
+    hr_buffer buffer;
+    hr_link link;
+    hr_pinned host;
+    void *twin;
+    hr_cuda_event sent, used;
+} slot;
+
+typedef struct ring {
+    hr_supplier supplier;
+    hr_cuda cuda;
+    int device;
+    pid_t process; /* CUDA does not survive a fork */
+    hr_cuda_stream stream;
+    pthread_mutex_t lock;
+    hr_link idle, lent; /* the longest idle first */
+    int node;
+    hr_ring_state state;
+    hr_error failure;
+} ring;
+
+/* What the calling thread had before. */
+typedef struct visit {
+    int device, capture_mode;
+} visit;
+
+_Thread_local bool hr_ring_owns_thread;
+
+static bool succeeds(ring *self, int code, const char *doing) {
+    if (!code)
+        return true;
+    (void)self->cuda.cudaGetLastError();
+    const char *cause = self->cuda.cudaGetErrorString(code);
+    pthread_mutex_lock(&self->lock);
+    if (!self->failure.status)
+        hr_error_set(&self->failure, HR_ERROR_DEVICE, "cuda:%d failed to %s: %s", self->device,
+                     doing, cause);
+    pthread_mutex_unlock(&self->lock);
+    return false;
+}
+
+static hr_status verdict(ring *self, hr_error *error) {
+    pthread_mutex_lock(&self->lock);
+    hr_status status = self->failure.status;
+    if (status && error)
+        *error = self->failure;
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+/* In the relaxed mode, these calls do not spoil a graph that the trainer is capturing. */
+static visit enter(ring *self) {
+    visit before = {self->device, HR_CUDA_CAPTURE_RELAXED};
+    const hr_cuda *cuda = &self->cuda;
+    (void)(succeeds(self, cuda->cudaThreadExchangeStreamCaptureMode(&before.capture_mode),
+                    "start") &&
+           succeeds(self, cuda->cudaGetDevice(&before.device), "start") &&
+           succeeds(self, cuda->cudaSetDevice(self->device), "start"));
+    return before;
+}
+
+static void leave(ring *self, visit before) {
+    if (before.device != self->device && !hr_ring_owns_thread)
+        succeeds(self, self->cuda.cudaSetDevice(before.device), "make way for the caller's GPU");
+    succeeds(self, self->cuda.cudaThreadExchangeStreamCaptureMode(&before.capture_mode), "go on");
+}
+
+static void free_slot(ring *self, slot *old) {
+    const hr_cuda *cuda = &self->cuda;
+    const hr_cuda_event events[] = {old->sent, old->used};
+    for (size_t index = 0; index < 2 && events[index]; index++) {
+        succeeds(self, cuda->cudaEventSynchronize(events[index]), "finish a copy");
+        succeeds(self, cuda->cudaEventDestroy(events[index]), "free an event");
+    }
+    if (old->twin)
+        succeeds(self, cuda->cudaFree(old->twin), "free memory");
+    /* After a failure, a copy on the trainer's stream may be queued that no event tells of. */
+    if (old->twin || !verdict(self, NULL) || !old->buffer.capacity)
+        hr_pinned_free(cuda, old->host);
+    (void)cuda->cudaGetLastError();
+    pthread_mutex_lock(&self->lock);
+    self->state.host_bytes -= old->buffer.capacity;
+    pthread_mutex_unlock(&self->lock);
+    free(old);
+}
+
+static slot *make_slot(ring *self, size_t bytes, hr_pinning way, int node) {
+    const hr_cuda *cuda = &self->cuda;
+    const unsigned flags = HR_CUDA_EVENT_BLOCKING_SYNC | HR_CUDA_EVENT_DISABLE_TIMING;
+    size_t grain =
+        bytes < 4 * SMALLEST_SLOT ? SMALLEST_SLOT : (size_t)1 << (61 - __builtin_clzl(bytes));
+    size_t size = (bytes + grain - 1) / grain * grain;
+    slot *made = calloc(1, sizeof *made);
+    if (!made)
+        return NULL;
+    if (succeeds(self, cuda->cudaEventCreateWithFlags(&made->sent, flags), "make an event") &&
+        succeeds(self, cuda->cudaEventCreateWithFlags(&made->used, flags), "make an event"))
+        made->host = hr_pinned_take(cuda, size, way, node);
+    if (!made->host.data) {
+        free_slot(self, made);
+        return NULL;
+    }
+    if (cuda->cudaMalloc(&made->twin, size)) {
+        made->twin = NULL;
+        (void)cuda->cudaGetLastError();
+    }
+    made->buffer = (hr_buffer){.data = made->host.data, .capacity = size};
+    pthread_mutex_lock(&self->lock);
+    self->state.pinning =
+        made->host.way > self->state.pinning ? made->host.way : self->state.pinning;
+    self->state.lacks_twins |= !made->twin;
+    self->state.host_bytes += size;
+    pthread_mutex_unlock(&self->lock);
+    return made;
+}
+
+/* Takes off the idle list the smallest slot that fits, or else one to be replaced by a larger. */
+static slot *choose_slot(ring *self, size_t bytes) {
+    slot *fitting = NULL;
+    slot *outgrown = NULL;
+    HR_LIST_EACH (link, &self->idle) {
+        slot *other = HR_OWNER(link, slot, link);
+        size_t size = other->buffer.capacity;
+        if (size < bytes && size > bytes / WIDEST_FIT && !outgrown)
+            outgrown = other;
+        if (size >= bytes && size / WIDEST_FIT <= bytes + SMALLEST_SLOT &&
+            (!fitting || size < fitting->buffer.capacity))
+            fitting = other;
+    }
+    slot *chosen = fitting ? fitting : outgrown;
+    if (chosen)
+        hr_list_remove(&chosen->link);
+    return chosen;
+}
+
+static hr_buffer *take(hr_supplier *supplier, size_t bytes) {
+    ring *self = (ring *)supplier;
+    if (verdict(self, NULL))
+        return NULL;
+    pthread_mutex_lock(&self->lock);
+    slot *chosen = choose_slot(self, bytes);
+    hr_pinning way = self->state.pinning;
+    int node = self->node;
+    pthread_mutex_unlock(&self->lock);
+    visit before = enter(self);
+    if (chosen &&
+        (chosen->buffer.capacity < bytes ||
+         !succeeds(self, self->cuda.cudaEventSynchronize(chosen->sent), "finish a copy"))) {
+        free_slot(self, chosen);
+        chosen = NULL;
+    }
+    chosen = chosen ? chosen : make_slot(self, bytes, way, node);
+    leave(self, before);
+    if (!chosen)
+        return NULL;
+    pthread_mutex_lock(&self->lock);
+    hr_list_append(&self->lent, &chosen->link);
+    pthread_mutex_unlock(&self->lock);
+    return &chosen->buffer;
+}
+
+static void give_back(hr_supplier *supplier, hr_buffer *buffer) {
+    ring *self = (ring *)supplier;
+    if (self->process != getpid())
+        return;
+    pthread_mutex_lock(&self->lock);
+    hr_list_remove(&((slot *)buffer)->link);
+    hr_list_append(&self->idle, &((slot *)buffer)->link);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void queue_copy(ring *self, void *to, const void *from, size_t size, int kind,
+                       hr_cuda_stream stream, hr_cuda_event after, hr_cuda_event done) {
+    const hr_cuda *cuda = &self->cuda;
+    visit before = enter(self);
+    (void)(!verdict(self, NULL) &&
+           succeeds(self, cuda->cudaStreamWaitEvent(stream, after, 0), "order two copies") &&
+           succeeds(self, cuda->cudaMemcpyAsync(to, from, size, kind, stream), "copy a batch") &&
+           succeeds(self, cuda->cudaEventRecord(done, stream), "mark a copy's end"));
+    leave(self, before);
+}
+
+static void send(hr_supplier *supplier, hr_buffer *buffer, size_t size) {
+    ring *self = (ring *)supplier;
+    const slot *own = (slot *)buffer;
+    if (own->twin)
+        queue_copy(self, own->twin, buffer->data, size, HR_CUDA_HOST_TO_DEVICE, self->stream,
+                   own->used, own->sent);
+}
+
+static slot *find_lent(ring *self, const void *data, size_t size) {
+    slot *found = NULL;
+    pthread_mutex_lock(&self->lock);
+    HR_LIST_EACH (link, &self->lent) {
+        slot *other = HR_OWNER(link, slot, link);
+        found = other->buffer.data == data && size <= other->buffer.capacity ? other : found;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return found;
+}
+
+static hr_status refusal(ring *self, size_t size, hr_error *error) {
+    hr_status status = verdict(self, error);
+    if (status)
+        return status;
+    return HR_FAIL(error, HR_ERROR_MEMORY, "no memory to send %zu bytes to cuda:%d", size,
+                   self->device);
+}
+
+hr_status hr_ring_receive(hr_supplier *supplier, const void *from, size_t size, void *to,
+                          hr_cuda_stream stream, hr_error *error) {
+    ring *self = (ring *)supplier;
+    hr_buffer *borrowed = NULL;
+    const slot *own = find_lent(self, from, size);
+    if (!own) {
+        if (!(borrowed = hr_supplier_take(supplier, size)))
+            return refusal(self, size, error);
+        memcpy(borrowed->data, from, size);
+        send(supplier, borrowed, size);
+        own = (slot *)borrowed;
+    }
+    if (own->twin)
+        queue_copy(self, to, own->twin, size, HR_CUDA_DEVICE_TO_DEVICE, stream, own->sent,
+                   own->used);
+    else
+        queue_copy(self, to, own->buffer.data, size, HR_CUDA_HOST_TO_DEVICE, stream, own->sent,
+                   own->sent);
+    hr_buffer_release(borrowed);
+    return verdict(self, error);
+}
+
+hr_status hr_ring_measure(hr_supplier *supplier, size_t size, double *speed, hr_error *error) {
+    ring *self = (ring *)supplier;
+    hr_buffer *buffer = hr_supplier_take(supplier, size);
+    if (!buffer || !((slot *)buffer)->twin) {
+        hr_buffer_release(buffer);
+        return refusal(self, size, error);
+    }
+    memset(buffer->data, 1, size);
+    visit before = enter(self);
+    for (int round = 0; round < 2; round++) { /* the first warms up */
+        double started = hr_now();
+        for (int copy = 0; copy < COPIES_MEASURED; copy++)
+            send(supplier, buffer, size);
+        succeeds(self, self->cuda.cudaEventSynchronize(((slot *)buffer)->sent), "finish a copy");
+        *speed = (double)size * COPIES_MEASURED / (hr_now() - started);
+    }
+    leave(self, before);
+    hr_buffer_release(buffer);
+    return verdict(self, error);
+}
+
+static void destroy(hr_supplier *supplier) {
+    ring *self = (ring *)supplier;
+    if (self->process != getpid())
+        return;
+    if (self->stream) {
+        visit before = enter(self);
+        succeeds(self, self->cuda.cudaStreamSynchronize(self->stream), "finish its copies");
+        for (hr_link *link = self->idle.next, *next = NULL; link != &self->idle; link = next) {
+            next = link->next;
+            free_slot(self, HR_OWNER(link, slot, link));
+        }
+        succeeds(self, self->cuda.cudaStreamDestroy(self->stream), "free a stream");
+        leave(self, before);
+    }
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+static hr_status start(ring *self, const char *library, hr_error *error) {
+    const hr_cuda *cuda = &self->cuda;
+    hr_status status = hr_cuda_open(&self->cuda, library, error);
+    if (status)
+        return status;
+    int count = 0;
+    if (!succeeds(self, cuda->cudaGetDeviceCount(&count), "find a GPU and its driver"))
+        return verdict(self, error);
+    if (self->device < 0 || self->device >= count)
+        return HR_FAIL(error, HR_ERROR_DEVICE, "there is no cuda:%d among %d GPUs", self->device,
+                       count);
+    visit before = enter(self);
+    if (cuda->cudaDeviceGetPCIBusId(self->state.bus_id, sizeof self->state.bus_id - 1,
+                                    self->device))
+        (void)cuda->cudaGetLastError();
+    succeeds(self, cuda->cudaStreamCreateWithFlags(&self->stream, HR_CUDA_STREAM_NON_BLOCKING),
+             "make a stream");
+    leave(self, before);
+    return verdict(self, error);
+}
+
+hr_status hr_ring_create(hr_supplier **supplier, const char *library, int device, hr_error *error) {
+    ring *self = calloc(1, sizeof *self);
+    *supplier = NULL;
+    if (!self || pthread_mutex_init(&self->lock, NULL)) {
+        free(self);
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a ring of buffers");
+    }
+    self->supplier = (hr_supplier){1, true, take, send, give_back, destroy};
+    self->device = device;
+    self->process = getpid();
+    self->node = -1;
+    hr_list_init(&self->idle);
+    hr_list_init(&self->lent);
+    hr_status status = start(self, library, error);
+    if (status)
+        destroy(&self->supplier);
+    else
+        *supplier = &self->supplier;
+    return status;
+}
+
+void hr_ring_place(hr_supplier *supplier, int node) {
+    ring *self = (ring *)supplier;
+    pthread_mutex_lock(&self->lock);
+    self->node = node;
+    pthread_mutex_unlock(&self->lock);
+}
+
+hr_ring_state hr_ring_describe(hr_supplier *supplier) {
+    ring *self = (ring *)supplier;
+    if (self->process != getpid())
+        return (hr_ring_state){.failed = true};
+    pthread_mutex_lock(&self->lock);
+    hr_ring_state state = self->state;
+    state.failed = self->failure.status != HR_OK;
+    pthread_mutex_unlock(&self->lock);
+    return state;
+}

@@ -1,0 +1,124 @@
+/* The ring, against the stand-in for CUDA, on the loader's own threads. */
+#include <math.h>
+
+#include "loader/private.h"
+#include "tests/c/support.h"
+#include "tests/gpu/cudart.h"
+
+#define BATCH 2
+#define LONGEST 60000
+#define MOST_BATCHES 60
+
+/* Batches grow and shrink, so that slots are replaced. */
+static size_t length_of(int64_t key) {
+    return 20000 + hr_scramble((uint64_t)key / BATCH / 3) % (LONGEST - 20000);
+}
+
+static hr_status make(void *context, void **local, int64_t key, uint64_t seed, hr_sample *sample,
+                      hr_error *error) {
+    (void)context, (void)seed, (void)error;
+    *local = *local ? *local : zeroed(LONGEST, 2);
+    memset(*local, (int)key + 1, 2 * length_of(key));
+    *sample = (hr_sample){{{*local, {HR_SIGNED, 16}, 1, {(int64_t)length_of(key)}}}, 1};
+    return HR_OK;
+}
+
+static void check(uint8_t *const *targets, size_t count) {
+    for (size_t key = 0; key < count * BATCH; key++) {
+        size_t size = 2 * length_of((int64_t)key);
+        const uint8_t *sample = targets[key / BATCH] + key % BATCH * size;
+        require(sample[0] == key + 1 && !memcmp(sample, sample + 1, size - 1));
+    }
+}
+
+static hr_loader *start_loader(hr_supplier *ring, size_t batches) {
+    hr_settings settings = hr_settings_default();
+    settings.workers = 3;
+    hr_source *source = NULL;
+    hr_loader *loader = NULL;
+    hr_history *history = hr_history_create(0);
+    require(!hr_source_create(&source, &(hr_callbacks){.make = make, .free_local = free}, 0, NULL));
+    require(!hr_loader_create_with(&loader, source, &settings,
+                                   &(hr_process_settings){.supplier = ring}, history, NULL));
+    hr_history_release(history);
+    hr_source_release(source);
+    hr_loader_begin_epoch(loader);
+    for (int64_t key = 0; key < (int64_t)(batches + 3) * BATCH; key += BATCH)
+        require(!hr_loader_submit(loader, (int64_t[]){key, key + 1}, BATCH, NULL));
+    return loader;
+}
+
+/* Whatever arrives without an error must be right. It ends with batches still on their way. */
+static hr_status feed(size_t batches) {
+    hr_supplier *ring = NULL;
+    hr_error error;
+    hr_status status = hr_ring_create(&ring, STAND_IN, 1, &error);
+    hr_loader *loader = status ? NULL : start_loader(ring, batches);
+    uint8_t *targets[MOST_BATCHES] = {0};
+    size_t received = 0;
+    while (!status && received < batches) {
+        hr_batch *batch = NULL;
+        hr_array field;
+        size_t size = 0;
+        require(!hr_loader_next(loader, INFINITY, &batch, NULL) &&
+                hr_batch_field(batch, 0, &field) && hr_array_bytes(&field, &size));
+        status = hr_ring_receive(ring, field.data, size, targets[received] = zeroed(size, 1), NULL,
+                                 &error);
+        received += !status;
+        hr_batch_release(batch);
+    }
+    require(!status || (status == HR_ERROR_DEVICE && strstr(error.message, "cuda:1 failed to")));
+    hr_supplier_release(ring);
+    hr_loader_destroy(loader);
+    while (cudaStreamSynchronize(NULL))
+        (void)cudaGetLastError();
+    check(targets, received);
+    for (size_t index = 0; index < MOST_BATCHES; index++)
+        free(targets[index]);
+    assert_int_equal(stand_in_read(STAND_IN_FAULTS), 0);
+    return status;
+}
+
+static void each_way_delivers_and_gives_everything_back(void **state) {
+    (void)state;
+    const char *refused[] = {"nothing", "cudaHostRegister", "cudaHost", "cudaMalloc"};
+    for (size_t way = 0; way < 2 * COUNT_OF(refused); way++) {
+        stand_in_fail(refused[way / 2], way % 2 ? 2 : 0, 1000);
+        assert_int_equal(feed(MOST_BATCHES), HR_OK);
+        assert_int_equal(stand_in_read(STAND_IN_LIVE), 0);
+        int device = -1;
+        assert_true(!cudaGetDevice(&device) && device == 0);
+    }
+}
+
+static void any_call_may_fail(void **state) {
+    (void)state;
+    size_t errors = 0;
+    for (long call = 0, failures = 1; failures; call++) {
+        stand_in_fail("cuda", call, 1);
+        errors += feed(3) != HR_OK;
+        failures = stand_in_read(STAND_IN_FAILURES);
+        assert_int_equal(stand_in_read(STAND_IN_LIVE), 0);
+    }
+    assert_true(errors > 40);
+}
+
+static void a_missing_runtime_or_gpu_is_named(void **state) {
+    (void)state;
+    stand_in_fail("", 0, 0);
+    const char *libraries[] = {"/nowhere/libcudart.so", "libm.so.6", STAND_IN};
+    const char *causes[] = {"cannot be loaded", "lacks cudaGetErrorString", "no cuda:2 among 2"};
+    for (size_t index = 0; index < COUNT_OF(causes); index++) {
+        hr_supplier *ring = NULL;
+        hr_error error;
+        assert_int_equal(hr_ring_create(&ring, libraries[index], 2, &error), HR_ERROR_DEVICE);
+        assert_non_null(strstr(error.message, causes[index]));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_way_delivers_and_gives_everything_back),
+        cmocka_unit_test(any_call_may_fail), cmocka_unit_test(a_missing_runtime_or_gpu_is_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

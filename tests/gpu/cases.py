@@ -1,0 +1,170 @@
+"""Tests of the way to the GPU. On a machine that has one: python -m headrace._gpu_tests
+
+They are part of the wheel, and need no test framework. Without a GPU, the project's own tests run
+them against a stand-in for the CUDA runtime.
+"""
+
+import collections
+import dataclasses
+import importlib.util
+import itertools
+import sys
+import tempfile
+import unittest
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils import _pytree, data
+
+from headrace import DataLoader, datasets, ops
+
+Pair = collections.namedtuple("Pair", ["first", "second"])
+
+
+@dataclasses.dataclass
+class Record:
+    values: torch.Tensor
+    note: str
+
+
+class Nested(data.Dataset[Any]):
+    def __len__(self) -> int:
+        return 60
+
+    def __getitem__(self, key: int) -> Any:
+        large = torch.arange(20_000, dtype=torch.int32) + 7 * key
+        return {"large": large, "inner": [large.flip(0).half(), key, f"name {key}"]}
+
+
+def ragged(samples: list[Any]) -> Any:
+    """Of another size each time, and not contiguous."""
+    first = samples[0]["inner"][1]
+    return torch.stack([sample["large"] for sample in samples])[:, : 9000 + 180 * first].t(), first
+
+
+def in_objects(samples: list[Any]) -> Any:
+    values = torch.stack([sample["large"] for sample in samples])
+    return Pair(Record(values, "note"), collections.OrderedDict(values=values + 1))
+
+
+def leaves(batch: Any) -> list[Any]:
+    found = _pytree.tree_leaves(batch)
+    return [
+        part
+        for leaf in found
+        for part in (vars(leaf).values() if isinstance(leaf, Record) else [leaf])
+    ]
+
+
+class OnGpu(unittest.TestCase):
+    device_type = "cuda"
+
+    def keep_gpu_busy(self) -> None:
+        """So that queued copies happen long after the host has gone on."""
+        torch.cuda._sleep(20_000_000)
+
+    def finish_gpu_work(self) -> None:
+        torch.cuda.synchronize()
+
+    def is_pinned(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_pinned()
+
+    def assert_batches_equal(self, ours: list[Any], expected: list[Any]) -> None:
+        self.finish_gpu_work()
+        assert _pytree.tree_structure(ours) == _pytree.tree_structure(expected)
+        for found, wanted in zip(leaves(ours), leaves(expected), strict=True):
+            if isinstance(wanted, torch.Tensor):
+                assert found.device.type == self.device_type
+                torch.testing.assert_close(found.cpu(), wanted, rtol=0, atol=0)
+            else:
+                assert found == wanted
+
+    def compare(self, dataset: Any, **options: Any) -> list[Any]:
+        options = {"batch_size": 4, "num_workers": 2, **options}
+        torch.manual_seed(0)
+        expected = list(DataLoader(dataset, **{**options, "pin_memory": False}))
+        torch.manual_seed(0)
+        ours = []
+        for batch in DataLoader(dataset, device="cuda", **options):
+            ours.append(batch)
+            self.keep_gpu_busy()
+        self.assert_batches_equal(ours, expected)
+        return ours
+
+    def test_batches_arrive_whole_while_the_gpu_lags(self) -> None:
+        ways: list[dict[str, Any]] = [
+            {},
+            {"num_workers": 0},
+            {"order": "torch", "pin_memory": True},
+        ]
+        for options, collate_fn in itertools.product(ways, (None, ragged, in_objects)):
+            with self.subTest(collate_fn=collate_fn, **options):
+                self.compare(Nested(), collate_fn=collate_fn, **options)
+
+    def test_epochs_that_are_left_early_leave_nothing_behind(self) -> None:
+        loader = DataLoader(Nested(), 4, num_workers=2, persistent_workers=True, device="cuda")
+        expected = list(data.DataLoader(Nested(), 4))
+        for count in (1, 15, 6, 15):
+            self.keep_gpu_busy()
+            self.assert_batches_equal(list(itertools.islice(loader, count)), expected[:count])
+
+    @unittest.skipUnless(importlib.util.find_spec("torchvision"), "it needs torchvision")
+    def test_images_are_normalised_to_the_same_bits(self) -> None:
+        from torchvision import transforms as tv
+
+        floats = [tv.ToTensor(), tv.Normalize([0.4, 0.5, 0.6], [0.229, 0.224, 0.3])]
+        erased = [*floats, tv.RandomErasing(0.7, value=[1, 2, 3])]
+        crop = [tv.RandomResizedCrop(96), tv.RandomHorizontalFlip()]
+        ways: list[tuple[list[Any], dict[str, Any]]] = [
+            ([*crop, *floats], {}),
+            ([*crop, *erased, tv.ConvertImageDtype(torch.float16)], {"channels_last": True}),
+            ([*crop, tv.Grayscale(), tv.ToTensor(), tv.Normalize([0.3], [0.7])], {}),
+            ([*crop, tv.PILToTensor()], {}),
+            (erased, {"collate_fn": ops.PaddedBatch(32)}),
+            (erased, {"collate_fn": ops.ListedBatch()}),
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            for number in range(14):
+                pixels = torch.randint(256, (150 + number, 190 - 5 * number, 3), dtype=torch.uint8)
+                Image.fromarray(pixels.numpy()).save(
+                    f"{folder}/{number}.{'png' if number else 'bmp'}"
+                )
+            for steps, options in ways:
+                with self.subTest(steps=steps, **options):
+                    images = self.compare(datasets.Folder(folder, tv.Compose(steps)), **options)[1][
+                        0
+                    ]
+                    if "channels_last" in options:
+                        assert images.is_contiguous(memory_format=torch.channels_last)
+
+    def test_pinned_batches_may_be_dropped_while_their_copies_are_queued(self) -> None:
+        ours = []
+        for batch in DataLoader(Nested(), 4, num_workers=2, pin_memory=True):
+            assert self.is_pinned(batch["large"])
+            assert self.is_pinned(batch["inner"][1])
+            self.keep_gpu_busy()
+            ours.append(batch["large"].to(self.device_type, non_blocking=True))
+        self.assert_batches_equal(ours, [batch["large"] for batch in data.DataLoader(Nested(), 4)])
+
+
+class OnlyOnRealGpu(unittest.TestCase):
+    """The stand-in runs no kernels."""
+
+    def test_batches_may_be_used_and_dropped_at_once_on_any_stream_of_any_gpu(self) -> None:
+        expected = [int(batch["large"].sum()) for batch in data.DataLoader(Nested(), 4)]
+        for index in range(torch.cuda.device_count()):
+            sums = []
+            with torch.cuda.stream(torch.cuda.Stream(index)):
+                for batch in DataLoader(Nested(), 4, num_workers=2, device=f"cuda:{index}"):
+                    assert batch["large"].device == torch.device("cuda", index)
+                    torch.cuda._sleep(20_000_000)
+                    sums.append(batch["large"].sum())
+                assert list(map(int, sums)) == expected
+            assert torch.cuda.current_device() == 0
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("These tests need a GPU; see `headrace doctor`.")
+    unittest.main()

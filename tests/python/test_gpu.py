@@ -1,0 +1,205 @@
+"""device="cuda" and pin_memory=True, against a stand-in for the CUDA runtime."""
+
+import gc
+import os
+import shutil
+import subprocess
+import sysconfig
+import weakref
+from pathlib import Path
+
+import pytest
+import stand_ins
+import torch
+from stand_ins import FAULTS, LIVE, SENT_AHEAD
+from support import Computed, assert_same, eventually
+from torch.utils import data
+from torchvision import transforms as tv
+
+from headrace import DataLoader, _core, _device, _gpu_tests, _pinning
+from headrace._gpu_tests import Nested
+from headrace.datasets import Folder
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return stand_ins.Cuda(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture
+def cuda(library, monkeypatch):
+    library.install(monkeypatch)
+    yield library
+    library.fail(times=0)
+    library.finish()
+    gc.collect()
+    assert library.read(FAULTS) == library.read(LIVE) == 0
+
+
+@pytest.fixture
+def allocator(monkeypatch):
+    """Stands in for torch's pinned allocator."""
+
+    class Allocator:
+        def __init__(self):
+            self.storages, self.copied = weakref.WeakSet(), 0
+
+        def note(self, tensor):
+            self.storages.add(tensor.untyped_storage())
+            return tensor
+
+        def holds(self, tensor):
+            return tensor.untyped_storage() in self.storages
+
+    def pin(tensor):
+        own.copied += 0 if own.holds(tensor) else tensor.nbytes
+        return tensor if own.holds(tensor) else own.note(tensor.clone())
+
+    own = Allocator()
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
+    monkeypatch.setattr(
+        _pinning, "_allocate", lambda size: own.note(torch.empty(size, dtype=torch.uint8))
+    )
+    return own
+
+
+class TestWithStandIn(_gpu_tests.OnGpu):
+    device_type = "cpu"
+
+    @pytest.fixture(autouse=True)
+    def use_stand_ins(self, cuda, allocator):
+        self.finish_gpu_work, self.is_pinned = cuda.finish, allocator.holds
+
+    def keep_gpu_busy(self):
+        """Its copies are always late."""
+
+
+if torch.cuda.is_available():
+    TestOnGpu, TestOnlyOnRealGpu = _gpu_tests.OnGpu, _gpu_tests.OnlyOnRealGpu
+
+EXPECTED = list(data.DataLoader(Nested(), 4))
+
+
+def assert_right(cuda, batches):
+    cuda.finish()
+    assert_same(batches, EXPECTED[: len(batches)])
+
+
+def test_later_batches_are_copied_before_they_are_asked_for(cuda):
+    before = cuda.read(SENT_AHEAD)
+    loader = DataLoader(Nested(), 4, num_workers=2, device="cuda:1")
+    batches = iter(loader)
+    first = next(batches)
+    eventually(lambda: cuda.read(SENT_AHEAD) - before >= 3 * 4 * 20_000 * (4 + 2))
+    assert_right(cuda, [first, *batches])
+    assert "copied ahead from pinned buffers" in str(loader.plan())
+    assert cuda.read(LIVE) <= 1 + 4 * 2 * 6
+
+
+def test_images_cross_as_bytes(cuda, root):
+    before = cuda.read(SENT_AHEAD)
+    dataset = Folder(root, tv.Compose([tv.Resize((128, 128)), tv.ToTensor()]))
+    ((images, _),) = DataLoader(dataset, 6, num_workers=1, device="cuda")
+    assert images.dtype is torch.float32
+    assert cuda.read(SENT_AHEAD) - before == images.numel()
+
+
+@pytest.mark.parametrize(
+    ("call", "allowed", "way"),
+    [
+        ("cudaHostRegister", 0, "CUDA's own pinned buffers"),
+        ("cudaHost", 0, "pageable buffers"),
+        ("cudaHost", 1, "pageable buffers"),
+        ("cudaMalloc", 1, "for want of GPU memory"),
+    ],
+)
+def test_a_refusal_steps_down_and_the_plan_says_so(cuda, call, allowed, way):
+    cuda.fail(call, allowed)
+    loader = DataLoader(Nested(), 4, num_workers=2, device="cuda")
+    assert_right(cuda, list(loader))
+    assert way in str(loader.plan())
+
+
+def test_a_failed_copy_is_an_error_and_the_next_epoch_starts_afresh(cuda):
+    loader = DataLoader(Nested(), 4, num_workers=2, persistent_workers=True, device="cuda")
+    cuda.fail("cudaMemcpyAsync", 9, 1)
+    with pytest.raises(RuntimeError, match="cuda:0 failed to copy a batch: the stand-in"):
+        list(loader)
+    assert_right(cuda, list(loader))
+
+
+def test_a_batch_that_finds_no_room_on_the_gpu_is_not_lost(cuda, monkeypatch):
+    def refuse(*_, **__):
+        raise torch.OutOfMemoryError
+
+    loader = DataLoader(Nested(), 4, num_workers=2, device="cuda")
+    batches = iter(loader)
+    first = next(batches)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "empty_strided", refuse)
+        with pytest.raises(torch.OutOfMemoryError):
+            next(batches)
+    assert loader.last_keys == [0, 1, 2, 3]
+    assert_right(cuda, [first, *batches])
+
+
+def test_an_object_moves_itself(cuda):
+    def pack(samples):
+        return torch.nn.utils.rnn.pack_sequence(samples), samples[0].to_sparse(), None
+
+    (batch,) = DataLoader(Computed(2, lambda key: torch.ones(2)), 2, collate_fn=pack, device="cuda")
+    assert list(map(type, batch)) == [torch.nn.utils.rnn.PackedSequence, torch.Tensor, type(None)]
+
+
+def test_pinned_batches_are_collated_in_place_and_their_memory_is_given_back(allocator):
+    loader = DataLoader(Nested(), 4, sampler=list(range(60)) * 4, num_workers=2, pin_memory=True)
+    batches = list(loader)
+    assert_same(batches, EXPECTED * 4)
+    assert allocator.copied < 12 * 4 * 20_000 * (4 + 2)
+    del batches, loader
+    gc.collect()
+    assert not allocator.storages
+
+
+def test_each_rank_feeds_its_own_gpu(monkeypatch):
+    state = {"is_available": True, "device_count": 4, "current_device": 0, "init": None}
+    for name in list(state):
+        monkeypatch.setattr(torch.cuda, name, lambda name=name: state[name])
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert _device.choose(torch.device("cuda")).index == 2
+    assert _device.choose(torch.device("cuda:0")).index == 0
+    state["current_device"] = 3
+    assert _device.choose(torch.device("cuda")).index == 3
+    state.update(current_device=0, device_count=1)  # each rank sees only its own
+    assert _device.choose(torch.device("cuda")).index == 0
+    with pytest.raises(RuntimeError, match="sees only 1 GPU"):
+        _device.choose(torch.device("cuda:1"))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_without_a_gpu_the_error_is_clear():
+    for workers in (0, 1):
+        with pytest.raises(RuntimeError, match="device='cuda' needs a GPU"):
+            iter(DataLoader([1], num_workers=workers, device="cuda"))
+    with pytest.raises(RuntimeError, match=r"failed to find a GPU and its driver|cannot be loaded"):
+        _core.Ring(None, 0)
+    with pytest.raises(ValueError, match="device should be"):
+        DataLoader([1], device="gpu")
+    assert_same(list(DataLoader([1], device="cpu")), [torch.tensor([1])])
+
+
+def test_the_prototypes_are_those_of_the_real_headers():
+    packages = Path(sysconfig.get_path("purelib"))
+    folders = [
+        *packages.glob("nvidia/*/include"),
+        Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"),
+    ]
+    for header in ("cuda_runtime_api.h", "crt/host_defines.h", "nvml.h"):
+        if not (shutil.which("c++") and any((folder / header).exists() for folder in folders)):
+            pytest.skip(f"it needs a C++ compiler and {header}")
+    includes = [f"-isystem{folder}" for folder in (*folders, packages / "torch/include")]
+    source = stand_ins.PROJECT / "tests/gpu/prototypes.cc"
+    subprocess.run(
+        ["c++", "-std=c++17", "-fsyntax-only", *stand_ins.INCLUDES, *includes, source], check=True
+    )
