@@ -16,6 +16,7 @@ from .loaders import against_limits
 TRACES = ("time-sliced", "long-tailed reads")
 STEPS = len(TRACES) * len(traces.LOADERS) + 2
 
+_TURNS = 7
 _PERIOD = 100_000  # microseconds
 
 
@@ -60,8 +61,8 @@ def _sizing_on_one_core(group: str | None, kind: str) -> dict[str, Any]:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     assert _core.own_cores() == 1
     if kind == "CPU-bound":
-        return scheduling.sizing(scheduling.Hashing(400), 0.001, [1, 2, 4])
-    return scheduling.sizing(scheduling.Fetching(), 0.016, [16, 24, 32])
+        return scheduling.sizing(scheduling.Hashing(400), 0.001, [1, 2, 4], _TURNS)
+    return scheduling.sizing(scheduling.Fetching(), 0.016, [16, 24, 32], _TURNS)
 
 
 def run(seed: int, announce: Callable[[str], None]) -> dict[str, Any]:

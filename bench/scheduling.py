@@ -55,10 +55,10 @@ def _rate(loader: Any, step: float) -> float:
     return len(loader.dataset) / seconds
 
 
-def sizing(dataset: Any, step: float, counts: list[int]) -> dict[str, Any]:
+def sizing(dataset: Any, step: float, counts: list[int], rounds: int = _TURNS) -> dict[str, Any]:
     """Each turn is a new loader's second epoch, so that none gains by working in another's turn."""
     rates: dict[Any, list[float]] = {count: [] for count in (*counts, "auto")}
-    for _ in range(_TURNS):
+    for _ in range(rounds):
         for count, turns in rates.items():
             loader = make_loader(HEADRACE, dataset, 20, count)
             _rate(loader, step)

@@ -82,7 +82,7 @@ class _Trainer:
             with torch.autocast(
                 self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"
             ):
-                labels = labels[:, 0].long() if labels.dim() > 1 else labels
+                labels = labels[:, 0].long().clamp_(max=2) if labels.dim() > 1 else labels
                 loss = functional.cross_entropy(self.model(inputs), labels)
             self.optimiser.zero_grad()
             loss.backward()

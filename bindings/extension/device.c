@@ -12,9 +12,12 @@ static hr_supplier *supplier_of(PyObject *self) {
 }
 
 static void supplier_dealloc(PyObject *self) {
-    PyThreadState *thread = PyEval_SaveThread(); /* a ring waits for its copies */
-    hr_supplier_release(supplier_of(self));
-    PyEval_RestoreThread(thread);
+    /* A ring waits for the GPU, which at exit may be stuck in a collective. */
+    if (Py_IsInitialized()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        hr_supplier_release(supplier_of(self));
+        PyEval_RestoreThread(thread);
+    }
     free_instance(self);
 }
 

@@ -99,7 +99,8 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
         )
     if state is not None:
         loader._loaded_state = None
-    options = {name: getattr(loader, name) for name in ("native", "on_error", "max_errors")}
+    kept = ("native", "channels_last", "device", "on_error", "max_errors")
+    options = {name: getattr(loader, name) for name in kept}
     _replace_base(wrapper, _rebuild(stock, in_order=True, **options))
 
 
@@ -138,7 +139,10 @@ class _Attachment:
         stock = getattr(wrapper, "base_dataloader", None)
         if wrapper is loader or stock is None or isinstance(stock.dataset, data.IterableDataset):
             return wrapper
-        options = {name: getattr(loader, name) for name in OPTIONS if hasattr(loader, name)}
+        # Another class may mean anything by such a name as `device`.
+        options = {
+            name: getattr(loader, name) for name in OPTIONS if isinstance(loader, DataLoader)
+        }
         # A stock loader cannot tell its default from a choice, and the Trainer always passes one.
         chosen = isinstance(loader, DataLoader) and not self.in_trainer
         options["in_order"] = loader.in_order if chosen or not loader.in_order else InOrder.DEFAULT

@@ -45,7 +45,7 @@ def parse(given: object) -> torch.device | None:
 
 
 def choose(wanted: torch.device) -> torch.device:
-    """The very GPU. Plain "cuda" is the current one, unless a rank has left that at the first."""
+    """The very GPU. Plain "cuda" is the current one, unless a rank has never chosen one."""
     if not torch.cuda.is_available():
         cause = (
             "torch finds no GPU or no driver" if torch.version.cuda else "this torch has no CUDA"
@@ -54,9 +54,9 @@ def choose(wanted: torch.device) -> torch.device:
     index: int | None = wanted.index
     count, rank = torch.cuda.device_count(), os.environ.get("LOCAL_RANK", "")
     if index is None:
-        index = torch.cuda.current_device() or (
-            int(rank) if rank.isdecimal() and int(rank) < count else 0
-        )
+        index = torch.cuda.current_device()
+        has_chosen = index or torch._C._cuda_hasPrimaryContext(0)
+        index = int(rank) if not has_chosen and rank.isdecimal() and int(rank) < count else index
     if index >= count:
         raise RuntimeError(f"device='{wanted}', but torch sees only {count} GPU(s)")
     torch.cuda.init()
@@ -111,7 +111,8 @@ class Feeder:
 
     def __init__(self, device: torch.device, library: str | None = None) -> None:
         self.device = device
-        self.ring = _core.Ring(library, device.index or 0)
+        with self.current():
+            self.ring = _core.Ring(library, device.index or 0)
         bus_id = self.ring.describe()[0]
         self.node = _machine.numa_node_of(bus_id)
         self.ring.place(-1 if self.node is None else self.node)
@@ -119,6 +120,10 @@ class Feeder:
         # A vGPU on a MIG slice has that slice to itself.
         self.burst = _VGPU_BURST if gpu and gpu.mode == "vGPU" and not gpu.mig else 0
         self._constant = functools.cache(functools.partial(_per_channel, device))
+
+    def current(self) -> Any:
+        """Unlike C, torch can go back to the thread's own GPU without making a context there."""
+        return torch.cuda.device(self.device.index if self.device.type == "cuda" else -1)
 
     def has_failed(self) -> bool:
         return self.ring.describe()[3]
@@ -168,7 +173,8 @@ class Feeder:
 
     def deliver(self, batch: Any, unfinished: bytes | None = None) -> Any:
         """The batch on the GPU, ready on the current stream. It leaves the given one as it is."""
-        moved = _map(self._move, batch)
+        with self.current():
+            moved = _map(self._move, batch)
         if not unfinished:
             return moved
         samples = np.frombuffer(unfinished, _UNFINISHED)

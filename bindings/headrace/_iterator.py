@@ -11,7 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -227,10 +227,16 @@ class Iterator(Resumable):
                 self._shut_down()
             raise
 
+    def _poll(self, seconds: float) -> _Taken | Literal[False] | None:
+        if self._feeder is None:
+            return self._runtime.take(seconds)
+        with self._feeder.current():  # this thread may collate into the ring
+            return self._runtime.take(seconds)
+
     def _wait(self) -> _Taken | None:
         watch = Watch(self._timeout)
         poll = min(self._timeout or _POLL_SECONDS, _POLL_SECONDS)
-        while (taken := self._runtime.take(poll)) is None:
+        while (taken := self._poll(poll)) is None:
             self._supply()
             self._session.check_processes()
             watch.check(self._session.describe_work)

@@ -45,6 +45,7 @@ class Pinner:
     def __init__(self) -> None:
         self.stock = _core.Stock()
         self._blocks: _Blocks = {}
+        self._claimed: _Blocks = {}  # by the latest batch, whose delivery may be tried again
         self._most_in_a_batch = 0
         weakref.finalize(self, _retire, self.stock, self._blocks, os.getpid()).atexit = False
 
@@ -58,7 +59,7 @@ class Pinner:
             return value
         if value.nbytes >= SMALLEST_SUPPLIED:
             found.append(value)
-        block = self._blocks.get(value.data_ptr())
+        block = self._blocks.get(value.data_ptr(), self._claimed.get(value.data_ptr()))
         if block is None:
             return value
         # The user's tensor must have the allocator's own storage, or it would not be guarded.
@@ -68,14 +69,17 @@ class Pinner:
         """It leaves the given batch as it is, and may be called on it again if it fails."""
         large: list[torch.Tensor] = []
         pinned = pin_memory(self._adopt(batch, large))
+        addresses = {tensor.data_ptr() for tensor in large}
+        self._claimed = {at: block for at, block in self._claimed.items() if at in addresses}
         self._most_in_a_batch = max(self._most_in_a_batch, len(large))
         for tensor in large:
             # torch's allocator rounds up like this anyway, and then batches of any size fit.
             block = _allocate(1 << (tensor.nbytes - 1).bit_length())
             self._blocks[block.data_ptr()] = block
             self.stock.offer(block.data_ptr(), block.nbytes)
-        for address in (tensor.data_ptr() for tensor in large):
-            self.stock.claim(address)
-            self._blocks.pop(address, None)
         _withdraw(self.stock, self._blocks, _BATCHES_IN_STOCK * self._most_in_a_batch)
+        for address in addresses:
+            self.stock.claim(address)
+            if address in self._blocks:
+                self._claimed[address] = self._blocks.pop(address)
         return pinned

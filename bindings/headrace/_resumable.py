@@ -55,6 +55,8 @@ def served_by(loader: Any) -> Any:
 class Resumable(_BaseDataLoaderIter):
     """A resumed run takes from the caller's generators just what the unbroken run would have."""
 
+    _unsent: list[Any]
+
     def __init__(self, loader: DataLoader[Any]) -> None:
         state, loader._loaded_state = loader._loaded_state, None
         saved = state and state["epoch"]
@@ -103,14 +105,19 @@ class Resumable(_BaseDataLoaderIter):
             raise
 
     def _advance(self) -> Any:
-        batch = super().__next__()
-        return self._feeder.deliver(batch) if self._feeder else batch
+        if self._feeder is None:
+            return super().__next__()
+        # It stays for the next call if the GPU is short of memory.
+        self._unsent = self._unsent or [super().__next__()]
+        batch, self._unsent = self._feeder.deliver(self._unsent[0]), []
+        return batch
 
     def _begin_epoch(
         self, loader: DataLoader[Any], start: _randomness.Snapshot | None = None
     ) -> contextlib.AbstractContextManager[None]:
         """The sampler's iterator is to be made, and _draw_again called, in the context returned."""
         self._epoch += 1
+        self._unsent = []
         start = (
             self._state["epoch"]["start"]
             if self._state

@@ -8,6 +8,9 @@
 
 #define WIDEST_FIT 8 /* a slot serves sizes down to this part of its own */
 #define SMALLEST_SLOT ((size_t)64 << 10)
+/* The twins take at most this much of the GPU's memory, and room for so many of the largest. */
+#define TWIN_BYTES ((size_t)256 << 20)
+#define LARGEST_TWINS 4
 #define COPIES_MEASURED 8
 
 typedef struct slot {
@@ -27,6 +30,7 @@ typedef struct ring {
     pthread_mutex_t lock;
     hr_link idle, lent; /* the longest idle first */
     int node;
+    size_t largest, twin_bytes;
     hr_ring_state state;
     hr_error failure;
 } ring;
@@ -90,18 +94,19 @@ static void free_slot(ring *self, slot *old) {
     if (old->twin || !verdict(self, NULL) || !old->buffer.capacity)
         hr_pinned_free(cuda, old->host);
     (void)cuda->cudaGetLastError();
-    pthread_mutex_lock(&self->lock);
-    self->state.host_bytes -= old->buffer.capacity;
-    pthread_mutex_unlock(&self->lock);
     free(old);
 }
 
-static slot *make_slot(ring *self, size_t bytes, hr_pinning way, int node) {
+static slot *make_slot(ring *self, size_t size) {
     const hr_cuda *cuda = &self->cuda;
     const unsigned flags = HR_CUDA_EVENT_BLOCKING_SYNC | HR_CUDA_EVENT_DISABLE_TIMING;
-    size_t grain =
-        bytes < 4 * SMALLEST_SLOT ? SMALLEST_SLOT : (size_t)1 << (61 - __builtin_clzl(bytes));
-    size_t size = (bytes + grain - 1) / grain * grain;
+    pthread_mutex_lock(&self->lock);
+    hr_pinning way = self->state.pinning;
+    int node = self->node;
+    self->largest = size > self->largest ? size : self->largest;
+    bool gets_twin = self->twin_bytes + size <= TWIN_BYTES + LARGEST_TWINS * self->largest;
+    self->twin_bytes += gets_twin ? size : 0;
+    pthread_mutex_unlock(&self->lock);
     slot *made = calloc(1, sizeof *made);
     if (!made)
         return NULL;
@@ -112,7 +117,7 @@ static slot *make_slot(ring *self, size_t bytes, hr_pinning way, int node) {
         free_slot(self, made);
         return NULL;
     }
-    if (cuda->cudaMalloc(&made->twin, size)) {
+    if (gets_twin && cuda->cudaMalloc(&made->twin, size)) {
         made->twin = NULL;
         (void)cuda->cudaGetLastError();
     }
@@ -120,55 +125,58 @@ static slot *make_slot(ring *self, size_t bytes, hr_pinning way, int node) {
     pthread_mutex_lock(&self->lock);
     self->state.pinning =
         made->host.way > self->state.pinning ? made->host.way : self->state.pinning;
-    self->state.lacks_twins |= !made->twin;
+    self->state.lacks_twins |= gets_twin && !made->twin;
     self->state.host_bytes += size;
     pthread_mutex_unlock(&self->lock);
     return made;
 }
 
-/* Takes off the idle list the smallest slot that fits, or else one to be replaced by a larger. */
-static slot *choose_slot(ring *self, size_t bytes) {
-    slot *fitting = NULL;
-    slot *outgrown = NULL;
+static bool is_better(const slot *first, const slot *second) {
+    if (!second || !first->twin != !second->twin)
+        return !second || first->twin;
+    return first->buffer.capacity < second->buffer.capacity;
+}
+
+/* Takes the best slot that fits off the idle list, or else says how large a new one is to be. None
+ * is freed before the end, because cudaFree waits for all of the GPU's work. So once sizes have
+ * been seen to grow, they are rounded up further. */
+static slot *choose_slot(ring *self, size_t bytes, size_t *new_size) {
+    slot *best = NULL;
+    bool grown = false;
     HR_LIST_EACH (link, &self->idle) {
         slot *other = HR_OWNER(link, slot, link);
         size_t size = other->buffer.capacity;
-        if (size < bytes && size > bytes / WIDEST_FIT && !outgrown)
-            outgrown = other;
-        if (size >= bytes && size / WIDEST_FIT <= bytes + SMALLEST_SLOT &&
-            (!fitting || size < fitting->buffer.capacity))
-            fitting = other;
+        grown |= size < bytes && size > bytes / 2;
+        if (size >= bytes && size / WIDEST_FIT <= bytes + SMALLEST_SLOT && is_better(other, best))
+            best = other;
     }
-    slot *chosen = fitting ? fitting : outgrown;
-    if (chosen)
-        hr_list_remove(&chosen->link);
-    return chosen;
+    if (best)
+        hr_list_remove(&best->link);
+    size_t octave = (size_t)1 << (63 - __builtin_clzl(bytes | 4 * SMALLEST_SLOT));
+    size_t grain = grown ? octave : octave / 4;
+    *new_size = (bytes + grain - 1) / grain * grain;
+    return best;
 }
 
 static hr_buffer *take(hr_supplier *supplier, size_t bytes) {
     ring *self = (ring *)supplier;
     if (verdict(self, NULL))
         return NULL;
+    size_t size = 0;
     pthread_mutex_lock(&self->lock);
-    slot *chosen = choose_slot(self, bytes);
-    hr_pinning way = self->state.pinning;
-    int node = self->node;
+    slot *chosen = choose_slot(self, bytes, &size);
     pthread_mutex_unlock(&self->lock);
     visit before = enter(self);
-    if (chosen &&
-        (chosen->buffer.capacity < bytes ||
-         !succeeds(self, self->cuda.cudaEventSynchronize(chosen->sent), "finish a copy"))) {
-        free_slot(self, chosen);
-        chosen = NULL;
-    }
-    chosen = chosen ? chosen : make_slot(self, bytes, way, node);
+    bool is_free =
+        !chosen || succeeds(self, self->cuda.cudaEventSynchronize(chosen->sent), "finish a copy");
+    chosen = chosen ? chosen : make_slot(self, size);
     leave(self, before);
     if (!chosen)
         return NULL;
     pthread_mutex_lock(&self->lock);
-    hr_list_append(&self->lent, &chosen->link);
+    hr_list_append(is_free ? &self->lent : &self->idle, &chosen->link);
     pthread_mutex_unlock(&self->lock);
-    return &chosen->buffer;
+    return is_free ? &chosen->buffer : NULL;
 }
 
 static void give_back(hr_supplier *supplier, hr_buffer *buffer) {

@@ -9,7 +9,7 @@
 #define LONGEST 60000
 #define MOST_BATCHES 60
 
-/* Batches grow and shrink, so that slots are replaced. */
+/* Batches grow and shrink, so that slots of several sizes are made. */
 static size_t length_of(int64_t key) {
     return 20000 + hr_scramble((uint64_t)key / BATCH / 3) % (LONGEST - 20000);
 }

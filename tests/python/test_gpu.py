@@ -12,7 +12,7 @@ import pytest
 import stand_ins
 import torch
 from stand_ins import FAULTS, LIVE, SENT_AHEAD
-from support import Computed, assert_same, eventually
+from support import Computed, assert_same, eventually, throw
 from torch.utils import data
 from torchvision import transforms as tv
 
@@ -129,18 +129,19 @@ def test_a_failed_copy_is_an_error_and_the_next_epoch_starts_afresh(cuda):
     assert_right(cuda, list(loader))
 
 
-def test_a_batch_that_finds_no_room_on_the_gpu_is_not_lost(cuda, monkeypatch):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_batch_that_finds_no_room_on_the_gpu_is_not_lost(cuda, monkeypatch, workers):
     def refuse(*_, **__):
         raise torch.OutOfMemoryError
 
-    loader = DataLoader(Nested(), 4, num_workers=2, device="cuda")
+    loader = DataLoader(Nested(), 4, num_workers=workers, device="cuda")
     batches = iter(loader)
     first = next(batches)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "empty_strided", refuse)
         with pytest.raises(torch.OutOfMemoryError):
             next(batches)
-    assert loader.last_keys == [0, 1, 2, 3]
+    assert not workers or loader.last_keys == [0, 1, 2, 3]
     assert_right(cuda, [first, *batches])
 
 
@@ -162,11 +163,36 @@ def test_pinned_batches_are_collated_in_place_and_their_memory_is_given_back(all
     assert not allocator.storages
 
 
+def test_a_pinned_batch_may_be_delivered_again_after_an_interruption(allocator, monkeypatch):
+    batches = iter(DataLoader(Nested(), 4, num_workers=2, pin_memory=True))
+    found, deliver = [], batches._deliver
+    for _ in EXPECTED:
+        monkeypatch.setattr(batches, "_deliver", lambda _: throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            next(batches)
+        monkeypatch.setattr(batches, "_deliver", deliver)
+        found.append(next(batches))
+    assert_same(found, EXPECTED)
+    assert all(allocator.holds(batch["large"]) for batch in found)
+
+
+def test_growing_batches_leave_few_slots_behind(cuda):
+    ring = _core.Ring(cuda.path, 0)
+    source, target = torch.ones(2, 1 << 20, dtype=torch.uint8)
+    for size in range(1 << 16, 1 << 20, 1 << 12):
+        ring.receive(source.data_ptr(), size, target.data_ptr(), 0)
+    cuda.finish()
+    assert ring.describe()[4] < 3 << 20
+
+
 def test_each_rank_feeds_its_own_gpu(monkeypatch):
     state = {"is_available": True, "device_count": 4, "current_device": 0, "init": None}
     for name in list(state):
         monkeypatch.setattr(torch.cuda, name, lambda name=name: state[name])
     monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: True, raising=False)
+    assert _device.choose(torch.device("cuda")).index == 0
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: False)
     assert _device.choose(torch.device("cuda")).index == 2
     assert _device.choose(torch.device("cuda:0")).index == 0
     state["current_device"] = 3
