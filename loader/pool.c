@@ -1,4 +1,5 @@
 /* The pool of C threads, which make native samples and assemble batches. */
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -35,6 +36,7 @@ static hr_status make_and_store(hr_loader *loader, hr_pool_thread *thread, const
     hr_draft draft;
     hr_writer writer = {0};
     const hr_source *source = loader->source;
+    assert(source); /* or no thread would be given a sample */
     hr_status status = source->make(source, &thread->local, &request, &draft, cause);
     if (status)
         return status == HR_END ? HR_ERROR_DATA : status;

@@ -342,7 +342,7 @@ static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
     }
     for (size_t index = 0; index < value->buffer_count; index++) {
         hr_buffer *buffer = value->buffers[index];
-        if (buffer->supplier && buffer->supplier->filled)
+        if (buffer && buffer->supplier && buffer->supplier->filled)
             buffer->supplier->filled(buffer->supplier, buffer, buffer->filled);
     }
     return status;

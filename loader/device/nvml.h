@@ -48,7 +48,7 @@ typedef struct hr_gpu {
     int licensed, partitioned;
 } hr_gpu;
 
-/* How many there are; -1 if there is no driver. `library` may be NULL for the driver's own. */
-int hr_gpus_list(const char *library, hr_gpu gpus[HR_MOST_GPUS]);
+/* How many there are; -1 if there is no driver. `path` may be NULL for the driver's own. */
+int hr_gpus_list(const char *path, hr_gpu gpus[HR_MOST_GPUS]);
 
 #endif

@@ -33,15 +33,15 @@ typedef struct hr_ring_state {
 extern _Thread_local bool hr_ring_owns_thread;
 
 /* `library` is as for hr_cuda_open. hr_supplier_release ends the ring. */
-hr_status hr_ring_create(hr_supplier **ring, const char *library, int device, hr_error *error);
+hr_status hr_ring_create(hr_supplier **supplier, const char *library, int device, hr_error *error);
 /* The NUMA node for pinned memory from now on. */
-void hr_ring_place(hr_supplier *ring, int node);
-hr_ring_state hr_ring_describe(hr_supplier *ring);
+void hr_ring_place(hr_supplier *supplier, int node);
+hr_ring_state hr_ring_describe(hr_supplier *supplier);
 /* Queues the copy of `size` bytes at `from` to the GPU's memory at `to`. They are a tensor that the
  * ring has supplied, or else any memory, which is free again on return. */
-hr_status hr_ring_receive(hr_supplier *ring, const void *from, size_t size, void *to,
+hr_status hr_ring_receive(hr_supplier *supplier, const void *from, size_t size, void *to,
                           hr_cuda_stream stream, hr_error *error);
 /* Bytes a second, from a slot of that size to its twin. */
-hr_status hr_ring_measure(hr_supplier *ring, size_t size, double *speed, hr_error *error);
+hr_status hr_ring_measure(hr_supplier *supplier, size_t size, double *speed, hr_error *error);
 
 #endif

@@ -8,10 +8,10 @@
 /* NULL if memory is short. hr_supplier_release ends it. */
 hr_supplier *hr_stock_create(void);
 /* False if memory is short. */
-bool hr_stock_offer(hr_supplier *stock, void *data, size_t capacity);
+bool hr_stock_offer(hr_supplier *supplier, void *data, size_t capacity);
 /* Keeps a block that holds a delivered tensor from being supplied again. */
-void hr_stock_claim(hr_supplier *stock, const void *data);
+void hr_stock_claim(hr_supplier *supplier, const void *data);
 /* The block that has been idle the longest, if more than `keep` are; or NULL. */
-void *hr_stock_withdraw(hr_supplier *stock, size_t keep);
+void *hr_stock_withdraw(hr_supplier *supplier, size_t keep);
 
 #endif
