@@ -24,3 +24,4 @@ foreach(function malloc calloc realloc mmap ftruncate fallocate memfd_create eve
   target_link_options(test_shortage PRIVATE LINKER:--wrap=${function})
 endforeach()
 target_sources(test_sched PRIVATE world.c)
+set_tests_properties(test_sched PROPERTIES COST 100) # the longest starts first

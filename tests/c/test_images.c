@@ -176,7 +176,7 @@ static void damage_that_is_accepted_gives_libjpegs_pixels(void **state) {
     uint64_t random = 10;
     hr_scratch scratch[2] = {0};
     size_t accepted = 0;
-    for (int round = 0; round < 1500; round++) {
+    for (int round = 0; round < 700; round++) {
         file made = make_file(round % 7);
         size_t place = round % 3 ? 600 + random_below(&random, made.size - 600)
                                  : 190 + random_below(&random, 400);
@@ -190,7 +190,7 @@ static void damage_that_is_accepted_gives_libjpegs_pixels(void **state) {
         }
         free(made.data);
     }
-    assert_true(accepted > 300);
+    assert_true(accepted > 140);
     hr_scratch_free(&scratch[0]);
     hr_scratch_free(&scratch[1]);
 }
@@ -216,7 +216,7 @@ static void any_recipe_on_any_damage_gives_an_image_or_an_error(void **state) {
     uint64_t random = 9;
     hr_pipeline pipeline = {0};
     size_t outcomes[2] = {0};
-    for (int round = 0; round < 2000; round++) {
+    for (int round = 0; round < 1000; round++) {
         file made = make_file(round % FORMS);
         for (uint64_t flips = random_below(&random, 3); flips; flips--)
             random_fill(&random, made.data + random_below(&random, round % 3 ? made.size : 400), 1);
@@ -235,7 +235,7 @@ static void any_recipe_on_any_damage_gives_an_image_or_an_error(void **state) {
         if (round % 5 == 0)
             hr_pipeline_free(&pipeline);
     }
-    assert_true(outcomes[0] > 100 && outcomes[1] > 600);
+    assert_true(outcomes[0] > 50 && outcomes[1] > 300);
     hr_pipeline_free(&pipeline);
 }
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from torchvision import models
 
 from headrace import _cli
 from headrace._bench import tables
@@ -39,6 +40,7 @@ def test_volumes(real_data, tmp_path, monkeypatch, real):
 def test_without_a_gpu_training_runs_small_and_says_so(root, monkeypatch, capsys):
     monkeypatch.setattr(volumes, "_VOLUMES", 1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(models, "resnet50", models.squeezenet1_1)  # quicker
     assert _cli.main(["bench", "--suite", "training", "--images", str(root), "--json"]) == 0
     output = capsys.readouterr()
     results = json.loads(output.out)["training"]
