@@ -146,6 +146,12 @@ class Pipeline:
     def _work(self) -> Work:
         raise NotImplementedError
 
+    def _check_arguments(self) -> None:
+        try:
+            self._work()
+        except (TypeError, OverflowError) as error:
+            raise ValueError(f"an argument of {self} is unsuitable: {error}") from None
+
     def _load(self, place: Place) -> Any:
         return run_or_raise(self._work().routine, place)[0]
 

@@ -73,10 +73,7 @@ class SpeechPipeline(Pipeline):
     def __post_init__(self) -> None:
         if self.mel_scale not in ("htk", "slaney"):
             raise ValueError(f"mel_scale should be 'htk' or 'slaney', but got {self.mel_scale!r}")
-        try:
-            self._work()
-        except (TypeError, OverflowError) as error:
-            raise ValueError(f"an argument of {self} is unsuitable: {error}") from None
+        self._check_arguments()
 
     @functools.cached_property
     def _compiled(self) -> Work:

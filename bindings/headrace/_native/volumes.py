@@ -89,10 +89,7 @@ class VolumePipeline(Pipeline):
         if np.shape(0 if self.crop is None else self.crop) not in ((), (3,)):
             raise ValueError(f"crop should be one side or three, but got {self.crop!r}")
         vars(self)["_store"] = _shared_store()
-        try:
-            self._work()
-        except (TypeError, OverflowError) as error:
-            raise ValueError(f"an argument of {self} is unsuitable: {error}") from None
+        self._check_arguments()
 
     @functools.cached_property
     def _compiled(self) -> Work:
