@@ -10,7 +10,6 @@ struct hr_history {
     uint64_t key_count;
     hr_costs costs;
     hr_stats stats;
-    bool slow_storage;          /* samples have been seen to wait for it */
     hr_key slowest[HR_SLOWEST]; /* those of `stats`, with names that the history owns */
 };
 

@@ -9,6 +9,7 @@
 #include "loader/device/nvml.h"
 #include "loader/device/ring.h"
 #include "loader/device/stock.h"
+#include "sched/guest.h"
 #include "sched/order.h"
 #include "sched/sim/simulator.h"
 #include "workers/collate.h"
@@ -52,7 +53,7 @@ typedef struct hr_process_settings {
     bool tolerant;      /* a sample that fails waits for hr_loader_settle */
     size_t cores;       /* not 0: size the pools for this many cores, up to settings.workers */
     hr_supplier *supplier; /* of memory for batches, or NULL */
-    size_t burst;          /* the batches that the trainer is known to take at once, or 0 */
+    bool time_sliced;      /* the trainer's GPU is */
     hr_cpus cpus;          /* for the threads; empty for any */
 } hr_process_settings;
 

@@ -3,9 +3,6 @@
 #include "loader/runtime.h"
 #include "loader/source.h"
 
-#define LEAST_SAMPLES 16
-#define WAITING_SHARE 0.15
-
 static void *read_ahead(void *argument) {
     hr_loader *loader = argument;
     hr_readahead *self = &loader->readahead;
@@ -25,13 +22,6 @@ static void *read_ahead(void *argument) {
     return NULL;
 }
 
-static bool waits_for_storage(hr_history *history) {
-    hr_cost total = history->costs.total;
-    history->slow_storage |= history->costs.observed >= LEAST_SAMPLES &&
-                             total.wall - total.cpu - total.queued > WAITING_SHARE * total.wall;
-    return history->slow_storage;
-}
-
 static void start(hr_loader *loader) {
     hr_readahead *self = &loader->readahead;
     self->keys = calloc(HR_READAHEAD_KEYS, sizeof *self->keys);
@@ -49,7 +39,7 @@ static void start(hr_loader *loader) {
 
 void hr_readahead_add(hr_loader *loader, const hr_group *group) {
     hr_readahead *self = &loader->readahead;
-    if (!loader->source || !loader->source->prefetch || !waits_for_storage(loader->history))
+    if (!loader->source || !loader->source->prefetch || !hr_reads_ahead(&loader->history->costs))
         return;
     if (!self->keys)
         start(loader);

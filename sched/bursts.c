@@ -7,7 +7,8 @@
 #define QUICK 0.7 /* of the mean step */
 #define PAUSE 2.0
 #define SHORTEST_PAUSE 5e-3
-#define LONGEST_BURST 32 /* pauses that are further apart are for something else */
+#define LONGEST_BURST 32     /* pauses that are further apart are for something else */
+#define LEAST_SLICED_BURST 3 /* until longer ones have been seen */
 #define FADING 0.995
 
 void hr_sched_note_step(hr_sched *sched, double step) {
@@ -28,5 +29,5 @@ void hr_sched_note_step(hr_sched *sched, double step) {
 size_t hr_sched_burst(const hr_sched *sched) {
     /* Workers that never catch up would only fill more memory. */
     size_t seen = hr_sched_overloaded(sched) ? 0 : (size_t)round(sched->burst);
-    return sched->settings.burst > seen + 1 ? sched->settings.burst - 1 : seen;
+    return sched->settings.time_sliced && seen < LEAST_SLICED_BURST ? LEAST_SLICED_BURST : seen;
 }

@@ -22,6 +22,7 @@ typedef struct hr_costs {
     double slow_share; /* the share of all work that slow samples make up */
     double doubt;      /* the usual error of a slow key's prediction, as a share of it */
     bool knows_keys;   /* some key has been met again, or was restored */
+    bool slow_storage; /* samples have been seen to wait for it */
     uint64_t observed;
     hr_cost total;  /* of all observations */
     size_t workers; /* that the last scheduler to size its own pool settled on, or 0 */

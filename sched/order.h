@@ -1,8 +1,9 @@
-/* What order="auto" means. */
+/* What order="auto" means, and how far a guess may change an order. */
 #ifndef HR_SCHED_ORDER_H
 #define HR_SCHED_ORDER_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "headrace/order.h"
 
@@ -18,5 +19,11 @@ typedef struct hr_order_signs {
 
 /* `*reason` becomes a static phrase that explains the choice to the user. */
 hr_order hr_order_choose(const hr_order_signs *signs, const char **reason);
+
+/* How many guessed batches may be put first in a shuffle that was not foreseen. That delays all
+ * other samples by as much. */
+static inline uint64_t hr_most_lead(uint64_t max_delay) {
+    return max_delay / 4 + (max_delay % 4 != 0);
+}
 
 #endif

@@ -133,7 +133,7 @@ typedef struct hr_sched_settings {
     bool whole_batches; /* a group's samples must be made by one worker */
     bool tolerant;      /* a sample that fails is troubled, instead of failing its group */
     size_t cores; /* not 0: size the pool, for this many cores; `window` is then for each worker */
-    size_t burst; /* the batches that the trainer is known to take at once, or 0 */
+    bool time_sliced;       /* the trainer's GPU is */
     bool (*may_grow)(void); /* asked before the pool outgrows the cores; may be NULL */
 } hr_sched_settings;
 

@@ -57,6 +57,21 @@ static PyObject *choose_order(PyObject *module, PyObject *arguments, PyObject *k
     return Py_BuildValue("is", (int)order, reason);
 }
 
+static PyObject *most_lead(PyObject *module, PyObject *max_delay) {
+    (void)module;
+    Py_ssize_t delay = PyNumber_AsSsize_t(max_delay, NULL); /* clipped */
+    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLongLong(hr_most_lead((uint64_t)delay));
+}
+
+static PyObject *binds_near(PyObject *module, PyObject *arguments) {
+    (void)module;
+    hr_placement place;
+    return PyArg_ParseTuple(arguments, "kkkkk", &place.workers, &place.ranks, &place.gpus_near,
+                            &place.near, &place.cpus)
+               ? PyBool_FromLong(hr_binds_near(place))
+               : NULL;
+}
+
 static PyObject *default_budget(PyObject *module, PyObject *unused) {
     (void)module;
     (void)unused;
@@ -89,6 +104,8 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"most_lead", most_lead, METH_O, NULL},
+    {"binds_near", binds_near, METH_VARARGS, NULL},
     {"image_routine", image_routine, METH_VARARGS, NULL},
     {"decoding_routine", decoding_routine, METH_VARARGS, NULL},
     {"speech_routine", speech_routine, METH_VARARGS, NULL},

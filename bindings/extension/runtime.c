@@ -65,10 +65,10 @@ static int parse_cpus(PyObject *numbers, void *result) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history",       "source", "order",    "workers", "max_delay",
-                            "memory_budget", "window", "deepen",   "rank",    "collate",
-                            "whole_batches", "spare",  "tolerant", "cores",   "collation",
-                            "supplier",      "burst",  "cpus",     NULL};
+    static char *names[] = {"history",       "source",      "order",    "workers", "max_delay",
+                            "memory_budget", "window",      "deepen",   "rank",    "collate",
+                            "whole_batches", "spare",       "tolerant", "cores",   "collation",
+                            "supplier",      "time_sliced", "cpus",     NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -86,13 +86,13 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long window = 0;
     unsigned long long rank = 0;
     unsigned long long cores = 0;
-    unsigned long long burst = 0;
+    int time_sliced = 0;
     hr_process_settings more = {0};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OiKKKKpKppppK(iHp)O&KO&", names, history_type, &history,
+            arguments, keywords, "O!OiKKKKpKppppK(iHp)O&pO&", names, history_type, &history,
             &source, &order, &workers, &delay, &budget, &window, &deepen, &rank, &collate, &whole,
             &spare, &tolerant, &cores, &kind, &multiple, &channels_last, parse_supplier,
-            &more.supplier, &burst, parse_cpus, &more.cpus))
+            &more.supplier, &time_sliced, parse_cpus, &more.cpus))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be a Source or None");
@@ -113,8 +113,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
-            &(hr_process_settings){collate, whole, spare, tolerant, cores, more.supplier, burst,
-                                   more.cpus},
+            &(hr_process_settings){collate, whole, spare, tolerant, cores, more.supplier,
+                                   time_sliced, more.cpus},
             history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);

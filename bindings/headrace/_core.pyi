@@ -25,6 +25,8 @@ def choose_order(
 ) -> tuple[int, str]:
     """What order="auto" means here, and why."""
 
+def most_lead(max_delay: int, /) -> int: ...
+def binds_near(workers: int, ranks: int, gpus_near: int, near: int, cpus: int, /) -> bool: ...
 def image_routine(
     recipe: tuple[object, ...], store: tuple[int, int] = ..., masks: bool | None = None, /
 ) -> Routine:
@@ -123,7 +125,7 @@ class Runtime:
         tolerant: bool,
         cores: int,
         supplier: Ring | Stock | None,
-        burst: int,
+        time_sliced: bool,
         cpus: tuple[int, ...],
     ) -> None: ...
     def close(self) -> None: ...

@@ -16,7 +16,6 @@ from headrace import _core, _machine
 
 SMALLEST_SUPPLIED = 64 << 10  # HR_SMALLEST_SUPPLIED
 
-_VGPU_BURST = 4  # until the scheduler has seen the real ones
 _PINNING = (
     "pinned buffers",
     "CUDA's own pinned buffers, because this machine refuses to pin others",
@@ -118,7 +117,7 @@ class Feeder:
         self.ring.place(-1 if self.node is None else self.node)
         gpu = _machine.this_machine().gpu_at(bus_id)
         # A vGPU on a MIG slice has that slice to itself.
-        self.burst = _VGPU_BURST if gpu and gpu.mode == "vGPU" and not gpu.mig else 0
+        self.time_sliced = gpu is not None and gpu.mode == "vGPU" and not gpu.mig
         self._constant = functools.cache(functools.partial(_per_channel, device))
 
     def current(self) -> Any:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils import data
 
+from headrace import _core
 from headrace._changeable import why_it_may_change
 
 if TYPE_CHECKING:
@@ -51,13 +52,12 @@ class Foresight:
         self._batches = batches
         sampler = batches.sampler
         # Under any permutation the guessed keys are due sooner or later, so they can come first.
-        # That delays the others, by no more than a quarter of max_delay.
         permutes = (
             type(sampler) is data.RandomSampler
             and not sampler.replacement
             and len(sampler) == len(sampler.data_source)
         )
-        self._most_lead = -(-max_delay // 4) if permutes and may_lead else 0
+        self._most_lead = _core.most_lead(max_delay) if permutes and may_lead else 0
         # Whichever keys the next epoch drops, the guess is likely to hold some.
         self.loose = bool(
             self._most_lead and batches.drop_last and len(sampler) % batches.batch_size

@@ -65,9 +65,9 @@ class Machine:
         near = sorted(
             set(self.cpus).intersection(self.numa_nodes.get(-1 if node is None else node, ()))
         )
-        neighbours = sum(gpu.numa_node == node for gpu in self.gpus or ()) or self.local_ranks
-        has_room = workers * min(neighbours, self.local_ranks) <= len(near)
-        return tuple(near) if has_room and len(near) < len(self.cpus) else ()
+        gpus = sum(gpu.numa_node == node for gpu in self.gpus or ())
+        binds = _core.binds_near(workers, self.local_ranks, gpus, len(near), len(self.cpus))
+        return tuple(near) if binds else ()
 
 
 def _text(path: Path) -> str:

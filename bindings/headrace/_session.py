@@ -108,7 +108,7 @@ class Session:
             plan = replace(plan, _cpus=tuple(sorted(os.sched_getaffinity(0) & set(cpus))))
         self._plan = plan
         self._supplier = feeder.ring if feeder else pinner.stock if pinner else None
-        self._burst = feeder.burst if feeder else 0
+        self._time_sliced = feeder is not None and feeder.time_sliced
         self._failed = False
         self.resources = Resources(loader.multiprocessing_context)
         self._processes = self.resources.processes
@@ -174,7 +174,7 @@ class Session:
             spare=loader.worker_init_fn is None,
             tolerant=self._assignment.tolerant,
             supplier=self._supplier,
-            burst=self._burst,
+            time_sliced=self._time_sliced,
             cpus=plan._cpus,
         )
 

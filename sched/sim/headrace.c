@@ -2,11 +2,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "sched/order.h"
 #include "sched/sim/trainer.h"
 
 #define MAX_DELAY 64
-#define MOST_LEAD                                                                                  \
-    (MAX_DELAY / 4) /* batches; the bindings' limit for a shuffle that is not foreseen */
 
 typedef struct actor {
     hr_worker worker;
@@ -89,8 +88,8 @@ static void supply(simulation *self) {
         }
         self->short_of_memory |= !submit(self);
     }
-    size_t most =
-        self->job->policy == HR_POLICY_HEADRACE && batches > MOST_LEAD ? MOST_LEAD : batches;
+    size_t lead = hr_most_lead(MAX_DELAY);
+    size_t most = self->job->policy == HR_POLICY_HEADRACE && batches > lead ? lead : batches;
     for (size_t wanted = hr_sched_guesses_wanted(self->sched);
          wanted && self->guessed < most && !self->short_of_memory; wanted--)
         self->short_of_memory |= !guess(self);

@@ -1,5 +1,7 @@
 /* Stolen time, slow disks and time-sliced GPUs. */
+#include <fcntl.h>
 #include <math.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "loader/history.h"
@@ -81,6 +83,35 @@ static void files_are_read_ahead_once_samples_have_waited(void **state) {
     hr_source_release(source);
 }
 
+static bool is_cached(void *page) {
+    unsigned char state = 0;
+    require(!mincore(page, 1, &state));
+    return state & 1;
+}
+
+static void a_member_is_read_ahead_without_its_archive(void **state) {
+    (void)state;
+    const size_t part = (size_t)4 << 20;
+    char path[] = "readahead-XXXXXX";
+    int file = mkstemp(path);
+    void *bytes = zeroed(part, 2);
+    require(file >= 0 && write(file, bytes, 2 * part) == (ssize_t)(2 * part) && !fsync(file) &&
+            !posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED));
+    char *view = mmap(NULL, 2 * part, PROT_READ, MAP_SHARED, file, 0);
+    require(view != MAP_FAILED);
+    bool stays_in_memory = is_cached(view) || is_cached(view + part);
+    hr_place_prefetch(&(hr_place){.path = path, .directory = AT_FDCWD, .offset = part, .size = 9});
+    require(!unlink(path));
+    for (double deadline = hr_now() + 60; !is_cached(view + part); usleep(1000))
+        require(hr_now() < deadline);
+    assert_true(stays_in_memory || !is_cached(view));
+    munmap(view, 2 * part);
+    close(file);
+    free(bytes);
+    if (stays_in_memory)
+        skip();
+}
+
 static size_t burst_after(size_t period, size_t steps, hr_sched *sched) {
     sched->mean_step = 0.01;
     for (size_t step = 1; step <= steps; step++)
@@ -104,6 +135,9 @@ static void the_queue_follows_the_trainers_bursts(void **state) {
     assert_int_equal(hr_sched_assemble_ahead(sched), ahead + 7);
     assert_int_equal(hr_sched_depth(sched), depth + 7);
     assert_int_equal(burst_after(1, 1000, sched), 0);
+    sched->settings.time_sliced = true;
+    assert_int_equal(hr_sched_burst(sched), 3);
+    assert_int_equal(burst_after(8, 16, sched), 7);
     hr_sched_destroy(sched);
     hr_costs_free(&costs);
 }
@@ -113,6 +147,7 @@ int main(void) {
         cmocka_unit_test(only_time_that_nothing_explains_is_stolen),
         cmocka_unit_test(a_sample_is_not_blamed_for_stolen_time),
         cmocka_unit_test(files_are_read_ahead_once_samples_have_waited),
+        cmocka_unit_test(a_member_is_read_ahead_without_its_archive),
         cmocka_unit_test(the_queue_follows_the_trainers_bursts)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

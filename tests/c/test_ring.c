@@ -103,6 +103,31 @@ static void any_call_may_fail(void **state) {
     assert_true(errors > 40);
 }
 
+static void a_deep_queue_takes_little_of_the_gpu(void **state) {
+    (void)state;
+    const long size = 8 << 20;
+    hr_supplier *ring = NULL;
+    hr_buffer *slots[40];
+    stand_in_fail("", 0, 0);
+    require(!hr_ring_create(&ring, STAND_IN, 0, NULL));
+    long before = stand_in_read(STAND_IN_ALLOCATED);
+    for (size_t index = 0; index < COUNT_OF(slots); index++)
+        require((slots[index] = hr_supplier_take(ring, (size_t)size)));
+    assert_int_equal(stand_in_read(STAND_IN_ALLOCATED) - before, (256 << 20) + 4 * size);
+
+    hr_buffer *last = slots[COUNT_OF(slots) - 1];
+    uint8_t *target = zeroed((size_t)size, 1);
+    memset(last->data, 7, (size_t)size);
+    ring->filled(ring, last, (size_t)size);
+    require(!hr_ring_receive(ring, last->data, (size_t)size, target, NULL, NULL) &&
+            !cudaStreamSynchronize(NULL));
+    assert_memory_equal(target, last->data, (size_t)size);
+    for (size_t index = 0; index < COUNT_OF(slots); index++)
+        hr_buffer_release(slots[index]);
+    hr_supplier_release(ring);
+    free(target);
+}
+
 static void a_missing_runtime_or_gpu_is_named(void **state) {
     (void)state;
     stand_in_fail("", 0, 0);
@@ -119,6 +144,7 @@ static void a_missing_runtime_or_gpu_is_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_way_delivers_and_gives_everything_back),
-        cmocka_unit_test(any_call_may_fail), cmocka_unit_test(a_missing_runtime_or_gpu_is_named)};
+        cmocka_unit_test(any_call_may_fail), cmocka_unit_test(a_deep_queue_takes_little_of_the_gpu),
+        cmocka_unit_test(a_missing_runtime_or_gpu_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

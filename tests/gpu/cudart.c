@@ -201,6 +201,7 @@ int cudaMalloc(void **memory, size_t size) {
     BEGIN();
     counts[STAND_IN_FAULTS] +=
         capture_mode != HR_CUDA_CAPTURE_RELAXED && !counts[STAND_IN_FAILURES];
+    counts[STAND_IN_ALLOCATED] += (long)size;
     return add_region(*memory = allocate(size), size, true);
 }
 

@@ -18,6 +18,7 @@ typedef enum stand_in_count {
     STAND_IN_FAULTS,     /* misuses, and errors that nobody has cleared */
     STAND_IN_SENT_AHEAD, /* bytes from pinned memory, on a stream that is not the default one */
     STAND_IN_FAILURES,   /* that were asked for and have happened */
+    STAND_IN_ALLOCATED,  /* bytes that cudaMalloc has ever given */
     STAND_IN_COUNTS
 } stand_in_count;
 

@@ -37,5 +37,13 @@ for batch_size in (4, 8):
     accelerator, loader = start(1, batch_size)
     accelerator.load_state(FOLDER / "checkpoint")
     assert len(list(loader)) == len(loader)
+
+# Skipping without a state keeps the options, and a stock loader's attributes are no options.
+stock = torch.utils.data.DataLoader(Uneven(), 4)
+stock.device = "its owner's"
+assert accelerator.prepare(stock).base_dataloader.device is None
+ours = accelerator.prepare(headrace.DataLoader(Uneven(), 4, device="cpu", channels_last=True))
+rest = skip_first_batches(ours, 2).base_dataloader
+assert (rest.device, rest.channels_last, len(rest)) == ("cpu", True, len(ours) - 2)
 write("accelerate", whole=whole, resumed=resumed, gathered=gathered, loader=described)
 accelerator.end_training()

@@ -1,0 +1,16 @@
+#include "sched/guest.h"
+
+#define LEAST_SAMPLES 16
+#define WAITING_SHARE 0.15
+
+bool hr_reads_ahead(hr_costs *costs) {
+    hr_cost total = costs->total;
+    costs->slow_storage |= costs->observed >= LEAST_SAMPLES &&
+                           total.wall - total.cpu - total.queued > WAITING_SHARE * total.wall;
+    return costs->slow_storage;
+}
+
+bool hr_binds_near(hr_placement place) {
+    size_t ranks = place.gpus_near && place.gpus_near < place.ranks ? place.gpus_near : place.ranks;
+    return ranks && place.workers <= place.near / ranks && place.near < place.cpus;
+}
