@@ -1,4 +1,4 @@
-# libheadrace for C programs, with its headers, a CMake package and a pkg-config file.
+# libheadrace for C programs, with its headers, a CMake package and a pkg-config file; and headraced.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -9,6 +9,9 @@ target_link_libraries(headrace_shared PRIVATE $<TARGET_PROPERTY:headrace,LINK_LI
 target_link_options(headrace_shared PRIVATE LINKER:-z,nodelete)
 set_target_properties(headrace_shared PROPERTIES OUTPUT_NAME headrace EXPORT_NAME headrace
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE C)
+
+install(TARGETS headraced)
+install(FILES examples/headraced@.service DESTINATION lib/systemd/system)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
 install(TARGETS headrace_shared EXPORT headrace INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define LONGEST_TEXT ((size_t)1 << 20)
 #define MOST_PREFETCHED ((uint64_t)16 << 20) /* of a larger file, a sample may need only a part */
 
 static uint64_t nanoseconds(struct timespec time) {
@@ -119,5 +120,23 @@ hr_status hr_place_read(const hr_place *place, hr_scratch *scratch, hr_bytes *by
     if (!status)
         status = read_whole(&file, scratch, bytes, error);
     hr_file_close(&file);
+    return status;
+}
+
+hr_status hr_read_text(const char *path, char **text, size_t *size, hr_error *error) {
+    *text = calloc(LONGEST_TEXT + 2, 1);
+    FILE *file = *text ? fopen(path, "re") : NULL;
+    *size = file ? fread(*text, 1, LONGEST_TEXT + 1, file) : 0;
+    hr_status status = HR_OK;
+    if (!file || ferror(file))
+        status = HR_FAIL(error, HR_ERROR_ARGUMENT, "cannot read %s: %m", path);
+    else if (*size > LONGEST_TEXT)
+        status = HR_FAIL(error, HR_ERROR_ARGUMENT, "%s is larger than a MiB", path);
+    if (file)
+        (void)fclose(file); /* nothing was written */
+    if (status) {
+        free(*text);
+        *text = NULL;
+    }
     return status;
 }

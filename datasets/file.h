@@ -43,6 +43,10 @@ void hr_place_prefetch(const hr_place *place);
 hr_status hr_place_read(const hr_place *place, hr_scratch *scratch, hr_bytes *bytes,
                         hr_error *error);
 
+/* A file of settings, of a MiB at most, which may be a pipe. The caller frees the text, which ends
+ * with a zero byte. This error does name the path. */
+hr_status hr_read_text(const char *path, char **text, size_t *size, hr_error *error);
+
 /* hr_file_close may be called even if this fails, and more than once. */
 hr_status hr_file_open(hr_file *file, const hr_place *place, hr_error *error);
 /* Exactly that many bytes. Several threads may read at once. */

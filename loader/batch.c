@@ -60,6 +60,34 @@ void hr_batch_release(hr_batch *batch) {
     free(batch);
 }
 
+hr_status hr_batch_fail(hr_batch *batch, const void *text, size_t size) {
+    hr_writer writer = {0};
+    hr_write_string(&writer, HR_KIND_TEXT, text, size);
+    writer = (hr_writer){calloc(writer.size, 1), writer.size, 0};
+    if (!writer.data)
+        return HR_ERROR_MEMORY;
+    hr_write_string(&writer, HR_KIND_TEXT, text, size);
+    batch->value = (hr_value){.record = writer.data, .size = writer.size, .bytes = writer.size};
+    batch->failed = true;
+    return HR_OK;
+}
+
+hr_status hr_batch_unless_failed(hr_batch **batch, hr_error *error) {
+    if (!(*batch)->failed)
+        return HR_OK;
+    hr_reader reader = {.data = (*batch)->value.record, .size = (*batch)->value.size};
+    hr_node text;
+    if (hr_read(&reader, &text) && text.kind == HR_KIND_TEXT)
+        hr_error_set(error, HR_ERROR_DATA, "%.*s",
+                     (int)(text.count < sizeof error->message ? text.count : sizeof error->message),
+                     (const char *)text.array.data);
+    else
+        hr_error_set(error, HR_ERROR_DATA, "a worker process failed to make a batch");
+    hr_batch_release(*batch);
+    *batch = NULL;
+    return HR_ERROR_DATA;
+}
+
 size_t hr_batch_size(const hr_batch *batch) {
     return batch->group.count;
 }
@@ -94,9 +122,17 @@ bool hr_batch_field(const hr_batch *batch, size_t index, hr_array *field) {
     if (!hr_batch_node(batch, index, &node))
         return false;
     *field = hr_node_shown(&node);
-    /* Only a channels-last batch is. */
-    for (int axis = 1; node.strided && axis < 4; axis++)
-        field->shape[axis] = node.array.shape[axis % 3 + 1];
+    /* The axes as they are stored. Channels go last where the strides leave that open. */
+    int order[HR_MAX_DIMENSIONS] = {0};
+    for (int count = 1; node.strided && count < field->dimensions; count++) {
+        int axis = count + 1 < field->dimensions ? count + 1 : 1;
+        int place = count;
+        for (; place && node.strides[order[place - 1]] < node.strides[axis]; place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+    for (int place = 0; node.strided && place < field->dimensions; place++)
+        field->shape[place] = node.array.shape[order[place]];
     field->data = batch->value.buffers[index]->data;
     return true;
 }

@@ -116,7 +116,7 @@ hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error 
         process->socket = socket;
         if (greeted && listen_to(loader, socket, process)) {
             process->state = HR_PROCESS_STARTING;
-            loader->attached += process->worker.role == HR_ROLE_PROCESS;
+            loader->attached[process->worker.role]++;
         } else {
             process->socket = -1;
             status = HR_FAIL(error, HR_ERROR_SYSTEM, "cannot connect to worker %zu: %m", slot);

@@ -141,15 +141,5 @@ hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr
 
 hr_status hr_loader_next(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error) {
     hr_status status = hr_loader_take(loader, timeout, batch, error);
-    if (!*batch || !(*batch)->failed)
-        return status;
-    hr_reader reader = {.data = (*batch)->value.record, .size = (*batch)->value.size};
-    hr_node text;
-    if (hr_read(&reader, &text) && text.kind == HR_KIND_TEXT)
-        hr_error_set(error, HR_ERROR_DATA, "%.*s", (int)text.count, (const char *)text.array.data);
-    else
-        hr_error_set(error, HR_ERROR_DATA, "a worker process failed to make a batch");
-    hr_batch_release(*batch);
-    *batch = NULL;
-    return HR_ERROR_DATA;
+    return status ? status : hr_batch_unless_failed(batch, error);
 }

@@ -1,7 +1,6 @@
 /* Keys on their way in: their seeds, their batches, and guesses at those of the next epoch. */
 #include "loader/runtime.h"
 
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15U
 /* Values of a seed's last part that no repeat count reaches. */
 #define COLLATE_STREAM UINT64_MAX
 #define POSITION_STREAM ((uint64_t)1 << 32)
@@ -11,7 +10,7 @@ static uint64_t make_seed(const hr_loader *loader, uint64_t epoch, uint64_t subj
     const uint64_t parts[] = {loader->seed, loader->settings.rank, epoch, subject, stream};
     uint64_t seed = 0;
     for (size_t index = 0; index < sizeof parts / sizeof parts[0]; index++)
-        seed = hr_scramble(seed + GOLDEN_RATIO + hr_scramble(parts[index]));
+        seed = hr_mix(seed, parts[index]);
     return seed;
 }
 

@@ -148,9 +148,11 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         atomic_fetch_add(&promised_bytes, settings->memory_budget);
         loader->counted = true;
     }
+    size_t remote = processes ? processes->remote : 0;
     hr_sched_settings policy = {
         .order = settings->order,
         .workers = settings->workers,
+        .remote = remote,
         .max_delay = settings->max_delay,
         .memory_budget = settings->memory_budget,
         .window = settings->window ? settings->window : 2 * settings->workers,
@@ -170,13 +172,15 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
     loader->buffers = hr_buffer_pool_create(hr_memory_fits, processes ? processes->supplier : NULL);
     loader->trainer_wake_made = hr_condition_init(&loader->trainer_wake);
     if (processes)
-        loader->processes = calloc(settings->workers + 1, sizeof *loader->processes);
+        loader->processes = calloc(settings->workers + 1 + remote, sizeof *loader->processes);
     if (!loader->sched || !loader->threads || !loader->buffers || !loader->trainer_wake_made ||
         (processes && !loader->processes))
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a loader");
-    for (; processes && loader->slots <= settings->workers; loader->slots++) {
+    for (; processes && loader->slots <= settings->workers + remote; loader->slots++) {
         hr_process *process = &loader->processes[loader->slots];
-        process->worker.role = loader->slots < settings->workers ? HR_ROLE_PROCESS : HR_ROLE_SPARE;
+        process->worker.role = loader->slots < settings->workers    ? HR_ROLE_PROCESS
+                               : loader->slots == settings->workers ? HR_ROLE_SPARE
+                                                                    : HR_ROLE_REMOTE;
         process->channel.arena = &loader->arena;
         process->socket = -1;
         process->cpu_share = 1;
@@ -197,6 +201,9 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     if (settings->workers < 1 || settings->workers > HR_MAX_WORKERS)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "a loader has 1 to %d workers, not %zu",
                        HR_MAX_WORKERS, settings->workers);
+    if (processes && processes->remote > HR_MAX_WORKERS)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "a loader has at most %d remote workers",
+                       HR_MAX_WORKERS);
     if (settings->order > HR_ORDER_SAMPLES)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "there is no order %d", (int)settings->order);
     if (settings->collation.kind > HR_COLLATE_LISTED)

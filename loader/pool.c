@@ -105,11 +105,7 @@ static hr_status describe_mismatch(hr_batch *batch) {
     hr_error_set(&problem, HR_ERROR_DATA,
                  "the batch that starts with sample %" PRId64 " has fields of different shapes",
                  batch->members[0]->key);
-    uint8_t record[2 * sizeof problem.message];
-    hr_writer writer = {.data = record, .capacity = sizeof record};
-    write_problem(&writer, &problem);
-    batch->failed = true;
-    return hr_detach((hr_reader){.data = record, .size = writer.size}, NULL, &batch->value);
+    return hr_batch_fail(batch, problem.message, strlen(problem.message));
 }
 
 static void keep_buffers_for(hr_loader *loader, size_t bytes) {

@@ -55,6 +55,7 @@ typedef struct hr_process_settings {
     hr_supplier *supplier; /* of memory for batches, or NULL */
     bool time_sliced;      /* the trainer's GPU is */
     hr_cpus cpus;          /* for the threads; empty for any */
+    size_t remote;         /* further slots, for what stands in for workers on other machines */
 } hr_process_settings;
 
 typedef struct hr_key {
@@ -100,7 +101,8 @@ typedef struct hr_activity {
 hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_settings *settings,
                                 const hr_process_settings *processes, hr_history *history,
                                 hr_error *error);
-/* Takes over the socket, even on failure. The slots are 0 to `workers`, which is the spare's. */
+/* Takes over the socket, even on failure. The slots are 0 to `workers`, which is the spare's,
+ * and then the remote ones. */
 hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error *error);
 /* For a process that is dead although something else still holds its socket. */
 void hr_loader_declare_dead(hr_loader *loader, size_t slot);

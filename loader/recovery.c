@@ -52,13 +52,19 @@ size_t hr_lost_slot(const hr_loader *loader) {
     return loader->lost ? first_slot(loader, 0, HR_PROCESS_LOST) : HR_NO_SLOT;
 }
 
+static bool lacks(const hr_loader *loader, hr_role role) {
+    return loader->attached[role] < hr_sched_workers_wanted(loader->sched, role);
+}
+
 size_t hr_vacant_slot(const hr_loader *loader) {
     if (!loader->slots)
         return HR_NO_SLOT;
-    if (loader->attached < hr_sched_workers_wanted(loader->sched, HR_ROLE_PROCESS))
+    if (lacks(loader, HR_ROLE_PROCESS))
         return first_slot(loader, 0, HR_PROCESS_VACANT);
-    if (loader->spare_allowed && hr_sched_workers_wanted(loader->sched, HR_ROLE_SPARE))
-        return first_slot(loader, loader->settings.workers, HR_PROCESS_VACANT);
+    if (loader->spare_allowed && lacks(loader, HR_ROLE_SPARE))
+        return loader->settings.workers;
+    if (lacks(loader, HR_ROLE_REMOTE))
+        return first_slot(loader, loader->settings.workers + 1, HR_PROCESS_VACANT);
     return HR_NO_SLOT;
 }
 
@@ -132,7 +138,7 @@ void hr_loader_bury(hr_loader *loader, size_t slot, const char *cause, bool from
         process->state = HR_PROCESS_VACANT;
         process->died_starting = false;
         loader->lost--;
-        loader->attached -= process->worker.role == HR_ROLE_PROCESS;
+        loader->attached[process->worker.role]--;
         loader->history->stats.replaced_workers++;
         hr_pump(loader);
     }

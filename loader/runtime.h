@@ -36,6 +36,7 @@ struct hr_batch {
     bool failed;
     bool probe; /* a collation of it has failed */
     hr_value value;
+    void *owner; /* of an order to a factory */
     hr_ticket *members[];
 };
 
@@ -103,9 +104,10 @@ struct hr_loader {
     size_t sample_threads; /* that one sample may use, where there are more cores than workers */
     hr_cpus cpus;
     hr_readahead readahead;
-    hr_process *processes; /* settings.workers and the spare, or NULL */
+    hr_process *processes; /* settings.workers, the spare and the remote ones; or NULL */
     size_t slots;
-    size_t attached, lost; /* slots that are not vacant, the spare's aside; and lost ones */
+    size_t attached[HR_ROLE_COUNT]; /* slots that are not vacant */
+    size_t lost;
     bool spare_allowed, tolerant, sizes_itself;
 
     pthread_t dispatcher;
@@ -134,6 +136,10 @@ bool hr_item_set_key(hr_item *item, hr_key key);
 bool hr_make_room(hr_loader *loader, hr_writer *writer, hr_stored *stored);
 /* The node of its array of that index. */
 bool hr_batch_node(const hr_batch *batch, size_t index, hr_node *node);
+/* Makes the text its value, as an error. */
+hr_status hr_batch_fail(hr_batch *batch, const void *text, size_t size);
+/* For the public calls: if `*batch` is an error, releases it and returns HR_ERROR_DATA. */
+hr_status hr_batch_unless_failed(hr_batch **batch, hr_error *error);
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena);
 
 /* pool.c; the assembly unlocks while it copies */

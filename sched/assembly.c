@@ -18,6 +18,7 @@ static hr_link *stage_list(hr_sched *sched, hr_stage stage) {
 
 void hr_sched_set_stage(hr_sched *sched, hr_group *group, hr_stage stage) {
     hr_stage before = group->stage;
+    stage = stage == HR_STAGE_TO_ASSEMBLE && sched->supplies_only ? HR_STAGE_READY : stage;
     group->stage = stage;
     if (group->dropped)
         return;
@@ -54,7 +55,7 @@ void hr_sched_route(hr_sched *sched, hr_group *group, bool collate) {
 void hr_sched_seal_now(hr_sched *sched, hr_group *group) {
     sched->open_groups--;
     sched->open_finished -= group->count;
-    hr_sched_route(sched, group, sched->settings.collate);
+    hr_sched_route(sched, group, sched->settings.collate || group->made);
 }
 
 static bool complete(const hr_group *group) {
@@ -194,7 +195,7 @@ static hr_group *next_delivery(const hr_sched *sched) {
     hr_group *group = hr_sched_first(&sched->ready);
     if (!group || group->guessed)
         return NULL;
-    if (group == hr_sched_front(sched))
+    if (group == hr_sched_front(sched) || sched->supplies_only)
         return group;
     if (sched->settings.order == HR_ORDER_STRICT || group->firm)
         return NULL;
@@ -241,6 +242,8 @@ hr_group *hr_sched_deliver(hr_sched *sched, double now) {
     hr_list_remove(&group->in_stage);
     hr_list_remove(&group->in_window);
     hr_sched_hold(sched, &group->bytes, 0);
+    for (size_t index = 0; sched->supplies_only && index < group->count; index++)
+        hr_sched_hold(sched, &group->members[index]->bytes, 0);
     sched->tickets -= group->count;
     sched->groups--;
     sched->assembled--;

@@ -17,7 +17,7 @@
 #define UNKNOWN_OVERRUN 0.05 /* before any cost is measured */
 
 size_t hr_sched_slow_pool(const hr_sched *sched) {
-    size_t workers = sched->active;
+    size_t workers = hr_sched_makers(sched);
     size_t share = (size_t)ceil(sched->costs->slow_share * (double)workers);
     return share < workers ? share : workers - 1;
 }
@@ -33,8 +33,9 @@ static hr_ticket *first_ticket(const hr_link *list) {
 }
 
 static hr_worker *idle_worker(const hr_sched *sched, hr_role role) {
-    return sched->busy[role] < sched->active ? HR_LIST_FIRST(&sched->idle[role], hr_worker, idle)
-                                             : NULL;
+    size_t most = sched->active < sched->allowed ? sched->active : sched->allowed;
+    bool may_work = role == HR_ROLE_REMOTE || sched->busy[role] < most;
+    return may_work ? HR_LIST_FIRST(&sched->idle[role], hr_worker, idle) : NULL;
 }
 
 static bool has_slack(const hr_sched *sched) {
@@ -44,8 +45,8 @@ static bool has_slack(const hr_sched *sched) {
 /* A slow sample that should start although only the samples up to `turn` have been reached. */
 static hr_ticket *early_ticket(const hr_sched *sched, uint64_t turn) {
     hr_heap_node *urgent = hr_heap_top(&sched->by_start);
-    size_t busy = sched->slow_busy[hr_sched_maker(sched)];
-    if (!urgent || busy + 1 >= sched->active)
+    size_t busy = sched->slow_busy[hr_sched_maker(sched)] + sched->slow_busy[HR_ROLE_REMOTE];
+    if (!urgent || busy + 1 >= hr_sched_makers(sched))
         return NULL;
     /* Without slack, only a sample that would hold up the trainer whatever else is ready. */
     double grace = 0;
@@ -214,6 +215,19 @@ static hr_worker *assign_samples(hr_sched *sched, double now) {
     return NULL;
 }
 
+/* A remote worker's time goes into the trip as well, so it gets what no local one is free for. */
+static hr_worker *assign_remote(hr_sched *sched, double now) {
+    hr_worker *worker = idle_worker(sched, HR_ROLE_REMOTE);
+    hr_ticket *ticket = worker ? hr_sched_next_ticket(sched) : NULL;
+    if (!ticket || !sched->settings.whole_batches)
+        return ticket ? start_samples(sched, worker, ticket, now) : NULL;
+    hr_group *group = ticket->group;
+    if (group->waiting < group->count) /* samples that are made stay on this machine */
+        return NULL;
+    defer(sched, group);
+    return start_collation(sched, worker, group, now);
+}
+
 static hr_worker *assign_collation(hr_sched *sched, double now) {
     hr_group *group = hr_sched_first(&sched->to_collate);
     hr_worker *worker = idle_worker(sched, HR_ROLE_PROCESS);
@@ -258,7 +272,7 @@ hr_worker *hr_sched_assign(hr_sched *sched, double now) {
         worker = assign_assembly(sched, now);
     if (!worker && sched->settings.whole_batches)
         worker = assign_collation(sched, now);
-    return worker;
+    return worker ? worker : assign_remote(sched, now);
 }
 
 hr_worker *hr_sched_overrun(hr_sched *sched, double now) {
@@ -278,7 +292,8 @@ double hr_sched_alarm(const hr_sched *sched) {
     /* An overrun is noticed at the next event anyway. It is worth an alarm only if it holds back
      * other samples, a collation, a ready batch, or a stand-in that the budget would not admit. */
     const hr_heap_node *node = hr_heap_top(&sched->overruns);
-    bool starved = sched->waiting && idle_worker(sched, hr_sched_maker(sched));
+    bool starved = sched->waiting && (idle_worker(sched, hr_sched_maker(sched)) ||
+                                      idle_worker(sched, HR_ROLE_REMOTE));
     bool blocked = sched->trainer_waits && !hr_list_empty(&sched->ready);
     if (node && (sched->chunks || starved || blocked || !hr_list_empty(&sched->to_collate)))
         alarm = fmin(alarm, node->key);

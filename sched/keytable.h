@@ -34,4 +34,8 @@ static inline uint64_t hr_scramble(uint64_t value) {
     return value ^ (value >> 31);
 }
 
+static inline uint64_t hr_mix(uint64_t seed, uint64_t part) {
+    return hr_scramble(seed + 0x9e3779b97f4a7c15U + hr_scramble(part));
+}
+
 #endif

@@ -72,6 +72,7 @@ typedef struct hr_group {
     bool firm;      /* set by the owner: it keeps its members and its place in any order */
     bool guessed;   /* it is a guess at the next epoch, and not yet confirmed */
     bool kept_open; /* set by the owner, for a guess in which single keys may prove wrong */
+    bool made;      /* set by the owner: its members are stored already, and are to be collated */
     hr_stage stage;
     size_t present;  /* once it is closed: the members that are not skipped, which come first */
     uint8_t strikes; /* for hr_strike */
@@ -91,6 +92,7 @@ typedef enum hr_role {
     HR_ROLE_THREAD,  /* assembles, and makes samples if they are native */
     HR_ROLE_PROCESS, /* makes samples and collates */
     HR_ROLE_SPARE,   /* a process that collates while all the others are held by slow samples */
+    HR_ROLE_REMOTE,  /* makes one sample or one whole batch at a time, on another machine */
     HR_ROLE_TRAINER, /* assembles while it has nothing to do but wait */
     HR_ROLE_COUNT
 } hr_role;
@@ -125,6 +127,7 @@ typedef enum hr_outcome {
 typedef struct hr_sched_settings {
     hr_order order;
     size_t workers; /* that make samples at one time; with `cores`, the most */
+    size_t remote;  /* workers besides those */
     uint64_t max_delay, memory_budget;
     size_t window;      /* the batches of keys to hold in any case */
     bool deepen;        /* the sampler may be read further ahead than that */
@@ -151,6 +154,10 @@ void hr_sched_destroy(hr_sched *sched);
 hr_sched_status hr_sched_describe(const hr_sched *sched);
 /* The first invariant that does not hold, or NULL. Linear in the window. */
 const char *hr_sched_check(const hr_sched *sched);
+
+/* For an owner that makes batches of its own, and before any group: from now on each group is
+ * delivered as soon as it is made, without assembly. Order and budget are left to the owner. */
+void hr_sched_supply_only(hr_sched *sched);
 
 /* ---- Keys ---- */
 
@@ -191,10 +198,13 @@ void hr_sched_confirm(hr_sched *sched, hr_group *real,
 size_t hr_sched_workers_wanted(const hr_sched *sched, hr_role role);
 /* How many may make samples at one time. */
 size_t hr_sched_active(const hr_sched *sched);
+/* Keeps that lower still, while other schedulers have the cores. */
+void hr_sched_allow(hr_sched *sched, size_t workers);
 /* How many more batches than one the trainer takes in quick succession, as on a time-sliced GPU. */
 size_t hr_sched_burst(const hr_sched *sched);
 
-/* Adds an idle worker: at most settings.workers threads and as many processes, and one spare.
+/* Adds an idle worker: at most settings.workers threads and as many processes, one spare, and
+ * settings.remote.
  * The trainer is added whenever it starts to wait, and withdrawn while idle. */
 void hr_sched_enlist(hr_sched *sched, hr_worker *worker);
 void hr_sched_withdraw(hr_sched *sched, hr_worker *worker);

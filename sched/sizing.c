@@ -101,8 +101,14 @@ size_t hr_sched_active(const hr_sched *sched) {
     return sched->active;
 }
 
+void hr_sched_allow(hr_sched *sched, size_t workers) {
+    sched->allowed = workers;
+}
+
 size_t hr_sched_workers_wanted(const hr_sched *sched, hr_role role) {
     bool to_collate = !hr_list_empty(&sched->to_collate);
+    if (role == HR_ROLE_REMOTE)
+        return sched->settings.remote;
     if (role == HR_ROLE_SPARE)
         return to_collate && hr_sched_processes_held(sched);
     /* Where processes make the samples, one thread copies for several of them. */

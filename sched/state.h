@@ -52,6 +52,8 @@ struct hr_sched {
     hr_link idle[HR_ROLE_COUNT];
     hr_heap overruns;
     size_t active; /* how many may make samples at one time */
+    size_t allowed;
+    bool supplies_only;
     hr_interval interval;
     hr_trial trial;
     size_t enlisted[HR_ROLE_COUNT], busy[HR_ROLE_COUNT];
@@ -133,6 +135,11 @@ static inline hr_group *hr_sched_first(const hr_link *stage) {
 /* bursts.c */
 void hr_sched_note_step(hr_sched *sched, double step);
 
+/* All that make samples, here or elsewhere. */
+static inline size_t hr_sched_makers(const hr_sched *sched) {
+    return sched->active + sched->enlisted[HR_ROLE_REMOTE];
+}
+
 static inline size_t hr_sched_least_window(const hr_sched *sched) {
     return sched->settings.window * (sched->settings.cores ? sched->active : 1);
 }
@@ -150,7 +157,7 @@ static inline size_t hr_sched_in_hand(const hr_sched *sched) {
  */
 static inline bool hr_sched_overloaded(const hr_sched *sched) {
     return sched->step >= 0 && sched->costs->mean * (double)sched->batch_size >
-                                   1.05 * sched->mean_step * (double)sched->active;
+                                   1.05 * sched->mean_step * (double)hr_sched_makers(sched);
 }
 
 static inline hr_role hr_sched_maker(const hr_sched *sched) {

@@ -20,6 +20,7 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     sched->step = -1;
     sched->submitted = sched->delivered = sched->epoch_number = FIRST_NUMBER;
     sched->active = hr_sched_first_size(sched);
+    sched->allowed = SIZE_MAX;
     sched->needs_collation = settings->collate;
     hr_link *lists[] = {&sched->window,      &sched->dropped, &sched->open, &sched->to_collate,
                         &sched->to_assemble, &sched->ready,   &sched->fast, &sched->slow,
@@ -29,11 +30,21 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     for (size_t role = 0; role < HR_ROLE_COUNT; role++)
         hr_list_init(&sched->idle[role]);
     /* hr_heap_reserve doubles this, which covers the threads, the processes and the spare. */
-    if (!hr_heap_reserve(&sched->overruns, settings->workers + 1)) {
+    if (!hr_heap_reserve(&sched->overruns, settings->workers + settings->remote + 1)) {
         hr_sched_destroy(sched);
         return NULL;
     }
     return sched;
+}
+
+void hr_sched_supply_only(hr_sched *sched) {
+    sched->settings = (hr_sched_settings){.order = HR_ORDER_BATCHES,
+                                          .workers = sched->settings.workers,
+                                          .max_delay = UINT64_MAX,
+                                          .memory_budget = UINT64_MAX / 2,
+                                          .native = sched->settings.native};
+    sched->needs_collation = false;
+    sched->supplies_only = true;
 }
 
 void hr_sched_destroy(hr_sched *sched) {
@@ -49,7 +60,7 @@ void hr_sched_destroy(hr_sched *sched) {
 /* How many other samples the workers get through while one of this cost is made. */
 static double lead(const hr_sched *sched, double cost) {
     double mean = sched->costs->mean;
-    return mean > 0 ? cost / mean * (double)sched->active : 0;
+    return mean > 0 ? cost / mean * (double)hr_sched_makers(sched) : 0;
 }
 
 /* How much earlier than its turn a sample must start, in positions. */
@@ -156,7 +167,12 @@ void hr_sched_admit(hr_sched *sched, hr_ticket *ticket, hr_group *group, uint64_
     ticket->home = group->number;
     ticket->origin = group->number - (uint64_t)(int64_t)ticket->lateness;
     ticket->group = group;
-    hr_sched_enqueue(sched, ticket);
+    if (group->made) {
+        ticket->state = HR_TICKET_STORED;
+        sched->open_finished++;
+    } else {
+        hr_sched_enqueue(sched, ticket);
+    }
 }
 
 bool hr_sched_append(hr_sched *sched, hr_group *group) {

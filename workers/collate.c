@@ -11,6 +11,7 @@ typedef struct walk {
     hr_collation how;
     hr_buffer_pool *pool;
     hr_value *value;
+    hr_tail *tail; /* may be NULL */
     hr_writer writer;
     bool copying;
     bool as_bytes;  /* images are not normalised */
@@ -18,7 +19,8 @@ typedef struct walk {
 } walk;
 
 static bool read_node(walk *self, hr_reader *reader, hr_node *node) {
-    if (!hr_read(reader, node))
+    if (!hr_read(reader, node) || (hr_kind_is_array(node->kind) && node->detached &&
+                                   (!self->tail || node->kind == HR_KIND_IMAGE)))
         return false;
     self->in_pickle |= node->kind == HR_KIND_PICKLE;
     if (node->kind == HR_KIND_IMAGE && self->as_bytes)
@@ -76,7 +78,7 @@ static bool stacks_with(const hr_node *node, const hr_array *element) {
     if (!hr_kind_is_array(node->kind))
         return true;
     hr_array shown = hr_node_shown(node);
-    return !node->strided && !node->detached && shown.dimensions == element->dimensions &&
+    return !node->strided && shown.dimensions == element->dimensions &&
            shown.dtype.number == element->dtype.number && shown.dtype.bits == element->dtype.bits &&
            !memcmp(shown.shape, element->shape, sizeof shown.shape);
 }
@@ -122,7 +124,9 @@ static hr_status stack_leaves(walk *self, const hr_node *first) {
             return HR_ERROR_DATA;
         if (!slot.data)
             continue;
-        if (hr_kind_is_array(node->kind))
+        if (hr_kind_is_array(node->kind) && node->detached)
+            status = self->tail->read(self->tail, slot.data, size);
+        else if (hr_kind_is_array(node->kind))
             hr_node_place(node, &slot, channels_last);
         else if (node->kind == HR_KIND_BOOL)
             *(char *)slot.data = (char)(node->integer != 0);
@@ -187,15 +191,11 @@ static hr_status stack(walk *self, hr_kind container, int depth) {
     return status;
 }
 
-static hr_status stack_all(walk *self) {
-    return stack(self, HR_KIND_LIST, 0);
-}
-
 /* One whole subtree of one sample. */
 static hr_status detach(walk *self, hr_reader *reader) {
     for (size_t expected = 1; expected; expected--) {
         hr_node node;
-        if (!read_node(self, reader, &node) || (hr_kind_is_array(node.kind) && node.detached))
+        if (!read_node(self, reader, &node))
             return HR_ERROR_DATA;
         if (hr_kind_has_children(node.kind) &&
             __builtin_add_overflow(expected, node.count, &expected))
@@ -209,10 +209,12 @@ static hr_status detach(walk *self, hr_reader *reader) {
         shown.array = hr_node_shown(&node);
         char *data = NULL;
         hr_status status = add_array(self, &shown, &data);
+        if (data && node.detached)
+            status = self->tail->read(self->tail, data, node.count);
+        else if (data)
+            hr_node_copy_out(&node, data);
         if (status)
             return status;
-        if (data)
-            hr_node_copy_out(&node, data);
     }
     return HR_OK;
 }
@@ -366,15 +368,27 @@ static hr_unfinished *list_unfinished(const hr_reader *samples, size_t count) {
     return list;
 }
 
-hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buffer_pool *pool,
-                     hr_value *value) {
+static hr_status collate_all(walk *self) {
+    return self->how.kind == HR_COLLATE_STACKED ? stack(self, HR_KIND_LIST, 0) : transpose(self);
+}
+
+bool hr_can_collate(hr_reader *samples, size_t count, hr_collation how) {
+    hr_value value = {0};
+    return count && !collate_all(&(walk){samples, count, how, .value = &value});
+}
+
+hr_status hr_collate_with_tail(hr_reader *samples, size_t count, const hr_collation *how,
+                               hr_tail *tail, hr_buffer_pool *pool, hr_value *value) {
     if (!count)
         return HR_ERROR_DATA;
+    if (!how)
+        return run_twice((walk){samples, 1, .pool = pool, .value = value, .tail = tail},
+                         detach_all);
     const hr_supplier *supplier = hr_buffer_pool_supplier(pool);
     hr_unfinished *unfinished =
         supplier && supplier->takes_bytes ? list_unfinished(samples, count) : NULL;
-    walk self = {samples, count, how, pool, value, .as_bytes = unfinished != NULL};
-    hr_status status = run_twice(self, how.kind == HR_COLLATE_STACKED ? stack_all : transpose);
+    walk self = {samples, count, *how, pool, value, tail, .as_bytes = unfinished != NULL};
+    hr_status status = run_twice(self, collate_all);
     if (status || !unfinished) {
         free(unfinished);
         return status;
@@ -384,9 +398,13 @@ hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buff
     return HR_OK;
 }
 
+hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buffer_pool *pool,
+                     hr_value *value) {
+    return hr_collate_with_tail(samples, count, &how, NULL, pool, value);
+}
+
 hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value) {
-    return run_twice((walk){.readers = &record, .count = 1, .pool = pool, .value = value},
-                     detach_all);
+    return hr_collate_with_tail(&record, 1, NULL, NULL, pool, value);
 }
 
 void hr_value_free(hr_value *value) {

@@ -30,6 +30,18 @@ hr_status hr_collate(hr_reader *samples, size_t count, hr_collation how, hr_buff
                      hr_value *value);
 /* The record as it is. */
 hr_status hr_detach(hr_reader record, hr_buffer_pool *pool, hr_value *value);
+
+/* Where the data of detached arrays comes from, in the order in which they are stacked. */
+typedef struct hr_tail {
+    hr_status (*read)(struct hr_tail *self, void *to, size_t size);
+} hr_tail;
+
+/* hr_collate, or with `how` NULL hr_detach of the one sample, for records that may have detached
+ * arrays. Those cannot be images, and cannot be padded or made channels-last. */
+hr_status hr_collate_with_tail(hr_reader *samples, size_t count, const hr_collation *how,
+                               hr_tail *tail, hr_buffer_pool *pool, hr_value *value);
+/* Whether hr_collate would accept them. The readers are used up. */
+bool hr_can_collate(hr_reader *samples, size_t count, hr_collation how);
 void hr_value_free(hr_value *value);
 
 #endif

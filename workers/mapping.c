@@ -10,8 +10,8 @@ void *hr_mapping_at(hr_mapping *mapping, uint64_t offset, uint64_t size) {
     uint64_t start = hr_segment_start(segment);
     if (!mapping->segments[segment]) {
         size_t length = HR_FIRST_SEGMENT << segment;
-        void *data =
-            mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, mapping->file, (off_t)start);
+        void *data = mmap(NULL, length, mapping->read_only ? PROT_READ : PROT_READ | PROT_WRITE,
+                          MAP_SHARED, mapping->file, (off_t)start);
         if (data == MAP_FAILED)
             return NULL;
         /* A child of the trainer would otherwise keep the arena alive after the loader is gone.

@@ -3,6 +3,7 @@
 #ifndef HR_WORKERS_MAPPING_H
 #define HR_WORKERS_MAPPING_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,7 @@
 
 typedef struct hr_mapping {
     int file; /* owned; -1 for none */
+    bool read_only;
     uint8_t *segments[HR_SEGMENTS];
 } hr_mapping;
 

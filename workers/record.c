@@ -137,6 +137,21 @@ bool hr_read(hr_reader *reader, hr_node *node) {
     return node->detached || node->array.data;
 }
 
+static bool is_plain(hr_reader *reader, int depth) {
+    hr_node node;
+    /* Collation puts strings one level further down. */
+    if (depth > HR_MAX_NESTING + 1 || !hr_read(reader, &node) || node.kind == HR_KIND_PICKLE)
+        return false;
+    for (size_t child = 0; hr_kind_has_children(node.kind) && child < node.count; child++)
+        if (!is_plain(reader, depth + 1))
+            return false;
+    return node.kind != HR_KIND_DICT || node.count % 2 == 0;
+}
+
+bool hr_record_is_plain(hr_reader reader) {
+    return is_plain(&reader, 0) && reader.offset == reader.size;
+}
+
 hr_array hr_node_shown(const hr_node *node) {
     const hr_array *stored = &node->array;
     hr_array shown = {.dtype = stored->dtype, .dimensions = stored->dimensions};

@@ -1,6 +1,6 @@
 /* A record is a tree of arrays, scalars and strings, flattened into bytes with each parent before
- * its children. Samples and batches cross between processes as records. They are never stored, so
- * the format has no version. */
+ * its children. Samples and batches cross between processes as records. They are part of the
+ * daemon's protocol, so a change needs a new version of that. */
 #ifndef HR_WORKERS_RECORD_H
 #define HR_WORKERS_RECORD_H
 
@@ -63,6 +63,9 @@ void hr_write_plain(hr_writer *writer, hr_kind kind, uint64_t bits);
 void hr_write_string(hr_writer *writer, hr_kind kind, const void *data, size_t size);
 /* Fills in only the fields that the kind has. False at the end, or if the record is damaged. */
 bool hr_read(hr_reader *reader, hr_node *node);
+
+/* Whether it is exactly one tree, within the limit on nesting and without a pickle. */
+bool hr_record_is_plain(hr_reader reader);
 
 /* The array that the user sees for a node: an image's finished form. Its data is not set. */
 hr_array hr_node_shown(const hr_node *node);

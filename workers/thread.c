@@ -90,6 +90,15 @@ bool hr_condition_init(pthread_cond_t *condition) {
     return made;
 }
 
+bool hr_monitor_init(pthread_mutex_t *lock, pthread_cond_t *condition) {
+    if (pthread_mutex_init(lock, NULL))
+        return false;
+    if (hr_condition_init(condition))
+        return true;
+    pthread_mutex_destroy(lock);
+    return false;
+}
+
 void hr_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
     if (deadline > FAR_FUTURE) {
         pthread_cond_wait(condition, lock);

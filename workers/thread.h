@@ -38,6 +38,8 @@ hr_status hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void
 void hr_thread_be_patient(void);
 
 bool hr_condition_init(pthread_cond_t *condition);
+/* Both, or neither. */
+bool hr_monitor_init(pthread_mutex_t *lock, pthread_cond_t *condition);
 /* `deadline` is on the clock of hr_now, and may be INFINITY. May return early. */
 void hr_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline);
 

@@ -11,6 +11,15 @@ static hr_supplier *supplier_of(PyObject *self) {
     return ((supplier_object *)self)->supplier;
 }
 
+int parse_supplier(PyObject *given, void *supplier) {
+    PyObject *type = (PyObject *)Py_TYPE(given);
+    if (type == ring_type || type == stock_type)
+        *(hr_supplier **)supplier = ((supplier_object *)given)->supplier;
+    else if (given != Py_None)
+        PyErr_SetString(PyExc_TypeError, "supplier must be a Ring, a Stock or None");
+    return !PyErr_Occurred();
+}
+
 static void supplier_dealloc(PyObject *self) {
     /* A ring waits for the GPU, which at exit may be stuck in a collective. */
     if (Py_IsInitialized()) {

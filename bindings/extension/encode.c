@@ -225,3 +225,26 @@ bool encode_object(hr_writer *writer, PyObject *object, purpose use) {
         PyErr_SetString(PyExc_TypeError, "a tensor in it cannot be shared");
     return result == WRITTEN && within_limit(writer->size);
 }
+
+PyObject *encode_to_bytes(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *object = NULL;
+    int is_batch = 0;
+    int stacked = 0;
+    if (!PyArg_ParseTuple(arguments, "Opp", &object, &is_batch, &stacked))
+        return NULL;
+    purpose use = is_batch ? FOR_TRAINER : stacked ? FOR_STACKING : FOR_COLLATE_FN;
+    hr_writer writer = {0};
+    bool encoded = false;
+    /* A pickle may differ in size from one attempt to the next, hence the loop. */
+    while ((encoded = encode_object(&writer, object, use)) && !hr_writer_fits(&writer)) {
+        free(writer.data);
+        writer = (hr_writer){calloc(writer.size, 1), writer.size, 0};
+        if (!writer.data)
+            return PyErr_NoMemory();
+    }
+    PyObject *record =
+        encoded ? PyBytes_FromStringAndSize((char *)writer.data, (Py_ssize_t)writer.size) : NULL;
+    free(writer.data);
+    return record;
+}

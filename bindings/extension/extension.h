@@ -17,8 +17,8 @@ extern py_hooks hooks;
 extern PyObject *too_large; /* the exception for a record past the limit */
 
 extern PyType_Spec history_spec, source_spec, routine_spec, runtime_spec, port_spec, ring_spec,
-    stock_spec;
-extern PyObject *history_type, *source_type, *routine_type, *ring_type, *stock_type;
+    stock_spec, daemon_spec, client_spec;
+extern PyObject *history_type, *source_type, *routine_type, *ring_type, *stock_type, *runtime_type;
 
 typedef struct history_object {
     PyObject_HEAD
@@ -67,6 +67,8 @@ PyObject *batch_positions(const hr_batch *batch);
 /* module.c */
 /* Raises the matching exception and returns NULL. */
 PyObject *raise_error(const hr_error *error);
+/* For "O&": bytes without a zero, or None for NULL. */
+int parse_optional_bytes(PyObject *given, void *text);
 /* A zeroed instance, and its release at the end of a tp_dealloc. */
 void *new_instance(PyTypeObject *type);
 void free_instance(PyObject *self);
@@ -75,7 +77,12 @@ void free_instance(PyObject *self);
 PyObject *simulate(PyObject *module, PyObject *arguments);
 PyObject *decode_costs(PyObject *module, PyObject *arguments);
 
+/* client.c */
+PyObject *ask_status(PyObject *module, PyObject *arguments);
+
 /* device.c */
+/* For "O&": a Ring, a Stock or None. */
+int parse_supplier(PyObject *given, void *supplier);
 PyObject *list_gpus(PyObject *module, PyObject *argument);
 PyObject *read_machine(PyObject *module, PyObject *argument);
 
@@ -103,6 +110,7 @@ typedef enum purpose {
 
 /* encode.c. False with an exception set on failure. */
 bool encode_object(hr_writer *writer, PyObject *object, purpose use);
+PyObject *encode_to_bytes(PyObject *module, PyObject *arguments);
 
 /* decode.c. Detached arrays share the buffers of `value`; other arrays are copied. */
 PyObject *decode_record(hr_reader reader, const hr_value *value);

@@ -11,13 +11,20 @@ PyObject *source_type;
 PyObject *routine_type;
 PyObject *ring_type;
 PyObject *stock_type;
+PyObject *runtime_type;
 
 PyObject *raise_error(const hr_error *error) {
-    PyObject *type = error->status == HR_ERROR_ARGUMENT ? PyExc_ValueError
-                     : error->status == HR_ERROR_MEMORY ? PyExc_MemoryError
-                     : error->status == HR_ERROR_SYSTEM ? PyExc_OSError
-                                                        : PyExc_RuntimeError;
+    PyObject *type = error->status == HR_ERROR_ARGUMENT     ? PyExc_ValueError
+                     : error->status == HR_ERROR_MEMORY     ? PyExc_MemoryError
+                     : error->status == HR_ERROR_SYSTEM     ? PyExc_OSError
+                     : error->status == HR_ERROR_CONNECTION ? PyExc_ConnectionError
+                     : error->status == HR_ERROR_DENIED     ? PyExc_PermissionError
+                                                            : PyExc_RuntimeError;
     return PyErr_Format(type, "%s", error->message);
+}
+
+int parse_optional_bytes(PyObject *given, void *text) {
+    return given == Py_None || PyArg_Parse(given, "y", text);
 }
 
 void *new_instance(PyTypeObject *type) {
@@ -119,6 +126,8 @@ static PyMethodDef functions[] = {
     {"read_machine", read_machine, METH_O, NULL},
     {"simulate", simulate, METH_VARARGS, NULL},
     {"decode_costs", decode_costs, METH_VARARGS, NULL},
+    {"ask_status", ask_status, METH_VARARGS, NULL},
+    {"encode", encode_to_bytes, METH_VARARGS, NULL},
     {"map_file", map_file, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL}};
 
@@ -145,8 +154,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     routine_type = source_type ? add_type(module, &routine_spec) : NULL;
     ring_type = routine_type ? add_type(module, &ring_spec) : NULL;
     stock_type = ring_type ? add_type(module, &stock_spec) : NULL;
-    if (!stock_type || !add_type(module, &runtime_spec) || !add_type(module, &port_spec) ||
-        PyModule_AddObjectRef(module, "TooLargeError", too_large))
+    runtime_type = stock_type ? add_type(module, &runtime_spec) : NULL;
+    if (!runtime_type || !add_type(module, &daemon_spec) || !add_type(module, &client_spec) ||
+        !add_type(module, &port_spec) || PyModule_AddObjectRef(module, "TooLargeError", too_large))
         Py_CLEAR(module);
     return module;
 }

@@ -7,6 +7,7 @@ typedef struct port_object {
     PyObject_HEAD
     hr_port port;
     purpose samples;
+    bool relays; /* its results are records already */
 } port_object;
 
 static PyObject *leave(hr_status status, const hr_error *error) {
@@ -32,11 +33,13 @@ static PyObject *port_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     (void)keywords;
     int socket = -1;
     int stacked = 0;
+    int relays = 0;
     port_object *self =
-        PyArg_ParseTuple(arguments, "ip", &socket, &stacked) ? new_instance(type) : NULL;
+        PyArg_ParseTuple(arguments, "ip|p", &socket, &stacked, &relays) ? new_instance(type) : NULL;
     if (!self)
         return NULL;
     self->samples = stacked ? FOR_STACKING : FOR_COLLATE_FN;
+    self->relays = relays;
     hr_error error;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status = hr_port_open(&self->port, socket, &error);
@@ -74,12 +77,7 @@ static PyObject *port_next_job(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *port_claim(PyObject *self, PyObject *unused) {
-    (void)unused;
-    hr_port *port = port_of(self, false);
-    const hr_task *task = port ? hr_port_claim(port) : NULL;
-    if (!task)
-        return port ? Py_NewRef(Py_None) : NULL;
+static PyObject *describe_task(hr_port *port, const hr_task *task) {
     hr_reader name = {0};
     hr_error error;
     hr_status status = task->name.size ? hr_port_read(port, task->name, &name, &error) : HR_OK;
@@ -87,6 +85,15 @@ static PyObject *port_claim(PyObject *self, PyObject *unused) {
         return leave(status, &error);
     return Py_BuildValue("Ly#KO", (long long)task->key, name.data, (Py_ssize_t)name.size,
                          (unsigned long long)task->seed, task->record.size ? Py_True : Py_False);
+}
+
+static PyObject *port_claim(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = port_of(self, false);
+    const hr_task *task = port ? hr_port_claim(port) : NULL;
+    if (!task)
+        return port ? Py_NewRef(Py_None) : NULL;
+    return describe_task(port, task);
 }
 
 static PyObject *port_load(PyObject *self, PyObject *unused) {
@@ -100,11 +107,24 @@ static PyObject *port_load(PyObject *self, PyObject *unused) {
     return status ? leave(status, &error) : decode_record(reader, NULL);
 }
 
+static bool copy_record(hr_writer *writer, PyObject *record) {
+    if (!PyArg_Parse(record, "S", &record))
+        return false;
+    hr_bytes bytes = bytes_of(record);
+    writer->size = bytes.size;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (bytes.size && hr_writer_fits(writer))
+        memcpy(writer->data, bytes.data, bytes.size);
+    PyEval_RestoreThread(thread);
+    return true;
+}
+
 /* A pickle may differ in size from one attempt to the next, hence the loop. */
-static bool write_result(hr_port *port, PyObject *object, purpose use) {
+static bool write_result(port_object *self, PyObject *object, purpose use) {
+    hr_port *port = &self->port;
     for (;;) {
         hr_writer *writer = hr_port_writer(port);
-        if (!encode_object(writer, object, use))
+        if (!(self->relays ? copy_record(writer, object) : encode_object(writer, object, use)))
             return false;
         if (hr_writer_fits(writer))
             return true;
@@ -120,7 +140,7 @@ static PyObject *port_put(PyObject *self, PyObject *arguments) {
     int failed = 0;
     hr_port *port =
         PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, true) : NULL;
-    if (!port || !write_result(port, object, ((port_object *)self)->samples))
+    if (!port || !write_result((port_object *)self, object, ((port_object *)self)->samples))
         return NULL;
     hr_port_finish_task(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE);
     Py_RETURN_NONE;
@@ -140,7 +160,8 @@ static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     int failed = 0;
     hr_port *port =
         PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
-    if (!port || (port->job.type == HR_MESSAGE_COLLATE && !write_result(port, object, FOR_TRAINER)))
+    if (!port || (port->job.type == HR_MESSAGE_COLLATE &&
+                  !write_result((port_object *)self, object, FOR_TRAINER)))
         return NULL;
     hr_error error;
     hr_status status = hr_port_finish_job(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE, &error);
@@ -157,10 +178,32 @@ static PyObject *port_retry(PyObject *self, PyObject *unused) {
     return status ? leave(status, &error) : Py_NewRef(Py_None);
 }
 
+static PyObject *port_tasks(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = port_of(self, false);
+    PyObject *list = port ? PyList_New((Py_ssize_t)port->sheet->count) : NULL;
+    for (size_t index = 0; list && index < port->sheet->count; index++) {
+        PyObject *task = describe_task(port, &port->sheet->tasks[index]);
+        if (!task || PyList_SetItem(list, (Py_ssize_t)index, task))
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *port_charge(PyObject *self, PyObject *argument) {
+    double seconds = 0;
+    hr_port *port = PyArg_Parse(argument, "d", &seconds) ? port_of(self, false) : NULL;
+    if (!port)
+        return NULL;
+    port->job_started.cpu -= seconds;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"next_job", port_next_job, METH_NOARGS, NULL}, {"claim", port_claim, METH_NOARGS, NULL},
     {"load", port_load, METH_NOARGS, NULL},         {"put", port_put, METH_VARARGS, NULL},
     {"keep", port_keep, METH_NOARGS, NULL},         {"finish", port_finish, METH_VARARGS, NULL},
+    {"tasks", port_tasks, METH_NOARGS, NULL},       {"charge", port_charge, METH_O, NULL},
     {"retry", port_retry, METH_NOARGS, NULL},       {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {

@@ -46,15 +46,6 @@ static void runtime_dealloc(PyObject *object) {
     free_instance(object);
 }
 
-static int parse_supplier(PyObject *given, void *supplier) {
-    PyObject *type = (PyObject *)Py_TYPE(given);
-    if (type == ring_type || type == stock_type)
-        *(hr_supplier **)supplier = ((supplier_object *)given)->supplier;
-    else if (given != Py_None)
-        PyErr_SetString(PyExc_TypeError, "supplier must be a Ring, a Stock or None");
-    return !PyErr_Occurred();
-}
-
 static int parse_cpus(PyObject *numbers, void *result) {
     hr_cpus *cpus = result;
     for (Py_ssize_t index = 0; !PyErr_Occurred() && index < PyTuple_Size(numbers); index++) {
@@ -68,7 +59,7 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     static char *names[] = {"history",       "source",      "order",    "workers", "max_delay",
                             "memory_budget", "window",      "deepen",   "rank",    "collate",
                             "whole_batches", "spare",       "tolerant", "cores",   "collation",
-                            "supplier",      "time_sliced", "cpus",     NULL};
+                            "supplier",      "time_sliced", "cpus",     "remote",  NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -89,10 +80,10 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     int time_sliced = 0;
     hr_process_settings more = {0};
     if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OiKKKKpKppppK(iHp)O&pO&", names, history_type, &history,
+            arguments, keywords, "O!OiKKKKpKppppK(iHp)O&pO&k", names, history_type, &history,
             &source, &order, &workers, &delay, &budget, &window, &deepen, &rank, &collate, &whole,
             &spare, &tolerant, &cores, &kind, &multiple, &channels_last, parse_supplier,
-            &more.supplier, &time_sliced, parse_cpus, &more.cpus))
+            &more.supplier, &time_sliced, parse_cpus, &more.cpus, &more.remote))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be a Source or None");
@@ -114,7 +105,7 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
             &(hr_process_settings){collate, whole, spare, tolerant, cores, more.supplier,
-                                   time_sliced, more.cpus},
+                                   time_sliced, more.cpus, more.remote},
             history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);

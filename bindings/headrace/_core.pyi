@@ -113,6 +113,7 @@ class Runtime:
         source: Source | None,
         order: int,
         workers: int,
+        remote: int,
         max_delay: int,
         memory_budget: int,
         window: int,

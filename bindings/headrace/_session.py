@@ -161,6 +161,7 @@ class Session:
             source=source,
             order=RUNTIME_ORDERS.index(plan.order),
             workers=self._assignment.workers,
+            remote=0,
             cores=plan._cores,
             max_delay=min(plan.max_delay, _LARGEST_NUMBER),
             memory_budget=min(loader.memory_budget or 0, _LARGEST_NUMBER),

@@ -7,15 +7,17 @@
 
 typedef enum hr_status {
     HR_OK = 0,
-    HR_AGAIN,          /* nothing yet; call again */
-    HR_END,            /* the epoch is over */
-    HR_ERROR_ARGUMENT, /* the call itself was wrong */
-    HR_ERROR_MEMORY,   /* an allocation failed */
-    HR_ERROR_SYSTEM,   /* a system call failed */
-    HR_ERROR_DATA,     /* a file or a sample is damaged or unsupported */
-    HR_ERROR_WORKER,   /* worker processes cannot be kept alive */
-    HR_ERROR_LIMIT,    /* a file is past a limit, and no other decoder should try it either */
-    HR_ERROR_DEVICE    /* there is no GPU, or a call of CUDA failed */
+    HR_AGAIN,            /* nothing yet; call again */
+    HR_END,              /* the epoch is over */
+    HR_ERROR_ARGUMENT,   /* the call itself was wrong */
+    HR_ERROR_MEMORY,     /* an allocation failed */
+    HR_ERROR_SYSTEM,     /* a system call failed */
+    HR_ERROR_DATA,       /* a file or a sample is damaged or unsupported */
+    HR_ERROR_WORKER,     /* worker processes cannot be kept alive */
+    HR_ERROR_LIMIT,      /* a file is past a limit, and no other decoder should try it either */
+    HR_ERROR_DEVICE,     /* there is no GPU, or a call of CUDA failed */
+    HR_ERROR_CONNECTION, /* the daemon cannot be reached, or is not understood */
+    HR_ERROR_DENIED      /* the daemon does not trust the job, or the job the daemon */
 } hr_status;
 
 typedef struct hr_error {

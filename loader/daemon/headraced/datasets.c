@@ -1,0 +1,176 @@
+#include "loader/daemon/headraced/datasets.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "datasets/folder.h"
+#include "loader/daemon/headraced/pipelines.h"
+#include "sched/keytable.h"
+
+#define VOLUME_INDEX_BYTES ((uint64_t)512 << 20)
+
+typedef struct described {
+    const char *folder, *masks;
+    yaml_node_t *images, *speech, *volumes;
+    uint64_t cache;
+    hr_routine *routine;
+    const char *const *extensions;
+} described;
+
+/* Those that only Pillow reads are listed too, so that each is an error and none is left out. */
+static const char *const images[] = {".jpg", ".jpeg", ".png",  ".ppm",  ".bmp",
+                                     ".pgm", ".tif",  ".tiff", ".webp", NULL};
+static const char *const sounds[] = {".wav", ".flac", ".ogg",  ".opus",
+                                     ".mp3", ".aif",  ".aiff", NULL};
+static const char *const volumes[] = {".npy", ".nii", ".nii.gz", NULL};
+
+static hr_status make_routine(hr_document *document, described *self, hr_store_file store) {
+    hr_image_recipe image;
+    hr_speech_recipe speech;
+    hr_volume_recipe volume;
+    hr_status status = self->images ? hr_read_images(document, self->images, &image)
+                       : self->speech
+                           ? hr_read_speech(document, self->speech, &speech)
+                           : hr_read_volumes(document, self->volumes, &volume, &self->masks);
+    if (status)
+        return status;
+    self->extensions = self->images ? images : self->speech ? sounds : volumes;
+    hr_error cause;
+    status = self->images   ? hr_image_routine(&self->routine, &image, store, &cause)
+             : self->speech ? hr_speech_routine(&self->routine, &speech, &cause)
+                            : hr_volume_routine(&self->routine, &volume, store, &cause);
+    yaml_node_t *node = self->images ? self->images : self->speech ? self->speech : self->volumes;
+    return status ? hr_document_fail(document, node, "%s", cause.message) : HR_OK;
+}
+
+static hr_status make_routine_with_store(hr_document *document, described *self) {
+    hr_store_file store = {-1, self->volumes ? VOLUME_INDEX_BYTES : self->cache};
+    hr_status status = HR_OK;
+    if (store.size && ((store.descriptor = memfd_create("headrace-store", MFD_CLOEXEC)) < 0 ||
+                       ftruncate(store.descriptor, (off_t)store.size)))
+        status = HR_FAIL(document->error, HR_ERROR_SYSTEM, "cannot make a cache: %m");
+    if (!status)
+        status = make_routine(document, self, store);
+    if (store.descriptor >= 0)
+        close(store.descriptor);
+    return status;
+}
+
+/* Returns where the text starts. The stream keeps any error. */
+static uint64_t add_to_heap(FILE *heap, const char *text) {
+    long start = ftell(heap);
+    (void)fwrite(text, 1, strlen(text) + 1, heap);
+    return (uint64_t)start;
+}
+
+static hr_status make_source(const described *self, const hr_listing *files,
+                             const hr_listing *masks, hr_source **source, hr_error *error) {
+    char *text = NULL;
+    size_t size = 0;
+    hr_entry *entries = calloc(files->count, sizeof *entries);
+    FILE *heap = entries ? open_memstream(&text, &size) : NULL;
+    for (size_t index = 0; heap && index < files->count; index++) {
+        const hr_listed *file = &files->files[index];
+        hr_entry *entry = &entries[index];
+        *entry = (hr_entry){
+            .path = add_to_heap(heap, file->path), .size = HR_WHOLE_FILE, .label = file->label};
+        entry->member = entry->path + strlen(file->path);
+        if (masks->count) {
+            entry->detail = add_to_heap(heap, masks->files[index].path);
+            entry->detail_size = strlen(masks->files[index].path) + 1;
+        }
+    }
+    bool failed = !heap || ferror(heap);
+    failed |= heap && fclose(heap);
+    hr_status status =
+        HR_FAIL(error, HR_ERROR_MEMORY, "no memory for the list of %s", self->folder);
+    if (!failed)
+        status = hr_source_create_catalog(
+            source, self->routine, (hr_bytes){(uint8_t *)entries, files->count * sizeof *entries},
+            (hr_bytes){(uint8_t *)text, size}, masks->count ? HR_LABEL_NONE : HR_LABEL_INTEGER,
+            error);
+    free(entries);
+    free(text);
+    return status;
+}
+
+/* By the files' own names, so that the folder may move. */
+static uint64_t fingerprint(const hr_listing *listing) {
+    uint64_t print = 0;
+    for (const hr_listed *file = listing->files; file < listing->files + listing->count; file++) {
+        for (const char *next = strrchr(file->path, '/'); *next; next++)
+            print = print * 0x100000001b3U + (unsigned char)*next;
+        print = hr_mix(print, (uint64_t)file->label);
+    }
+    return print;
+}
+
+static hr_status open_files(const described *self, hr_source **source, hr_offer *offer,
+                            hr_error *error) {
+    hr_listing files = {0};
+    hr_listing masks = {0};
+    hr_status status = hr_list_folder(&files, self->folder, self->extensions, error);
+    if (!status && self->masks)
+        status = hr_list_folder(&masks, self->masks, self->extensions, error);
+    if (!status && self->masks && masks.count != files.count)
+        status = HR_FAIL(error, HR_ERROR_ARGUMENT, "there are %zu volumes and %zu masks",
+                         files.count, masks.count);
+    if (!status)
+        status = make_source(self, &files, &masks, source, error);
+    offer->keys.count = files.count;
+    offer->fingerprint = fingerprint(&files);
+    hr_listing_free(&files);
+    hr_listing_free(&masks);
+    return status;
+}
+
+hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t *node,
+                          size_t workers, hr_offer *offer) {
+    hr_settings settings = hr_settings_default();
+    *offer = (hr_offer){.name = hr_node_text(name) ? hr_node_text(name) : "",
+                        .batch_size = 1,
+                        .max_errors = 100,
+                        .max_delay = settings.max_delay,
+                        .weight = 1};
+    described self = {0};
+    bool in_order = false;
+    const hr_field fields[] = {
+        {"folder", HR_FIELD_TEXT, &self.folder, 1, NULL},
+        {"images", HR_FIELD_NODE, &self.images, 1, NULL},
+        {"speech", HR_FIELD_NODE, &self.speech, 1, NULL},
+        {"volumes", HR_FIELD_NODE, &self.volumes, 1, NULL},
+        {"cache", HR_FIELD_SIZE, &self.cache, 1, NULL},
+        {"batch_size", HR_FIELD_COUNT, &offer->batch_size, 1, NULL},
+        {"shuffle", HR_FIELD_FLAG, &offer->shuffled, 1, NULL},
+        {"in_order", HR_FIELD_FLAG, &in_order, 1, NULL},
+        {"drop_last", HR_FIELD_FLAG, &offer->drop_last, 1, NULL},
+        {"collate", HR_FIELD_CHOICE, &settings.collation.kind, 1, "stacked, padded, listed"},
+        {"channels_last", HR_FIELD_FLAG, &settings.collation.channels_last, 1, NULL},
+        {"on_error", HR_FIELD_CHOICE, &offer->on_error, 1, "raise, skip, replace"},
+        {"max_errors", HR_FIELD_COUNT, &offer->max_errors, 1, NULL},
+        {"max_delay", HR_FIELD_COUNT, &offer->max_delay, 1, NULL},
+        {"weight", HR_FIELD_DOUBLE, &offer->weight, 1, NULL},
+        {0}};
+    hr_status status = hr_read_fields(document, node, fields);
+    if (status)
+        return status;
+    if (!self.folder || !!self.images + !!self.speech + !!self.volumes != 1)
+        return hr_document_fail(document, name,
+                                "%s needs a folder, and one of images, speech and volumes",
+                                offer->name);
+    if (self.cache && !self.images)
+        return hr_document_fail(document, name, "%s: only images have a cache", offer->name);
+    offer->free_order =
+        hr_order_choose(&(hr_order_signs){.shuffled = offer->shuffled, .in_order = in_order},
+                        &(const char *){NULL}) == HR_ORDER_SAMPLES;
+    settings.workers = workers;
+    hr_source *source = NULL;
+    hr_error cause;
+    status = make_routine_with_store(document, &self);
+    if (!status && (open_files(&self, &source, offer, &cause) ||
+                    hr_loader_create(&offer->loader, source, &settings, &cause)))
+        status = hr_document_fail(document, name, "%s: %s", offer->name, cause.message);
+    hr_source_release(source);
+    hr_routine_release(self.routine);
+    return status;
+}
