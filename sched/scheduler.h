@@ -127,7 +127,6 @@ typedef enum hr_outcome {
 typedef struct hr_sched_settings {
     hr_order order;
     size_t workers; /* that make samples at one time; with `cores`, the most */
-    size_t remote;  /* workers besides those */
     uint64_t max_delay, memory_budget;
     size_t window;      /* the batches of keys to hold in any case */
     bool deepen;        /* the sampler may be read further ahead than that */
@@ -138,6 +137,7 @@ typedef struct hr_sched_settings {
     size_t cores; /* not 0: size the pool, for this many cores; `window` is then for each worker */
     bool time_sliced;       /* the trainer's GPU is */
     bool (*may_grow)(void); /* asked before the pool outgrows the cores; may be NULL */
+    size_t remote;          /* workers besides `workers`, on other machines */
 } hr_sched_settings;
 
 typedef struct hr_sched_status {

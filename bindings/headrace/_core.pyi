@@ -70,6 +70,11 @@ def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> N
 def map_file(file: int, size: int, /) -> Any:
     """A DLPack capsule of the file's bytes, which needs no descriptor."""
 
+def encode(value: object, is_batch: bool, stacked: bool, /) -> bytes:
+    """The record that a port would write."""
+
+def ask_status(url: bytes, token_file: bytes | None, ca_file: bytes | None, /) -> Any: ...
+
 class History:
     def __init__(self, key_count: int, /) -> None: ...
     def read(self) -> dict[str, Any]: ...
@@ -184,7 +189,15 @@ class Runtime:
         for a collation, or None while it starts."""
 
 class Port:
-    def __init__(self, socket: int, stacked: bool, /) -> None: ...
+    def __init__(self, socket: int, stacked: bool, relays: bool = False, /) -> None:
+        """One that relays is given records, from `encode`, in the place of objects."""
+
+    def tasks(self) -> list[tuple[int, bytes | None, int, bool]]:
+        """All of the job's, without claiming any."""
+
+    def charge(self, cpu_seconds: float, /) -> None:
+        """Adds to the job's CPU time what it took elsewhere."""
+
     def next_job(self) -> tuple[int, bool] | None:
         """Waits for a job: None for loose samples, or a collation's seed and whether to probe."""
 
@@ -199,3 +212,82 @@ class Port:
     def finish(self, batch: object, failed: bool, /) -> None: ...
     def retry(self) -> None:
         """Ends a collation, which will come again as one to probe."""
+
+_KeyList = tuple[int, bytes, bytes, bytes]
+
+class Daemon:
+    """The arguments are the fields of hr_daemon_settings and hr_offer."""
+
+    def __init__(
+        self,
+        *,
+        urls: tuple[bytes, ...],
+        token_file: bytes | None,
+        certificate_file: bytes | None,
+        key_file: bytes | None,
+        without_tls: bool,
+        wait_for: int,
+        max_jobs: int,
+        memory_budget: int,
+        seed: int,
+    ) -> None: ...
+    def add(
+        self,
+        *,
+        name: str,
+        runtime: Runtime,
+        keys: _KeyList,
+        drawn: bool,
+        shuffled: bool,
+        free_order: bool,
+        whole: bool,
+        collate: bool,
+        drop_last: bool,
+        batch_size: int,
+        on_error: int,
+        max_errors: int,
+        max_delay: int,
+        fingerprint: int,
+        weight: float,
+    ) -> None: ...
+    def start(self) -> None: ...
+    def wait(self, timeout: float, /) -> tuple[int, int] | None:
+        """A dataset's index and an epoch, whose keys are wanted."""
+
+    def give(self, request: tuple[int, int], keys: _KeyList, problem: str | None, /) -> None: ...
+    def close(self) -> None:
+        """Before any of its runtimes is closed."""
+
+class Client:
+    """A str from a method that waits means not yet, and says why."""
+
+    def __init__(
+        self,
+        *,
+        url: bytes,
+        dataset: str | None,
+        name: str | None,
+        token: str | None,
+        token_file: bytes | None,
+        ca_file: bytes | None,
+        batch_size: int,
+        drop_last: int,
+        rank: int,
+        world_size: int,
+        timeout: float,
+        supplier: Ring | None,
+    ) -> None: ...
+    def terms(self, timeout: float, /) -> tuple[int, int] | str:
+        """The batches in an epoch, and their size."""
+
+    def begin_epoch(self) -> None: ...
+    def peek(self, timeout: float, /) -> tuple[Any, bool, list[int], bytes | None] | str | None:
+        """None at the end, or else: the batch or its error, whether it is an error, its keys, and
+        its hr_unfinished."""
+
+    def accept(self) -> None:
+        """That batch now counts as delivered."""
+
+    def save(self) -> bytearray: ...
+    def restore(self, state: bytes, /) -> None: ...
+    def close(self) -> None: ...

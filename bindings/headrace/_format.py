@@ -1,6 +1,6 @@
 """Plain-text formatting for plans and reports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def format_bytes(count: float) -> str:
@@ -19,6 +19,16 @@ def format_seconds(seconds: float) -> str:
 
 def format_rows(title: str, rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join([title, *(f"  {label:<10} {text}" for label, text in rows)])
+
+
+def format_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The first column is flush left, and the others flush right."""
+    lines = [[printable(cell) for cell in row] for row in (heads, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for first, *rest in lines
+    )
 
 
 def printable(message: object) -> str:

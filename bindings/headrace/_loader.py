@@ -2,7 +2,6 @@
 
 import enum
 import multiprocessing.util
-import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -14,11 +13,13 @@ from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from headrace import _checkpoint, _core, _device, _inspect, _lightning
+from headrace._arguments import whole_number
 from headrace._failures import Failure
 from headrace._inline import InlineIterator
 from headrace._iterator import Iterator
 from headrace._plan import RUNTIME_ORDERS, AutoWorkers, Plan, make_plan
 from headrace._profile import Profile
+from headrace._remote import Workers
 from headrace._resumable import Observations
 from headrace._stats import Stats, read_stats, write_report
 from headrace._torch_iterators import WorkerIterator
@@ -26,7 +27,7 @@ from headrace._torch_iterators import WorkerIterator
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
 _ORDERS = ("auto", *RUNTIME_ORDERS, "torch")
 _MOST_FIRST_WORKERS = 8
-_ON_ERROR = ("raise", "skip", "replace")
+ON_ERROR = ("raise", "skip", "replace")  # by the values of hr_on_error
 OPTIONS = (
     "order",
     "native",
@@ -40,6 +41,7 @@ OPTIONS = (
     "work_ahead",
     "record",
     "replay",
+    "remote",
 )
 
 
@@ -47,16 +49,6 @@ class InOrder(enum.Enum):
     """True for whoever copies it into a stock loader, but not the user's own True."""
 
     DEFAULT = "default"
-
-
-def _whole_number(name: str, value: Any, least: int) -> int:
-    try:
-        number = int(value) if isinstance(value, float) and value.is_integer() else value
-        if not isinstance(number, bool) and operator.index(number) >= least:
-            return operator.index(number)
-    except TypeError:
-        pass
-    raise ValueError(f"{name} should be a whole number of at least {least}, but got {value!r}")
 
 
 def _worker_count(given: Any) -> Any:
@@ -87,6 +79,7 @@ class DataLoader(data.DataLoader[_Sample]):
         work_ahead: Whether persistent workers may start the next epoch before this one ends.
         record: A file to which the keys of each delivered batch are appended.
         replay: Such a file, whose batches are delivered again.
+        remote: `headrace.ray.Workers`, which make samples beside the local workers.
     """
 
     # Set for a loader that accelerate has rebuilt.
@@ -125,6 +118,7 @@ class DataLoader(data.DataLoader[_Sample]):
         work_ahead: bool = True,
         record: str | os.PathLike[str] | None = None,
         replay: str | os.PathLike[str] | None = None,
+        remote: Workers | None = None,
     ) -> None:
         super().__init__(
             dataset,
@@ -157,6 +151,7 @@ class DataLoader(data.DataLoader[_Sample]):
         self.work_ahead = work_ahead
         self.record = record
         self.replay = replay
+        self.remote = remote
         self._check_options()
         self._loaded_state: _checkpoint.State | None = None
         self._observations = Observations()
@@ -182,16 +177,18 @@ class DataLoader(data.DataLoader[_Sample]):
         for name in ("profile", "record", "replay"):
             if not isinstance(path := getattr(self, name), str | os.PathLike | None):
                 raise ValueError(f"{name} should be a path, but got {path!r}")
-        if self.on_error not in _ON_ERROR:
-            raise ValueError(f"on_error should be one of {_ON_ERROR}, but got {self.on_error!r}")
+        if not isinstance(self.remote, Workers | None):
+            raise ValueError(f"remote should be headrace.ray.Workers, but got {self.remote!r}")
+        if self.on_error not in ON_ERROR:
+            raise ValueError(f"on_error should be one of {ON_ERROR}, but got {self.on_error!r}")
         if self.on_error != "raise" and isinstance(self.dataset, data.IterableDataset):
             raise ValueError(
                 f"on_error={self.on_error!r} needs keys, and an IterableDataset has none"
             )
-        self.max_errors = _whole_number("max_errors", self.max_errors, 0)
-        self.max_delay = _whole_number("max_delay", self.max_delay, 0)
+        self.max_errors = whole_number("max_errors", self.max_errors, 0)
+        self.max_delay = whole_number("max_delay", self.max_delay, 0)
         if self.memory_budget is not None:
-            self.memory_budget = _whole_number("memory_budget", self.memory_budget, 1)
+            self.memory_budget = whole_number("memory_budget", self.memory_budget, 1)
 
     def _measurements(self) -> _core.History:
         # A forked child starts its own, since the parent's may have been locked at the fork.

@@ -43,6 +43,7 @@ class Plan:
     _process_reason: str = field(default="", repr=False)  # native steps run in worker processes
     _whole_reason: str = field(default="", repr=False)
     _boundary_reason: str = field(default="", repr=False)
+    _remote: int = field(default=0, repr=False)
     _cores: int = field(default=0, repr=False)  # 0 unless the pool sizes itself
     _collation: tuple[int, int, bool] = field(default=(0, 0, False), repr=False)  # hr_collation
     _python_collation: bool = field(default=False, repr=False)
@@ -60,6 +61,8 @@ class Plan:
             return f"{self.workers} of torch's" if self.workers else "none"
         threads = self.native_steps and not self._process_reason
         text = f"{self.workers} {'C threads' if threads else 'processes'}"
+        if self._remote:
+            text += f" and {self._remote} Ray actors"
         if self._cores:
             text += f" for now, sized for {self._cores} cores"
         if self._cpus:
@@ -145,7 +148,10 @@ def without_native(plan: Plan, loader: DataLoader[Any], reason: str) -> Plan:
 
 
 def make_plan(loader: DataLoader[Any]) -> tuple[Plan, NativeJob | None]:
+    remote = loader.remote.count if loader.remote else 0
     if reason := torch_reason(loader):
+        if remote:
+            raise ValueError(f"this loader cannot have remote workers: {reason}")
         plan = Plan("torch", int(loader.num_workers), _order_reason=reason)
         return without_native(plan, loader, "torch's own iterator serves it"), None
     sampler = _inspect.key_sampler(loader)
@@ -161,9 +167,12 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, NativeJob | None]:
         _collation=(*(own_kind or (collation.STACKED, 0)), loader.channels_last),
         _python_collation=not (own_kind or _inspect.is_default_collation(loader.collate_fn)),
         _deepen=_inspect.is_stock(sampler),
-        _window=(loader.prefetch_factor or 2) * loader.num_workers,
+        _window=(loader.prefetch_factor or 2) * (loader.num_workers + remote),
+        _remote=remote,
         _boundary_reason=_foresight.obstacle(loader) or "",
-        _cores=_core.own_cores() if isinstance(loader.num_workers, AutoWorkers) else 0,
+        _cores=_core.own_cores()
+        if isinstance(loader.num_workers, AutoWorkers) and not remote
+        else 0,
     )
     if loader.native is False:
         return without_native(plan, loader, "native=False"), None
@@ -175,7 +184,9 @@ def make_plan(loader: DataLoader[Any]) -> tuple[Plan, NativeJob | None]:
     if job.python_reason and loader.native is True:
         return without_native(plan, loader, job.python_reason), None
     level = max(work.pixel_level for work in job.works)
-    reason = job.process_reason or plan._whole_reason
+    reason = (
+        job.process_reason or plan._whole_reason or ("Ray's actors take part" if remote else "")
+    )
     plan = replace(plan, native_steps=job.step_names, _pixel_level=level, _process_reason=reason)
     return plan, None if reason else job
 

@@ -40,7 +40,7 @@ _DESCRIPTORS_FOR_WORKER = 3
 _DESCRIPTORS_BESIDES = 12
 
 
-def _socket_pair() -> tuple[socket.socket, socket.socket]:
+def socket_pair() -> tuple[socket.socket, socket.socket]:
     ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     for end in ends:
         end.settimeout(None)  # whatever socket.setdefaulttimeout says
@@ -190,7 +190,7 @@ class Processes:
         self._stacks = self._stacks or Stacks()
         for end in self._control:
             end.close()
-        self._control = _socket_pair()
+        self._control = socket_pair()
         if self._method == "fork":
             arguments = (assignment, self._control[1], self._stacks.theirs)
             template = self._context.Process(target=_run_template, args=arguments, daemon=True)
@@ -202,7 +202,7 @@ class Processes:
         if self._method == "fork" and self._template is None:
             self.prepare(assignment)
         assert self._stacks is not None
-        ours, theirs = _socket_pair()
+        ours, theirs = socket_pair()
         worker = self.workers[slot] = Worker(ours, None, next(self._serials))
         with theirs:
             if self._template is not None:

@@ -22,8 +22,9 @@ from headrace._native.steps import NotNativeError
 from headrace._pinning import Pinner
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, Worker, explain_shortage
+from headrace._remote import Actors
 from headrace._watch import Watch
-from headrace._worker import Assignment
+from headrace._worker import Assignment, Servant
 
 if TYPE_CHECKING:
     from headrace._loader import DataLoader
@@ -42,8 +43,8 @@ class Resources:
     """What must be shut down. A finaliser holds this for as long as the iterator lives, so it must
     refer to nothing of the user's: that might refer to the loader, and so keep the iterator."""
 
-    def __init__(self, context: Any) -> None:
-        self.processes = Processes(context)
+    def __init__(self, context: Any, actors: Actors) -> None:
+        self.processes, self.actors = Processes(context), actors
         self.runtime: _core.Runtime | None = None
         self.closed = False
         self._last_state: RuntimeState | None = None
@@ -72,6 +73,7 @@ class Resources:
         # At exit all loaders' workers are told at once, so that their time to leave overlaps.
         for resources in list(_live) if multiprocessing.util.is_exiting() else [self]:
             resources._hang_up()
+        self.actors.stop()
         self.processes.stop()
 
     def disown(self) -> None:
@@ -79,6 +81,7 @@ class Resources:
         if self.runtime is not None:
             self.runtime.disown()
         self.processes.disown()
+        self.actors.disown()
 
 
 _live: weakref.WeakSet[Resources] = weakref.WeakSet()
@@ -101,6 +104,7 @@ class Session:
         base_seed: int,
         feeder: Feeder | None,
         pinner: Pinner | None,
+        servant: type[Servant] = Servant,
     ) -> None:
         self._dataset = loader.dataset
         if feeder is not None:
@@ -110,7 +114,7 @@ class Session:
         self._supplier = feeder.ring if feeder else pinner.stock if pinner else None
         self._time_sliced = feeder is not None and feeder.time_sliced
         self._failed = False
-        self.resources = Resources(loader.multiprocessing_context)
+        self.resources = Resources(loader.multiprocessing_context, Actors(loader.remote))
         self._processes = self.resources.processes
         batched = loader.batch_sampler is not None
         self._assignment = Assignment(
@@ -119,6 +123,8 @@ class Session:
             if loader.channels_last
             else loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
+            servant=servant,
+            remote=plan._remote,
             workers=max(_MOST_AUTO_WORKERS, 4 * plan._cores) if plan._cores else plan.workers,
             base_seed=base_seed,
             batched=batched,
@@ -142,6 +148,7 @@ class Session:
             runtime = self.resources.runtime = self._create_runtime(loader, source)
         _stats.note_for_exit(loader._measurements(), self._plan, self._dataset)
         self.tend()
+        self.resources.actors.await_start()
         return runtime
 
     @contextlib.contextmanager
@@ -161,7 +168,7 @@ class Session:
             source=source,
             order=RUNTIME_ORDERS.index(plan.order),
             workers=self._assignment.workers,
-            remote=0,
+            remote=plan._remote,
             cores=plan._cores,
             max_delay=min(plan.max_delay, _LARGEST_NUMBER),
             memory_budget=min(loader.memory_budget or 0, _LARGEST_NUMBER),
@@ -207,9 +214,12 @@ class Session:
     def _describe_start(self, slot: int) -> str:
         return f"worker_init_fn has not returned{self._processes.stack(slot)}"
 
+    def _pool(self, slot: int) -> Processes | Actors:
+        return self._processes if slot <= self._assignment.workers else self.resources.actors
+
     def _start_worker(self, slot: int) -> Worker:
         with self._explaining_shortage():
-            return self._processes.start(self._assignment, slot)
+            return self._pool(slot).start(self._assignment, slot)
 
     def has_failed(self) -> bool:
         return self._failed or (self._runtime is not None and self._runtime.has_failed())
@@ -223,7 +233,7 @@ class Session:
             if lost is not None:
                 self._bury(runtime, lost)
             elif vacant is not None:
-                worker = self._processes.workers.get(vacant)
+                worker = self._pool(vacant).workers.get(vacant)
                 if worker is None or worker.channel is None or worker.channel.fileno() < 0:
                     worker = self._start_worker(vacant)
                 channel, worker.channel = worker.channel, None
@@ -235,7 +245,7 @@ class Session:
 
     def _finish(self, slot: int) -> Worker:
         """Raises the reason if the worker could not start, or could not go on."""
-        worker = self._processes.finish(slot)
+        worker = self._pool(slot).finish(slot)
         if worker.failure is None:
             return worker
         self._failed = True
@@ -290,5 +300,5 @@ class Session:
                 if keys is None
                 else f"{self._describe_job(keys)} for {format_seconds(seconds)}"
             )
-            texts.append(f"a worker has been {doing}{self._processes.stack(slot)}")
+            texts.append(f"a worker has been {doing}{self._pool(slot).stack(slot)}")
         return "\n".join(texts) or "no worker has begun its job; one may be stopped"

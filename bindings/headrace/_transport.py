@@ -152,7 +152,7 @@ def key_numbers(keys: Sequence[Any]) -> "array[int]":
         return array("q", map(key_number, keys))
 
 
-def _describe_key(key: object) -> tuple[int, bytes]:
+def describe_key(key: object) -> tuple[int, bytes]:
     """The number under which a key is seeded and measured, and its pickle."""
     if isinstance(key, torch.Tensor):
         key = key.clone()  # or each key would carry the whole tensor that it is a view of
@@ -171,5 +171,5 @@ _core.set_hooks(
     from_dlpack,
     _dumps,
     _loads,
-    _describe_key,
+    describe_key,
 )

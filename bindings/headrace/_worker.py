@@ -1,5 +1,7 @@
 """What runs in a worker process."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import functools
@@ -16,7 +18,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._utils import ExceptionWrapper
 from torch.utils.data._utils import worker as torch_worker
 
 from headrace import _core, _stacks
@@ -40,7 +41,9 @@ class Assignment:
     dataset: Any
     collate_fn: Callable[[Any], Any]
     worker_init_fn: Callable[[int], None] | None
+    servant: type[Servant]
     workers: int
+    remote: int  # workers besides those
     base_seed: int
     batched: bool  # False with batch_size=None
     fetch_batches: bool  # through the dataset's own __getitems__
@@ -113,13 +116,16 @@ def _recognised(dataset: object) -> object:
         return None
 
 
-class _Worker:
+class Servant:
+    """Does the jobs that come through a port."""
+
     def __init__(self, assignment: Assignment, slot: int) -> None:
         self.assignment = assignment
         self.dataset = assignment.dataset
         self.load: Callable[[Any], Any] = functools.partial(operator.getitem, self.dataset)
-        # The spare stands in for worker 0: user code expects an id below num_workers.
-        self.id = slot % assignment.workers
+        # The spare's slot follows the local workers'. It stands in for worker 0, since user code
+        # expects an id below num_workers.
+        self.id = slot - 1 if slot > assignment.workers else slot % assignment.workers
         self.where = f"in DataLoader worker process {self.id}"
 
     def initialise(self) -> bool:
@@ -134,7 +140,10 @@ class _Worker:
         torch.manual_seed(seed)
         np.random.seed(torch_worker._generate_state(assignment.base_seed, self.id))
         torch_worker._worker_info = torch_worker.WorkerInfo(
-            id=self.id, num_workers=assignment.workers, seed=seed, dataset=self.dataset
+            id=self.id,
+            num_workers=assignment.workers + assignment.remote,
+            seed=seed,
+            dataset=self.dataset,
         )
         kept = True
         if assignment.worker_init_fn is not None:
@@ -145,19 +154,23 @@ class _Worker:
             self.load = with_native_prefix(self.dataset)
         return kept
 
-    def serve(self, port: _core.Port) -> None:
-        """Returns only by SystemExit, once the loader is gone."""
-        while True:
-            collation = port.next_job()
-            if collation is None:
-                self._make_samples(port)
-            elif self.assignment.gather_rows and not collation[1]:
-                self._gather_rows(port)
-            else:
-                self._make_batch(port, *collation)
+    def do(self, port: _core.Port, collation: tuple[int, bool] | None) -> None:
+        if collation is None:
+            self._make_samples(port)
+        elif self.assignment.gather_rows and not collation[1]:
+            self._gather_rows(port)
+        else:
+            self._make_batch(port, *collation)
 
-    def _failure(self, key: object) -> ExceptionWrapper:
-        return wrap_exception(f"{self.where} while loading {name_sample(self.dataset, key)}")
+    def _wrap(self, where: str) -> object:
+        return wrap_exception(where)
+
+    def _failure(self, key: object) -> object:
+        return self._wrap(f"{self.where} while loading {name_sample(self.dataset, key)}")
+
+    def _cannot_pickle(self, port: _core.Port, key: object) -> None:
+        """It may still pickle once it is collated. If not, the user hears of it then."""
+        port.keep()
 
     def _make_samples(self, port: _core.Port) -> None:
         while task := port.claim():
@@ -175,8 +188,7 @@ class _Worker:
             except _core.TooLargeError:
                 port.put(self._failure(key), True)
             except Exception:
-                # It may still pickle once it is collated. If not, the user hears of it then.
-                port.keep()
+                self._cannot_pickle(port, key)
             del sample
         port.finish(None, False)
 
@@ -198,7 +210,7 @@ class _Worker:
         if may_probe and self.assignment.tolerant:
             port.retry()
         else:
-            port.finish(wrap_exception(f"{self.where} while {doing} the keys {keys!r}"), True)
+            port.finish(self._wrap(f"{self.where} while {doing} the keys {keys!r}"), True)
 
     def _make_batch(self, port: _core.Port, collate_seed: int, probe: bool) -> None:
         assignment = self.assignment
@@ -237,7 +249,7 @@ class _Worker:
             self._fail_batch(port, doing, keys, may_probe=doing == "loading" and not probe)
 
 
-def _initialise_and_serve(worker: _Worker, lines: Lines) -> None:
+def _initialise_and_serve(worker: Servant, lines: Lines) -> None:
     try:
         # A descriptor of its own, never closed, for the thread that watches it.
         _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True)
@@ -257,7 +269,9 @@ def _initialise_and_serve(worker: _Worker, lines: Lines) -> None:
         report(lines.reports, "failure", lines.serial, failure)
         return
     report(lines.reports, "kept_recipe", lines.serial, unchanged)
-    worker.serve(_core.Port(lines.channel.fileno(), worker.assignment.stacked))
+    port = _core.Port(lines.channel.fileno(), worker.assignment.stacked)
+    while True:  # until SystemExit, once the loader is gone
+        worker.do(port, port.next_job())
 
 
 def run_worker(assignment: Assignment, slot: int, lines: Lines) -> None:
@@ -265,7 +279,7 @@ def run_worker(assignment: Assignment, slot: int, lines: Lines) -> None:
     for end in (lines.channel, lines.reports):
         end.settimeout(None)  # whatever socket.setdefaulttimeout says
     try:
-        _initialise_and_serve(_Worker(assignment, slot), lines)
+        _initialise_and_serve(assignment.servant(assignment, slot), lines)
     except SystemExit as leaving:
         if type(leaving.code) not in (OSError, BlockingIOError, MemoryError):  # type: ignore[comparison-overlap]
             raise

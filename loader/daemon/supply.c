@@ -99,7 +99,9 @@ static void take_in(hr_dataset *dataset, hr_product *product) {
     dataset->failed += product->failed;
     if (product->failed && hr_may_complain(dataset->daemon)) {
         hr_bytes text = hr_product_problem(product);
-        hr_log("%s: %.*s", dataset->name, (int)text.size, (const char *)text.data);
+        const uint8_t *end = memchr(text.data, '\n', text.size); /* a traceback follows */
+        hr_log("%s: %.*s", dataset->name, (int)(end ? (size_t)(end - text.data) : text.size),
+               (const char *)text.data);
     }
     good->has_failed |= product->failed;
     if (product->failed && dataset->offer.on_error == HR_ON_ERROR_REPLACE &&

@@ -64,6 +64,7 @@ static scenario random_scenario(uint64_t seed) {
     settings->whole_batches = !settings->native && !random_below(&random, 6);
     settings->tolerant = random_below(&random, 2);
     settings->cores = random_below(&random, 4) ? 0 : 1 + random_below(&random, 3);
+    settings->remote = seed % 4 || settings->cores ? 0 : 1 + seed / 4 % 5;
     plan.cpu_share = (double)random_below(&random, 5) / 4;
     plan.guess = (unsigned)random_below(&random, 4);
     plan.mortality = random_below(&random, 4) ? 0 : 20;
@@ -99,12 +100,26 @@ static void promises_hold_in_random_scenarios(void **state) {
         bool even = plan.keys > 1 && facts[0].bytes == 1000 && facts[1].bytes == 1000;
         for (size_t key = 0; key < plan.keys; key++)
             job = facts[key].outcome == HR_OUTCOME_IMMOBILE ? batch : job;
-        uint64_t limit = plan.settings.memory_budget + 3 * batch + 2 * plan.settings.workers * job;
+        size_t workers = plan.settings.workers + plan.settings.remote;
+        uint64_t limit = plan.settings.memory_budget + 3 * batch + 2 * workers * job;
         if (even && found.peak_bytes > limit)
             fail_msg("seed %llu: %llu bytes held, of %llu allowed", (unsigned long long)seed,
                      (unsigned long long)found.peak_bytes, (unsigned long long)limit);
     }
     assert_true(moved > SCENARIOS && confirmed > SCENARIOS);
+}
+
+static void remote_workers_make_up_for_too_few_local_ones(void **state) {
+    (void)state;
+    for (int whole = 0; whole < 2; whole++) {
+        scenario plan = ordinary(HR_ORDER_STRICT);
+        plan.settings.workers = 1;
+        plan.settings.whole_batches = whole;
+        assert_true(run(&plan).idleness > 0.5);
+        plan.settings.remote = 3;
+        findings found = run(&plan);
+        assert_true(found.idleness < 0.03 && found.remote_jobs > 0);
+    }
 }
 
 static void a_full_queue_stays_within_the_budget(void **state) {
@@ -312,6 +327,7 @@ static void auto_order_stays_strict_on_any_sign(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(promises_hold_in_random_scenarios),
+        cmocka_unit_test(remote_workers_make_up_for_too_few_local_ones),
         cmocka_unit_test(a_full_queue_stays_within_the_budget),
         cmocka_unit_test(nothing_moves_while_the_trainer_has_batches),
         cmocka_unit_test(a_stuck_sample_is_passed_until_max_delay),

@@ -24,7 +24,7 @@ typedef struct world {
     const scenario *plan;
     hr_costs costs;
     hr_sched *sched;
-    actor *actors; /* threads, then processes, then the spare, then the trainer */
+    actor *actors; /* threads, processes, remote workers, the spare, and the trainer */
     size_t actor_count;
     actor *trainer;
     double now, trainer_at, waited;
@@ -140,6 +140,7 @@ static void report_samples(world *self, actor *who) {
 static void start_job(world *self, actor *who) {
     const hr_group *group = who->worker.group;
     who->made = 0;
+    self->found.remote_jobs += who->worker.role == HR_ROLE_REMOTE;
     if (who->worker.job == HR_JOB_SAMPLES) {
         self->found.jobs++;
         start_sample(self, who);
@@ -147,7 +148,9 @@ static void start_job(world *self, actor *who) {
     }
     bool collating = who->worker.job == HR_JOB_COLLATE;
     assert_true(collating ==
-                (who->worker.role == HR_ROLE_PROCESS || who->worker.role == HR_ROLE_SPARE));
+                (who->worker.role != HR_ROLE_THREAD && who->worker.role != HR_ROLE_TRAINER));
+    for (size_t index = 0; who->worker.role == HR_ROLE_REMOTE && index < group->present; index++)
+        assert_int_equal(group->members[index]->state, HR_TICKET_DEFERRED);
     who->next_at = self->now + (collating ? self->plan->collate_cost : self->plan->assemble_cost);
     for (size_t index = 0; collating && index < group->count; index++)
         if (group->members[index]->state == HR_TICKET_DEFERRED)
@@ -186,8 +189,8 @@ static hr_ticket *failing_member(const world *self, const hr_group *group) {
 
 static bool dies(world *self, actor *who) {
     hr_worker *worker = &who->worker;
-    if (worker->role != HR_ROLE_PROCESS || !self->plan->mortality ||
-        random_below(&self->random, self->plan->mortality))
+    if ((worker->role != HR_ROLE_PROCESS && worker->role != HR_ROLE_REMOTE) ||
+        !self->plan->mortality || random_below(&self->random, self->plan->mortality))
         return false;
     if (worker->job == HR_JOB_SAMPLES) {
         report_samples(self, who);
@@ -343,7 +346,8 @@ static void run_epoch(world *self, size_t abandon_after) {
 static void enlist_actors(world *self) {
     size_t workers = self->plan->settings.workers;
     size_t threads = self->plan->settings.native ? workers : 1;
-    self->actor_count = threads + workers + 2;
+    size_t makers = threads + workers + self->plan->settings.remote;
+    self->actor_count = makers + 2;
     self->actors = zeroed(self->actor_count, sizeof(actor));
     self->trainer = &self->actors[self->actor_count - 1];
     for (size_t index = 0; index < self->actor_count; index++) {
@@ -351,6 +355,7 @@ static void enlist_actors(world *self) {
         who->next_at = INFINITY;
         who->worker.role = index < threads             ? HR_ROLE_THREAD
                            : index < threads + workers ? HR_ROLE_PROCESS
+                           : index < makers            ? HR_ROLE_REMOTE
                            : who != self->trainer      ? HR_ROLE_SPARE
                                                        : HR_ROLE_TRAINER;
         if (who != self->trainer)

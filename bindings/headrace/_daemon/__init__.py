@@ -1,0 +1,1 @@
+"""The Python ends of loader/daemon/: `connect`, `headrace serve` and `headrace status`."""

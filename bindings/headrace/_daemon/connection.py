@@ -1,0 +1,215 @@
+"""headrace.connect."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from headrace import _core, _device, _inspect
+from headrace._arguments import whole_number
+from headrace._watch import Watch
+
+FORMAT = "headrace job state"
+VERSION = 1
+
+_POLL_SECONDS = 0.1  # how often a waiting trainer lets Python handle signals
+_MOST = 65536  # HR_MAX_BATCH_SIZE and HR_MAX_RANKS
+
+_Path = str | os.PathLike[str]
+
+
+def as_bytes(path: _Path | None) -> bytes | None:
+    return None if path is None else os.fsencode(path)
+
+
+def _shard(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if world_size is None:
+        world_size = _inspect.world_size()
+    world_size = whole_number("world_size", world_size, 1, _MOST)
+    if rank is None and world_size not in (1, _inspect.world_size()):
+        raise ValueError(f"world_size={world_size} needs a rank")
+    if rank is None:
+        rank = torch.distributed.get_rank() if world_size > 1 else 0
+    return whole_number("rank", rank, 0, world_size - 1), world_size
+
+
+class Connection:
+    """What `connect` returns. Each iteration is one epoch."""
+
+    def __init__(self, client: _core.Client, feeder: _device.Feeder | None) -> None:
+        self._client, self._feeder = client, feeder
+        self._close = weakref.finalize(self, client.close)
+        self._process, self._lock = os.getpid(), threading.RLock()
+        self._turn = 0  # that of the one iterator which may go on
+        self._is_untouched = False  # an epoch has begun, and no batch has been asked for
+        self._last_keys: list[int] | None = None
+        watch = Watch(0)
+        try:
+            while isinstance(terms := client.terms(_POLL_SECONDS), str):
+                watch.check(terms.__str__)
+        except BaseException:
+            self.close()
+            raise
+        self._length, self._batch_size = terms
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def last_keys(self) -> list[int] | None:
+        """The dataset's indices for the batch just delivered; None where it has other keys."""
+        return self._last_keys
+
+    def _exclusively(self) -> threading.RLock:
+        if os.getpid() != self._process:
+            raise RuntimeError("this connection is the parent process's; call connect() again")
+        return self._lock
+
+    def __iter__(self) -> _Epoch:
+        with self._exclusively():
+            # Frameworks call iter() and drop the result, which must not cost an epoch.
+            if not self._is_untouched:
+                self._client.begin_epoch()
+                self._turn += 1
+            self._is_untouched = True
+            return _Epoch(self, self._turn)
+
+    def _next(self, turn: int) -> Any:
+        with self._exclusively():
+            if turn != self._turn:
+                raise RuntimeError("this iterator's epoch has given way to another")
+            self._is_untouched = False
+            watch = Watch(0)
+            while isinstance(found := self._client.peek(_POLL_SECONDS), str):
+                watch.check(found.__str__)
+            if found is None:
+                raise StopIteration
+            batch, failed, keys, unfinished = found
+            # First, so that the batch stays for the next call if the GPU's memory is short.
+            if self._feeder is not None and not failed:
+                batch = self._feeder.deliver(batch, unfinished)
+            self._client.accept()
+            self._last_keys = keys if min(keys, default=0) >= 0 else None
+        if failed:
+            raise RuntimeError(str(batch))
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """What this job has had of its epoch: one bit for each sample of the dataset."""
+        with self._exclusively():
+            state = torch.frombuffer(self._client.save(), dtype=torch.uint8)
+        return {"format": FORMAT, "version": VERSION, "state": state}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """The next iteration goes on where that state was taken."""
+        if not isinstance(state_dict, Mapping) or state_dict.get("format") != FORMAT:
+            raise ValueError("this is not a state from headrace.connect().state_dict()")
+        if (version := state_dict.get("version")) != VERSION:
+            raise ValueError(
+                f"the job's state has version {version!r}, and this Headrace reads version "
+                f"{VERSION}; upgrade Headrace"
+            )
+        state = state_dict.get("state")
+        if not isinstance(state, torch.Tensor) or state.dtype != torch.uint8:
+            raise ValueError("the job's state is damaged")
+        with self._exclusively():
+            self._client.restore(state.cpu().numpy().tobytes())
+            self._turn += 1
+            self._is_untouched = False
+
+    def close(self) -> None:
+        """Leaves the daemon. Batches stay valid."""
+        self._close()
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Epoch:
+    def __init__(self, connection: Connection, turn: int) -> None:
+        self._connection, self._turn, self._ended = connection, turn, False
+
+    def __iter__(self) -> _Epoch:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._connection)
+
+    def __next__(self) -> Any:
+        if not self._ended:
+            with contextlib.suppress(StopIteration):
+                return self._connection._next(self._turn)
+        self._ended = True
+        raise StopIteration
+
+
+def connect(
+    url: str,
+    *,
+    dataset: str | None = None,
+    batch_size: int | None = None,
+    drop_last: bool | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    device: str | torch.device | None = None,
+    timeout: float = 60,
+    name: str | None = None,
+    token: str | None = None,
+    token_file: _Path | None = None,
+    ca_file: _Path | None = None,
+) -> Connection:
+    """Joins a daemon, `headraced` or `headrace serve`, as one of its jobs.
+
+    Args:
+        url: ipc://PATH, tcp://HOST:PORT or tls+tcp://HOST:PORT.
+        dataset: Its name in the daemon; by default the first.
+        batch_size: By default the served loader's.
+        drop_last: Likewise.
+        rank: Which shard of each epoch this job gets; by default as in torch.distributed.
+        world_size: Of how many. Give 1 for all the data in each rank.
+        device: "cuda" or "cuda:N", for batches that arrive on that GPU.
+        timeout: Seconds to wait for a daemon that is not there, at the start or later.
+        name: The job's, in the daemon's status and log.
+        token: The daemon's secret; by default that in HEADRACE_TOKEN.
+        token_file: A file that holds it.
+        ca_file: The certificates to trust; by default HEADRACE_CA_FILE, or the system's.
+    """
+    for label, text in (("url", url), ("dataset", dataset), ("name", name), ("token", token)):
+        if not isinstance(text, str) and (text is not None or label == "url"):
+            raise ValueError(f"{label} should be a string, but is of type {type(text).__name__}")
+    if not isinstance(drop_last, bool | None):
+        raise ValueError(f"drop_last should be True, False or None, but got {drop_last!r}")
+    if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
+        raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
+    rank, world_size = _shard(rank, world_size)
+    wanted = _device.parse(device)
+    feeder = _device.open_feeder(wanted) if wanted else None
+    client = _core.Client(
+        url=os.fsencode(url),
+        dataset=dataset,
+        name=name,
+        token=token,
+        token_file=as_bytes(token_file),
+        ca_file=as_bytes(ca_file),
+        batch_size=0 if batch_size is None else whole_number("batch_size", batch_size, 1, _MOST),
+        drop_last=-1 if drop_last is None else drop_last,
+        rank=rank,
+        world_size=world_size,
+        timeout=timeout,
+        supplier=feeder.ring if feeder else None,
+    )
+    return Connection(client, feeder)

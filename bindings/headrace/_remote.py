@@ -1,0 +1,211 @@
+"""Ray's actors as one more pool of workers.
+
+Each actor has a thread in the trainer, its relay, which the runtime takes for a worker process. The
+relay owns the actor until it ends, and then gives it back if it is idle and kills it otherwise.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import importlib
+import socket
+import threading
+import time
+import warnings
+from typing import Any
+
+from headrace import _core
+from headrace._actor import Actor, Outcome
+from headrace._arguments import whole_number
+from headrace._failures import as_exception
+from headrace._processes import SECONDS_TO_LEAVE, Worker, socket_pair
+from headrace._worker import Assignment
+
+_MOST_ACTORS = 4096  # HR_MAX_WORKERS
+_SECONDS_TO_START = 30
+_POLL_SECONDS = 0.1
+
+
+def _ray() -> Any:
+    try:
+        return importlib.import_module("ray")
+    except ImportError:
+        raise ImportError("remote workers need Ray: pip install 'headrace[ray]'") from None
+
+
+class Workers:
+    """Ray actors that make samples beside a loader's own workers.
+
+    Args:
+        count: How many actors each loader that uses this gets.
+        options: Ray's options for each actor, such as `resources`. `num_cpus` is 1 by default.
+    """
+
+    def __init__(self, count: int, **options: Any) -> None:
+        self.count = whole_number("the count of remote workers", count, 1, _MOST_ACTORS)
+        # An actor that Ray restarted would have lost its dataset.
+        self._options = {"num_cpus": 1, **options, "max_restarts": 0}
+        _ray().remote(**self._options)(Actor)  # it checks them
+        self._idle: list[tuple[Any, Any]] = []  # each actor's cluster, and the actor
+        self._was_awaited = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": [], "_was_awaited": False}
+
+    def _take(self) -> Any:
+        with contextlib.suppress(IndexError):
+            while True:
+                cluster, actor = self._idle.pop()
+                if cluster == _cluster():
+                    return actor
+        return _ray().remote(**self._options)(Actor).remote()
+
+
+def _cluster() -> Any:
+    """None once Ray is shut down, when any call of it would start a new cluster."""
+    if not _ray().is_initialized():
+        return None
+    context = _ray().get_runtime_context()
+    return context.gcs_address, context.get_job_id()
+
+
+class _Relay(Worker):
+    def __init__(self, workers: Workers, slot: int, assignment: Any, stacked: bool) -> None:
+        ours, self.end = socket_pair()
+        super().__init__(ours, None, slot)
+        self.host, self.cause = "", "it did not answer"
+        self.started, self.stopping = threading.Event(), False
+        self._workers, self._stacked = workers, stacked
+        self._actor, self._is_busy = workers._take(), False
+        self._cluster = _cluster()
+        self.thread = threading.Thread(
+            target=self._run, args=(assignment, slot), name="headrace-relay", daemon=True
+        )
+        self.thread.start()
+
+    def describe_exit(self) -> str:
+        return f"(a Ray actor{f' on {self.host}' if self.host else ''}) was lost: {self.cause}"
+
+    def _call(self, method: Any, *arguments: Any) -> Any:
+        if self.stopping or not _ray().is_initialized():
+            raise SystemExit
+        self._is_busy = True
+        future = method.remote(*arguments).future()
+        while not concurrent.futures.wait([future], _POLL_SECONDS).done:
+            if self.stopping or not _ray().is_initialized():
+                raise SystemExit
+        result = future.result()
+        self._is_busy = False
+        return result
+
+    def _relay_job(self, port: _core.Port, collation: tuple[int, bool] | None) -> None:
+        tasks = port.tasks()
+        # The port times each task, but here only a lone one has a time of its own.
+        while port.claim() and len(tasks) > 1:
+            port.keep()
+        outcome: Outcome = self._call(self._actor.do, collation, tasks)
+        port.charge(outcome.cpu_seconds)
+        if collation is None and outcome.record is not None:
+            port.put(outcome.record, outcome.failed)
+        elif len(tasks) == 1:
+            port.keep()
+        if collation is not None and outcome.failed:
+            port.retry()  # with a local worker, which can tell whose fault it is
+        else:
+            port.finish(outcome.record, False)
+
+    def _serve(self, assignment: Any, slot: int) -> None:
+        errors = _ray().exceptions
+        try:
+            self.host, self.failure = self._call(self._actor.begin, assignment, slot)
+        except (
+            errors.RayTaskError,
+            errors.RaySystemError,
+            errors.ActorUnschedulableError,
+        ) as error:
+            self.failure = f"a Ray actor cannot start with this dataset: {error}"
+        if self.failure is not None:
+            return
+        port = _core.Port(self.end.fileno(), self._stacked, True)
+        self.started.set()
+        while True:
+            self._relay_job(port, port.next_job())
+
+    def _run(self, assignment: Any, slot: int) -> None:
+        try:
+            self._serve(assignment, slot)
+        except SystemExit as leaving:
+            self.failure = leaving.code
+        except Exception as error:
+            self.cause = " ".join(str(error).split())[-300:] or repr(error)
+        finally:
+            with self.end, contextlib.suppress(OSError):
+                self.end.shutdown(socket.SHUT_RDWR)
+            self.started.set()
+            if not self._is_busy:
+                self._workers._idle.append((self._cluster, self._actor))
+            elif self._cluster == _cluster():
+                _ray().kill(self._actor)
+            self._actor = None
+
+
+class Actors:
+    """The actors of one iterator, if it has any. The methods are those of `Processes`."""
+
+    def __init__(self, given: Workers | None) -> None:
+        self._given = given
+        self._stored: Any = None
+        self.workers: dict[int, _Relay] = {}  # by slot
+
+    def start(self, assignment: Assignment, slot: int) -> Worker:
+        assert self._given is not None
+        if self._stored is None or self._stored[0] != _cluster():
+            reference = _ray().put(dataclasses.replace(assignment, cpus=()))
+            self._stored = _cluster(), reference
+        self.workers[slot] = _Relay(self._given, slot, self._stored[1], assignment.stacked)
+        return self.workers[slot]
+
+    def await_start(self) -> None:
+        """Only the first time, so that a dataset which they cannot load is an error of iter()."""
+        if self._given is None or self._given._was_awaited:
+            return
+        self._given._was_awaited = True
+        deadline = time.monotonic() + _SECONDS_TO_START
+        relays = self.workers.values()
+        late = sum(not relay.started.wait(deadline - time.monotonic()) for relay in relays)
+        if late:
+            warnings.warn(
+                f"{late} of {len(relays)} Ray actors have not started in {_SECONDS_TO_START} "
+                "seconds, perhaps for want of free CPUs; the loader goes on, and they join later",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        if failed := [relay.failure for relay in relays if relay.failure is not None]:
+            self._given._was_awaited = False
+            raise as_exception(failed[0], ())
+
+    def finish(self, slot: int) -> Worker:
+        relay = self.workers[slot]
+        relay.stopping = True
+        relay.thread.join()
+        return relay
+
+    def stack(self, slot: int) -> str:
+        relay = self.workers.get(slot)
+        return f", in a Ray actor on {relay.host}" if relay and relay.host else ""
+
+    def disown(self) -> None:
+        for relay in self.workers.values():
+            relay.end.close()
+
+    def stop(self) -> None:
+        """The runtime has closed their channels."""
+        deadline = time.monotonic() + SECONDS_TO_LEAVE
+        for relay in self.workers.values():
+            relay.stopping = True
+        for relay in self.workers.values():
+            if relay.thread is not threading.current_thread():  # in a garbage collection
+                relay.thread.join(max(deadline - time.monotonic(), 0))
+        self.workers, self._stored = {}, None

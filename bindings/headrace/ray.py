@@ -1,0 +1,5 @@
+"""Workers on other machines, for `DataLoader(..., remote=Workers(n))`. They need Ray."""
+
+from headrace._remote import Workers
+
+__all__ = ["Workers"]
