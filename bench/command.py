@@ -19,6 +19,7 @@ import headrace
 
 from . import (
     accuracy,
+    daemon,
     endurance,
     guest,
     memory,
@@ -78,6 +79,7 @@ def _run_suites(
         "scheduling": scheduling.STEPS,
         "endurance": endurance.STEPS,
         "guest": guest.STEPS,
+        "daemon": daemon.STEPS,
         "training": training.STEPS,
         "memory": len(memory.LOADERS),
     }
@@ -93,7 +95,7 @@ def _run_suites(
     digits = accuracy.load(options.digits) if options.digits else None
     with tempfile.TemporaryDirectory() as scratch:
         paths: list[str] = []
-        if set(suites) & {"images", "memory", "overhead", "training"}:
+        if set(suites) & {"images", "memory", "overhead", "daemon", "training"}:
             progress.console.print("Making photos" if folder is None else "Checking the photos")
             paths, results["photos"] = _load_photos(folder, Path(scratch))
         out.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), "\n")
@@ -131,6 +133,10 @@ def _run_suites(
             with progress:
                 results["guest"] = guest.run(seed, announce)
             out.print(*tables.guest_tables(results["guest"]))
+        if "daemon" in suites:
+            with progress:
+                results["daemon"] = daemon.run(paths, seed, announce)
+            out.print(*tables.daemon_tables(results["daemon"]))
         if "training" in suites:
             with progress:
                 results["training"] = training.run(paths, options.masks, Path(scratch), announce)

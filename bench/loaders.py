@@ -60,8 +60,15 @@ def check_exactly_once(name: str, keys: Sequence[torch.Tensor], count: int) -> N
         raise BenchError(f"{name} did not deliver each of {count} samples exactly once")
 
 
-def against_limits(figures: dict[str, tuple[float, float]]) -> dict[str, Any]:
+def against_limits(
+    figures: dict[str, tuple[float, float]], at_least: bool = False
+) -> dict[str, Any]:
     return {
-        name: {"value": value, "limit": limit, "met": value <= limit}
+        name: {
+            "value": value,
+            "limit": limit,
+            "at_least": at_least,
+            "met": value >= limit if at_least else value <= limit,
+        }
         for name, (value, limit) in figures.items()
     }

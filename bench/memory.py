@@ -28,10 +28,10 @@ def family(root: int | None = None) -> list[int]:
     return members
 
 
-def total_pss() -> int:
+def total_pss(root: int | None = None) -> int:
     return sum(
         int(line.split()[1]) * 1024
-        for pid in family()
+        for pid in family(root)
         for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
         if line.startswith("Pss:")
     )

@@ -119,11 +119,10 @@ def overhead_table(results: dict[str, Any]) -> Table:
 
 
 def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:
-    table = _table(title, caption, "figure", "measured", "at most")
+    table = _table(title, caption, "figure", "measured", "target")
     for name, figure in figures.items():
-        table.add_row(
-            name, f"{figure['value']:.3g}", _verdict(f"{figure['limit']:g}", figure["met"])
-        )
+        target = f"at {'least' if figure['at_least'] else 'most'} {figure['limit']:g}"
+        table.add_row(name, f"{figure['value']:.3g}", _verdict(target, figure["met"]))
     return table
 
 
@@ -200,3 +199,27 @@ def scheduling_tables(results: dict[str, Any]) -> list[Table]:
         paper,
         figures_table("Scheduling", caption, results["figures"]),
     ]
+
+
+def daemon_tables(results: dict[str, Any]) -> list[Table]:
+    ways = _table(
+        "Jobs of one daemon, and loaders of their own",
+        "The ImageNet recipe. The CPU is for one image to reach them all, in ms.",
+        *("trainers", "images/s in all", "CPU", "of that, the daemon's"),
+    )
+    for name, figures in results["sharing"]["ways"].items():
+        times = (f"{figures[part] * 1e3:.2f}" for part in ("cpu_seconds", "daemon_cpu_seconds"))
+        ways.add_row(name, f"{figures['images_per_second']:,.0f}", *times)
+    speeds = results["transfer"]["bytes_per_second"].items()
+    caption = "Over TCP, in GB/s: " + ", ".join(f"{way} {rate / 1e9:.1f}" for way, rate in speeds)
+    shown = [ways, figures_table("The daemon", f"{caption}.", results["figures"])]
+    if rows := results["reach"]:
+        links = next(iter(rows.values()))["actors"]
+        title = "Ray's actors that one trainer can use (simulated)"
+        shown.append(
+            _table(title, "A sample costs 50 ms.", "sample", "relay, ms (measured)", *links)
+        )
+        for size, row in rows.items():
+            counts = map(str, row["actors"].values())
+            shown[-1].add_row(size, f"{row['relay_seconds'] * 1e3:.2f}", *counts)
+    return shown

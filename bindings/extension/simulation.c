@@ -18,20 +18,32 @@ PyObject *simulate(PyObject *module, PyObject *arguments) {
     Py_ssize_t epochs = 0;
     double step = 0;
     unsigned long long seed = 0;
-    if (!PyArg_ParseTuple(arguments, "iy#nnndK", &policy, &costs, &size, &batch_size, &workers,
-                          &epochs, &step, &seed))
+    size_t remote = 0;
+    double link[2] = {0};
+    if (!PyArg_ParseTuple(arguments, "iy#nnndK|kdd", &policy, &costs, &size, &batch_size, &workers,
+                          &epochs, &step, &seed, &remote, link, link + 1))
         return NULL;
     size_t length = (size_t)size / sizeof *costs;
     bool valid = policy >= 0 && policy <= HR_POLICY_MINATO && is_time(step) && length &&
                  batch_size > 0 && batch_size <= INT32_MAX && workers > 0 &&
-                 workers <= MOST_SIMULATED_WORKERS && epochs > 0;
+                 workers <= MOST_SIMULATED_WORKERS && epochs > 0 &&
+                 remote <= MOST_SIMULATED_WORKERS && is_time(link[0]) && is_time(link[1]);
     for (size_t index = 0; valid && index < length; index++)
         valid = is_time(costs[index]);
     if (!valid)
         return PyErr_Format(PyExc_ValueError,
                             "a count or a time of the simulated job is out of range");
-    hr_sim_job job = {(hr_policy)policy, costs,          length, (size_t)batch_size,
-                      (size_t)workers,   (size_t)epochs, step,   seed};
+    hr_sim_job job = {(hr_policy)policy,
+                      costs,
+                      length,
+                      (size_t)batch_size,
+                      (size_t)workers,
+                      (size_t)epochs,
+                      step,
+                      seed,
+                      remote,
+                      link[0],
+                      link[1]};
     hr_sim_result result;
     PyThreadState *thread = PyEval_SaveThread();
     bool done = hr_simulate(&job, &result);

@@ -1,5 +1,6 @@
 """What runs in a Ray actor: a worker that gets each job as a call, and returns its record."""
 
+import pickle
 import socket
 import time
 from typing import Any, NamedTuple, cast
@@ -43,15 +44,18 @@ class _Slate:
 
 
 class Actor:
-    def begin(self, assignment: Assignment, slot: int) -> tuple[str, Any]:
-        """Its host, and the failure of worker_init_fn or None."""
-        self._servant = servant = assignment.servant(assignment, slot)
-        servant.where += f" (a Ray actor on {socket.gethostname()})"
+    def begin(self, pickled: bytes, slot: int) -> tuple[str, Any]:
+        """Its host, and why it cannot start or None. Ray's own unpickling would leave the dataset's
+        arrays read-only."""
+        host = socket.gethostname()
         try:
-            servant.initialise()
+            assignment: Assignment = pickle.loads(pickled)
+            self._servant = assignment.servant(assignment, slot)
+            self._servant.where += f" (a Ray actor on {host})"
+            self._servant.initialise()
         except Exception:
-            return socket.gethostname(), wrap_exception(servant.where)
-        return socket.gethostname(), None
+            return host, wrap_exception(f"while a Ray actor on {host} was starting")
+        return host, None
 
     def do(self, collation: tuple[int, bool] | None, tasks: list[Task]) -> Outcome:
         slate = _Slate(tasks, collation is not None, self._servant.assignment.stacked)

@@ -57,6 +57,9 @@ def simulate(
     epochs: int,
     step: float,
     seed: int,
+    remote: int = 0,
+    passage: float = 0,
+    round_trip: float = 0,
     /,
 ) -> tuple[float, float]:
     """The idleness of the first epoch and of the later ones. `costs` are doubles."""

@@ -9,7 +9,10 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
+import gc
 import importlib
+import os
 import socket
 import threading
 import time
@@ -35,6 +38,24 @@ def _ray() -> Any:
         raise ImportError("remote workers need Ray: pip install 'headrace[ray]'") from None
 
 
+@functools.cache
+def _guard_forks() -> None:
+    """A forked child that collects one of Ray's objects writes to its parent's connections, and
+    then the parent hangs. So a child does not collect what it has inherited."""
+    was_on: dict[int, bool] = {}  # by the thread that forks
+
+    def pause() -> None:
+        was_on[threading.get_ident()] = gc.isenabled()
+        gc.disable()
+
+    def resume() -> None:
+        if was_on.pop(threading.get_ident(), False):
+            gc.enable()
+
+    os.register_at_fork(before=pause, after_in_parent=resume, after_in_child=gc.freeze)
+    os.register_at_fork(after_in_child=resume)
+
+
 class Workers:
     """Ray actors that make samples beside a loader's own workers.
 
@@ -55,6 +76,7 @@ class Workers:
         return {**vars(self), "_idle": [], "_was_awaited": False}
 
     def _take(self) -> Any:
+        _guard_forks()
         with contextlib.suppress(IndexError):
             while True:
                 cluster, actor = self._idle.pop()
@@ -86,7 +108,7 @@ class _Relay(Worker):
         self.thread.start()
 
     def describe_exit(self) -> str:
-        return f"(a Ray actor{f' on {self.host}' if self.host else ''}) was lost: {self.cause}"
+        return f"(a Ray actor{f' on {self.host}' if self.host else ''}) was lost ({self.cause})"
 
     def _call(self, method: Any, *arguments: Any) -> Any:
         if self.stopping or not _ray().is_initialized():
@@ -117,15 +139,10 @@ class _Relay(Worker):
             port.finish(outcome.record, False)
 
     def _serve(self, assignment: Any, slot: int) -> None:
-        errors = _ray().exceptions
         try:
             self.host, self.failure = self._call(self._actor.begin, assignment, slot)
-        except (
-            errors.RayTaskError,
-            errors.RaySystemError,
-            errors.ActorUnschedulableError,
-        ) as error:
-            self.failure = f"a Ray actor cannot start with this dataset: {error}"
+        except _ray().exceptions.ActorUnschedulableError as error:
+            self.failure = f"a Ray actor cannot start: {error}"
         if self.failure is not None:
             return
         port = _core.Port(self.end.fileno(), self._stacked, True)
@@ -139,7 +156,7 @@ class _Relay(Worker):
         except SystemExit as leaving:
             self.failure = leaving.code
         except Exception as error:
-            self.cause = " ".join(str(error).split())[-300:] or repr(error)
+            self.cause = f"{type(error).__name__}: {error}".splitlines()[0]
         finally:
             with self.end, contextlib.suppress(OSError):
                 self.end.shutdown(socket.SHUT_RDWR)
@@ -162,7 +179,9 @@ class Actors:
     def start(self, assignment: Assignment, slot: int) -> Worker:
         assert self._given is not None
         if self._stored is None or self._stored[0] != _cluster():
-            reference = _ray().put(dataclasses.replace(assignment, cpus=()))
+            reference = _ray().put(
+                _ray().cloudpickle.dumps(dataclasses.replace(assignment, cpus=()))
+            )
             self._stored = _cluster(), reference
         self.workers[slot] = _Relay(self._given, slot, self._stored[1], assignment.stacked)
         return self.workers[slot]

@@ -27,6 +27,7 @@ typedef struct link {
     nng_stream_dialer *dialer; /* must outlive what it has dialled */
     pthread_mutex_t lock;
     bool closed;
+    atomic_bool has_moved;   /* a byte, so any handshake has succeeded */
     operation operations[2]; /* to receive and to send */
 } link_stream;
 
@@ -86,11 +87,13 @@ static hr_status move(hr_stream *stream, bool sending, void *data, size_t *size,
         return HR_AGAIN;
     code = code ? code : nng_aio_result(own->aio);
     *size = nng_aio_count(own->aio);
-    if (code == NNG_EPEERAUTH)
+    if ((code == NNG_EPEERAUTH || code == NNG_ECRYPTO) && self->dialer && !self->has_moved)
         return HR_FAIL(error, HR_ERROR_DENIED,
-                       "its certificate is not trusted, has expired, or is for another name");
+                       "its certificate is not trusted, has expired or is for another host name, "
+                       "or it does not use TLS");
     if (code || !*size)
         return HR_FAIL(error, HR_ERROR_SYSTEM, "%s", nng_strerror(code ? code : NNG_ECONNSHUT));
+    self->has_moved = true;
     return HR_OK;
 }
 

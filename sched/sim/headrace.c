@@ -11,6 +11,7 @@ typedef struct actor {
     hr_worker worker;
     hr_heap_node ends;
     size_t made; /* of its job's samples */
+    bool sending;
 } actor;
 
 typedef struct simulation {
@@ -18,11 +19,11 @@ typedef struct simulation {
     const hr_sim_job *job;
     hr_costs costs;
     hr_sched *sched;
-    actor *actors; /* the processes, and one thread */
+    actor *actors; /* one thread, the processes, and the remote workers */
     hr_heap running;
     size_t *order, *next_order;
     size_t drawn, guessed, lead; /* in batches */
-    double now;
+    double now, link_free_at;
     bool short_of_memory;
 } simulation;
 
@@ -131,6 +132,12 @@ static void pump(simulation *self) {
 
 static void end_step(simulation *self, actor *who) {
     hr_heap_remove(&self->running, &who->ends);
+    who->sending = who->worker.role == HR_ROLE_REMOTE && !who->sending;
+    if (who->sending) {
+        self->link_free_at = fmax(self->link_free_at, self->now) + self->job->passage;
+        hr_heap_insert(&self->running, &who->ends, self->link_free_at + self->job->round_trip);
+        return;
+    }
     if (who->worker.job == HR_JOB_SAMPLES && ++who->made < who->worker.count) {
         go_on(self, who);
         return;
@@ -186,8 +193,10 @@ static void run_epoch(simulation *self) {
 }
 
 static void run(simulation *self) {
-    for (size_t index = 0; index <= self->job->workers; index++) {
-        self->actors[index].worker.role = index ? HR_ROLE_PROCESS : HR_ROLE_THREAD;
+    for (size_t index = 0; index <= self->job->workers + self->job->remote; index++) {
+        self->actors[index].worker.role = !index                        ? HR_ROLE_THREAD
+                                          : index <= self->job->workers ? HR_ROLE_PROCESS
+                                                                        : HR_ROLE_REMOTE;
         hr_sched_enlist(self->sched, &self->actors[index].worker);
     }
     hr_sim_shuffle(self->trainer, self->next_order);
@@ -208,14 +217,15 @@ bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order) {
         .workers = job->workers,
         .max_delay = MAX_DELAY,
         .memory_budget = UINT64_MAX / 2,
-        .window = 2 * job->workers,
+        .window = 2 * (job->workers + job->remote),
+        .remote = job->remote,
         .deepen = true,
     };
     hr_costs_init(&self.costs, job->keys);
     self.sched = hr_sched_create(&settings, &self.costs);
-    self.actors = calloc(job->workers + 1, sizeof *self.actors);
+    self.actors = calloc(job->workers + job->remote + 1, sizeof *self.actors);
     bool able = other_order && self.sched && self.actors &&
-                hr_heap_reserve(&self.running, job->workers + 1);
+                hr_heap_reserve(&self.running, job->workers + job->remote + 1);
     if (able)
         run(&self);
     hr_heap_free(&self.running);

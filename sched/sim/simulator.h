@@ -20,6 +20,9 @@ typedef struct hr_sim_job {
     size_t keys, batch_size, workers, epochs;
     double step;
     uint64_t seed;
+    /* Headrace's workers on other machines. Their samples pass one link, one at a time. */
+    size_t remote;
+    double passage, round_trip;
 } hr_sim_job;
 
 typedef struct hr_sim_result {

@@ -123,7 +123,36 @@ def listings():
         yield file.getvalue()[:3072]
 
 
+def frame(kind, numbers, rest=b""):
+    body = struct.pack(f"<{len(numbers)}Q", *numbers) + rest
+    return struct.pack("<4sHHQ", b"HDRC", 1, kind, len(body)) + body
+
+
+def requests():
+    for kind, name, end in itertools.product((1, 2), (b"free", b"strict"), (b"", b"x")):
+        hello = frame(kind, [7, 1, 2, 3, 0], struct.pack("256x64s64s", name, b"job"))
+        epochs = frame(3, [1, 0, 0, len(end), 5, 0]) + frame(3, [2, 0, 0, 0])
+        yield hello + frame(4, [4, 0, 0, 0]) + epochs + frame(4, [6, 0, 9, 9]) + end
+
+
+def replies():
+    detached = struct.pack("<6B2xQq", 10, 1, 0, 1, 2, 32, 16, 4)
+    pairs = [(pair, b"") for pair in records()] + [(detached * 2, bytes(32))]
+    for (pair, tail), collation in itertools.product(pairs, range(3)):
+        half = len(pair) // 2
+        batch = frame(
+            104,
+            [1, 0, 0, 2, 2, 2, len(pair), len(tail), 3, 4, 3, 4, 0, half, half, half],
+            pair + tail,
+        )
+        failure = frame(104, [1, 2, 0, 1, 1, 0, 3, 0, 5, 5], b"bad")
+        welcome = struct.pack("<10Q", 1, 9, 2, 0, collation, 0, 0, 0, 0, 0)
+        yield welcome + frame(105, [], b"wait") + batch + failure + frame(106, [1], b"no")
+
+
 TARGETS = {
+    "requests": requests,
+    "replies": replies,
     "sound": sounds,
     "volume": volumes,
     "shape": shapes,

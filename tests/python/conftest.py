@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from daemons import open_daemons
 from hypothesis import HealthCheck, settings
 from images import noise
 from support import eventually, workers
@@ -42,3 +43,10 @@ def root(tmp_path):
         name = f"{index}.{'png' if index % 2 else 'jpg'}"
         noise(40 + 31 * index, 150 - 23 * index, index).save(folder / name)
     return tmp_path
+
+
+@pytest.fixture
+def daemons(monkeypatch):
+    monkeypatch.delenv("HEADRACE_TOKEN", raising=False)
+    with open_daemons() as started:
+        yield started

@@ -63,3 +63,14 @@ def test_libtorch_computes_in_c_what_python_does(prefix, real_data, tmp_path):
     images = torch.stack([recipe(Image.open(photo).convert("RGB")) for photo in photos])
     means = list(map(float, run(tmp_path / "images_to_torch", *photos).split()))
     assert means == pytest.approx([batch.relu().mean().item() for batch in images.split(4)], 1e-5)
+
+
+def test_a_program_in_c_is_fed_by_the_installed_daemon(prefix, root, daemons):
+    (library,) = prefix.glob("**/libheadrace.so")
+    source, program = PROJECT / "examples/daemon_job.c", daemons.folder / "program"
+    run("cc", f"-I{prefix}/include", source, library, f"-Wl,-rpath,{library.parent}", "-o", program)
+    photos = f"{{folder: {root}, images: [CenterCrop: 8], batch_size: 4, shuffle: true}}"
+    (root / "config").write_text(f"listen: {daemons.ipc}\ndatasets: {{photos: {photos}}}")
+    daemons.run([prefix / "bin/headraced", root / "config"])
+    assert sorted(run(program, daemons.ipc).split()) == list("012345")
+    assert "ExecStart=headraced" in (prefix / "lib/systemd/system/headraced@.service").read_text()

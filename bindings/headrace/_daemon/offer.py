@@ -14,7 +14,7 @@ from torch.utils import data
 
 from headrace import _core, _inspect
 from headrace._daemon.servants import BatchServant, SampleServant
-from headrace._loader import ON_ERROR, OPTIONS, DataLoader, copy_of
+from headrace._loader import ON_ERROR, OPTIONS, DataLoader, InOrder, copy_of
 from headrace._plan import make_plan
 from headrace._randomness import seed_globals
 from headrace._session import Session
@@ -76,6 +76,10 @@ def _checked(given: object) -> DataLoader[Any]:
     if type(given).__iter__ not in (data.DataLoader.__iter__, DataLoader.__iter__):
         raise ValueError(f"{type(given).__name__} has its own __iter__, which a daemon cannot run")
     loader = copy_of(given)
+    if (
+        not isinstance(given, DataLoader) and given.in_order
+    ):  # it cannot tell a choice from its default
+        loader.in_order = InOrder.DEFAULT  # type: ignore[assignment]
     for name in OPTIONS if isinstance(given, DataLoader) else ():
         if name in _FOR_ONE_TRAINER and getattr(given, name) is not None:
             raise ValueError(f"{name}= is for one trainer's loader, not for one that is served")

@@ -135,7 +135,8 @@ static hr_status step(session *self, hr_error *error) {
         return tell_credit(self, credit, error);
     uint64_t next =
         self->requested < client->received.epoch ? client->received.epoch : self->requested + 1;
-    if (client->iterating && next <= client->delivered.epoch + 1)
+    bool may_ask = next == client->received.epoch || next != client->refused_epoch;
+    if (client->iterating && next <= client->delivered.epoch + 1 && may_ask)
         return request_epoch(self, next, error);
     if (self->requested >= client->received.epoch && credit.granted > credit.finished)
         return receive_frame(self, error);
@@ -193,6 +194,10 @@ static hr_status use_stream(hr_client *client, hr_stream *stream, hr_error *erro
         status = converse(&self, error);
     client->connected = client->has_requested = false;
     hr_unpacker_free(&self.unpacker);
+    if (status == HR_ERROR_ARGUMENT && self.requested > client->received.epoch) {
+        client->refused_epoch = self.requested;
+        return HR_AGAIN;
+    }
     return status == HR_ERROR_SYSTEM && self.finished ? HR_AGAIN : status;
 }
 

@@ -56,6 +56,7 @@ struct hr_client {
     hr_error news;                 /* why the last connection ended, or else the last pulse */
     hr_error failure;              /* a refusal; the receiver rests until the trainer has had it */
     double heard_at;
+    uint64_t refused_epoch; /* is not asked for ahead again, so that the one before it can end */
 
     hr_progress delivered, received;
     uint64_t generation, received_generation;

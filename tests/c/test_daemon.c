@@ -1,0 +1,124 @@
+/* A daemon and its clients in one process, over real sockets. */
+#include <math.h>
+#include <unistd.h>
+
+#include "headrace/client.h"
+#include "loader/daemon/state.h"
+#include "tests/c/served.h"
+#include "tests/c/support.h"
+
+#define JOBS 6
+#define RESTARTS 24
+
+typedef struct job {
+    pthread_t thread;
+    const char *url;
+    hr_client_settings settings;
+    uint64_t random;
+    hr_client *client;
+    bool had[SERVED_KEYS];
+    atomic_size_t batches, epochs;
+    atomic_bool to_stop;
+} job;
+
+static void connect_job(job *self) {
+    hr_error error;
+    if (hr_client_connect(&self->client, self->url, &self->settings, &error))
+        fail_msg("%s", error.message);
+}
+
+static void move_to_a_new_client(job *self) {
+    char state[256];
+    size_t size = hr_client_save(self->client, state, sizeof state);
+    hr_client_close(self->client);
+    connect_job(self);
+    require(!hr_client_restore(self->client, state, size, NULL));
+    hr_client_begin_epoch(self->client);
+}
+
+static void check_and_spoil(job *self, hr_batch *batch) {
+    hr_array rows;
+    hr_array labels;
+    require(hr_batch_field(batch, 0, &rows) && hr_batch_field(batch, 1, &labels));
+    for (size_t index = 0; index < hr_batch_size(batch); index++) {
+        int64_t key = hr_batch_key(batch, index);
+        int64_t *row = (int64_t *)rows.data + index * SERVED_WIDTH;
+        require(!self->had[key] && row[0] == key && row[SERVED_WIDTH - 1] == key &&
+                ((int64_t *)labels.data)[index] == key);
+        self->had[key] = true;
+        row[0] = -1;
+    }
+}
+
+/* False if it has left the epoch unfinished. */
+static bool run_epoch(job *self) {
+    memset(self->had, 0, sizeof self->had);
+    hr_client_begin_epoch(self->client);
+    hr_batch *batch = NULL;
+    hr_error error;
+    for (hr_status status = HR_OK;
+         (status = hr_client_next(self->client, INFINITY, &batch, &error)) != HR_END;) {
+        if (status)
+            fail_msg("%s", error.message);
+        check_and_spoil(self, batch);
+        hr_batch_release(batch);
+        self->batches++;
+        uint64_t chance = random_below(&self->random, 60);
+        if (chance == 0)
+            return false;
+        if (chance == 1)
+            move_to_a_new_client(self);
+    }
+    require(!memchr(self->had, false, sizeof self->had));
+    return true;
+}
+
+static void *run_job(void *argument) {
+    job *self = argument;
+    connect_job(self);
+    while (!self->to_stop || !self->epochs)
+        self->epochs += run_epoch(self);
+    hr_client_close(self->client);
+    return NULL;
+}
+
+/* nng's releases before 1.7.3 can deadlock on closing, so this stops under load, and often. */
+static void jobs_lose_nothing_while_the_daemon_stops_and_starts(void **state) {
+    (void)state;
+    char folder[] = "/tmp/headrace-XXXXXX";
+    char urls[2][sizeof(hr_address)] = {"", "tcp://127.0.0.1:0"};
+    require(mkdtemp(folder) && snprintf(urls[0], sizeof urls[0], "ipc://%s/socket", folder) > 0);
+    hr_daemon_settings settings = {{urls[0], urls[1]}, .memory_budget = 3 << 20};
+    served service;
+    require(!start_serving(&service, &settings));
+    require(snprintf(urls[1], sizeof urls[1], "%s", service.daemon->gates[1].address.url) > 0);
+    job jobs[JOBS];
+    for (size_t index = 0; index < JOBS; index++) {
+        job *one = &jobs[index];
+        *one = (job){
+            .url = urls[index % 2], .settings = hr_client_settings_default(), .random = index};
+        one->settings.dataset = index < 4 ? "free" : "strict";
+        one->settings.batch_size = 2 * index;
+        require(!pthread_create(&one->thread, NULL, run_job, one));
+    }
+    for (size_t round = 0; round < RESTARTS; round++) {
+        job *awaited = &jobs[round % JOBS];
+        for (size_t goal = awaited->batches + 6 + round % 7; awaited->batches < goal;)
+            (void)usleep(500);
+        stop_serving(&service);
+        require(!start_serving(&service, &settings));
+    }
+    for (size_t index = 0; index < JOBS; index++)
+        jobs[index].to_stop = true;
+    for (size_t index = 0; index < JOBS; index++)
+        require(!pthread_join(jobs[index].thread, NULL));
+    stop_serving(&service);
+    assert_int_equal(rmdir(folder), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(jobs_lose_nothing_while_the_daemon_stops_and_starts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,49 @@
+/* A stream whose other end says the fuzzer's input, and then hangs up. */
+#ifndef HR_TESTS_FUZZ_PEER_H
+#define HR_TESTS_FUZZ_PEER_H
+
+#include <math.h>
+#include <semaphore.h>
+
+#include "loader/daemon/stream.h"
+#include "tests/fuzz/target.h"
+
+typedef struct peer {
+    hr_stream stream;
+    const uint8_t *data;
+    size_t left;
+    atomic_bool closed;
+    sem_t gone;
+} peer;
+
+static inline hr_status peer_move(hr_stream *stream, bool sending, void *data, size_t *size,
+                                  hr_error *error) {
+    peer *self = (peer *)stream;
+    if (self->closed || (!sending && !self->left))
+        return HR_FAIL(error, HR_ERROR_SYSTEM, "it has closed the connection");
+    if (sending)
+        return HR_OK;
+    *size = *size < self->left ? *size : self->left;
+    memcpy(data, self->data, *size);
+    self->data += *size;
+    self->left -= *size;
+    return HR_OK;
+}
+
+static inline void peer_close(hr_stream *stream) {
+    ((peer *)stream)->closed = true;
+}
+
+static inline void peer_destroy(hr_stream *stream) {
+    insist(!sem_post(&((peer *)stream)->gone));
+}
+
+static inline void peer_init(peer *self, const uint8_t *data, size_t size) {
+    *self = (peer){.stream = {.move = peer_move, .close = peer_close, .destroy = peer_destroy},
+                   .data = data,
+                   .left = size};
+    insist(!sem_init(&self->gone, 0, 0));
+    hr_stream_limit(&self->stream, INFINITY, INFINITY);
+}
+
+#endif

@@ -1,0 +1,25 @@
+"""Ray's actors as workers, on a real local cluster."""
+
+from pathlib import Path
+
+import pytest
+from support import run_script
+
+import headrace
+
+PROGRAM = Path(__file__).with_name("programs") / "with_ray.py"
+
+
+def test_actors_keep_the_loaders_promises(tmp_path, root):
+    run_script(tmp_path, PROGRAM.read_text(), root)
+
+
+def test_what_cannot_have_actors_says_so():
+    with pytest.raises(ValueError, match="count of remote workers"):
+        headrace.ray.Workers(0)
+    with pytest.raises(ValueError, match="num_cores"):
+        headrace.ray.Workers(1, num_cores=2)
+    with pytest.raises(ValueError, match="remote should be"):
+        headrace.DataLoader([1], remote=2)
+    with pytest.raises(ValueError, match="cannot have remote workers: num_workers=0"):
+        iter(headrace.DataLoader([1], remote=headrace.ray.Workers(1)))
