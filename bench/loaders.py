@@ -1,7 +1,7 @@
 """The loaders that are compared. Each gets the same dataset, batch size and workers."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -61,7 +61,7 @@ def check_exactly_once(name: str, keys: Sequence[torch.Tensor], count: int) -> N
 
 
 def against_limits(
-    figures: dict[str, tuple[float, float]], at_least: bool = False
+    figures: Mapping[str, tuple[float, float]], at_least: bool = False
 ) -> dict[str, Any]:
     return {
         name: {
