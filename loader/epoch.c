@@ -1,6 +1,7 @@
 /* An epoch: handing out jobs, and the trainer's wait for each batch. */
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "loader/runtime.h"
 
@@ -27,6 +28,48 @@ static void start_jobs(hr_loader *loader, double now) {
     }
 }
 
+static void follow_holdup(hr_loader *loader, double now) {
+    if (loader->asked_at == 0)
+        return;
+    loader->held_up[loader->holdup] += now - fmax(loader->holdup_since, loader->asked_at);
+    loader->holdup = hr_sched_holdup(loader->sched);
+    loader->holdup_since = now;
+}
+
+/* Only now is it known whether the samples that were waited for were slow ones. */
+static void note_wait(hr_loader *loader, bool has_slow_sample, double now) {
+    follow_holdup(loader, now);
+    double start = loader->asked_at;
+    for (hr_cause cause = 0; cause < HR_CAUSE_COUNT; cause++) {
+        hr_cause blamed =
+            cause == HR_CAUSE_SLOW_SAMPLES && !has_slow_sample ? HR_CAUSE_WORK : cause;
+        hr_journal_wait(loader->history->journal, loader->delivered ? blamed : HR_CAUSE_EPOCH_START,
+                        start, loader->held_up[cause]);
+        start += loader->held_up[cause];
+        loader->held_up[cause] = 0;
+    }
+}
+
+void hr_note_job(hr_loader *loader, const hr_worker *worker, double now) {
+    hr_event event = {.start = worker->started, .seconds = now - worker->started};
+    bool makes_samples = worker->job == HR_JOB_SAMPLES;
+    event.count = (uint32_t)(makes_samples ? worker->count : worker->group->count);
+    event.kind = makes_samples                   ? HR_DOING_SAMPLES
+                 : worker->job == HR_JOB_COLLATE ? HR_DOING_COLLATION
+                                                 : HR_DOING_ASSEMBLY;
+    event.key = worker->first_key;
+    if (worker->role == HR_ROLE_THREAD)
+        event.lane = (int16_t)(loader->threads - HR_OWNER(worker, hr_pool_thread, worker) - 1);
+    else if (worker->role != HR_ROLE_TRAINER)
+        event.lane = (int16_t)(HR_OWNER(worker, hr_process, worker) - loader->processes + 1);
+    if (event.lane)
+        hr_journal_note(loader->history->journal, event);
+}
+
+hr_history *hr_loader_history(const hr_loader *loader) {
+    return loader->history;
+}
+
 void hr_pump(hr_loader *loader) {
     hr_group *dropped = NULL;
     while ((dropped = hr_sched_collect(loader->sched))) {
@@ -38,7 +81,9 @@ void hr_pump(hr_loader *loader) {
     /* A pool that cannot grow makes do, and tries again later. */
     if (loader->sizes_itself)
         (void)hr_pool_grow(loader, NULL);
-    start_jobs(loader, hr_now());
+    double now = hr_now();
+    start_jobs(loader, now);
+    follow_holdup(loader, now);
     if (!hr_list_empty(&loader->outbox) || hr_sched_alarm(loader->sched) < loader->dispatcher_alarm)
         hr_dispatcher_ring(loader);
     if (loader->trainer_asleep && trainer_is_needed(loader))
@@ -60,6 +105,7 @@ void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) 
     loader->positions = loader->submitted = loader->delivered = 0;
     loader->last_delivery = hr_now();
     loader->asked_at = 0;
+    memset(loader->held_up, 0, sizeof loader->held_up);
     loader->history->stats.epochs++;
     hr_pump(loader);
     hr_unlock(loader);
@@ -75,6 +121,7 @@ static void count_delivery(hr_loader *loader, const hr_group *group) {
     stats->waited_for_first += loader->delivered ? 0 : now - loader->asked_at;
     uint64_t peak = hr_sched_describe(loader->sched).peak_bytes;
     stats->peak_bytes = peak > stats->peak_bytes ? peak : stats->peak_bytes;
+    uint64_t slow_before = stats->slow_samples;
     for (size_t index = 0; index < group->count; index++) {
         int64_t delay = (int64_t)(group->turn - group->members[index]->origin);
         bool slow = hr_item_of(group->members[index])->seconds > loader->history->costs.slow_above;
@@ -86,6 +133,7 @@ static void count_delivery(hr_loader *loader, const hr_group *group) {
         if (delay > (int64_t)stats->longest_delay)
             stats->longest_delay = (uint64_t)delay;
     }
+    note_wait(loader, stats->slow_samples > slow_before, now);
     loader->delivered++;
     loader->last_delivery = now;
     loader->asked_at = 0;

@@ -26,6 +26,7 @@ void hr_history_release(hr_history *history) {
     for (size_t index = 0; index < history->stats.slowest_count; index++)
         free((void *)history->slowest[index].name);
     hr_costs_free(&history->costs);
+    free(history->journal);
     pthread_mutex_destroy(&history->lock);
     free(history);
 }
@@ -69,6 +70,7 @@ double hr_history_observe(hr_history *history, hr_key key, hr_spent spent) {
     history->stats.sample_seconds += cost.wall;
     history->stats.sample_cpu_seconds += cost.cpu;
     rank(history, key, cost.wall);
+    hr_journal_sample(history->journal, cost, history->costs.median);
     return cost.wall;
 }
 
@@ -92,6 +94,26 @@ hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_S
     }
     pthread_mutex_unlock(&history->lock);
     return copied ? HR_OK : HR_ERROR_MEMORY;
+}
+
+bool hr_history_keep_journal(hr_history *history) {
+    return (history->journal = calloc(1, sizeof *history->journal)) != NULL;
+}
+
+hr_journal *hr_history_copy_journal(hr_history *history) {
+    hr_journal *copy = history->journal ? malloc(sizeof *copy) : NULL;
+    pthread_mutex_lock(&history->lock);
+    if (copy)
+        *copy = *history->journal;
+    pthread_mutex_unlock(&history->lock);
+    return copy;
+}
+
+void hr_history_charge(hr_history *history, hr_cause cause, double since) {
+    double seconds = hr_now() - since;
+    pthread_mutex_lock(&history->lock);
+    hr_journal_wait(history->journal, cause, since, seconds);
+    pthread_mutex_unlock(&history->lock);
 }
 
 bool hr_history_export(hr_history *history, hr_cost_states *copy) {

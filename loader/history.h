@@ -10,6 +10,7 @@ struct hr_history {
     uint64_t key_count;
     hr_costs costs;
     hr_stats stats;
+    hr_journal *journal;        /* or NULL */
     hr_key slowest[HR_SLOWEST]; /* those of `stats`, with names that the history owns */
 };
 

@@ -56,10 +56,15 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_unlock(loader);
     hr_stored stored = {0};
     hr_error cause;
+    hr_journal *journal = loader->history->journal;
+    hr_laps_begin(journal ? &thread->laps : NULL);
     hr_stamp started = hr_stamp_now(thread->queue_clock);
     hr_status status = make_and_store(loader, thread, item, &stored, &cause);
     hr_spent spent = hr_spent_between(started, hr_stamp_now(thread->queue_clock));
+    hr_lap_end("write the sample");
     hr_lock(loader);
+    hr_journal_laps(journal, thread->laps.list, thread->laps.count);
+    hr_note_job(loader, worker, started.wall + spent.wall);
     if (status)
         hr_stored_release(&loader->arena, &stored);
     else
@@ -137,6 +142,9 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
     }
     double now = hr_now();
     loader->history->stats.collate_seconds += now - worker->started;
+    if (loader->history->journal)
+        loader->history->journal->effort.assembling += now - worker->started;
+    hr_note_job(loader, worker, now);
     if (status == HR_OK) {
         hr_batch_release_records(batch, &loader->arena);
         keep_buffers_for(loader, batch->value.bytes);

@@ -9,6 +9,7 @@
 #include "loader/device/nvml.h"
 #include "loader/device/ring.h"
 #include "loader/device/stock.h"
+#include "loader/journal.h"
 #include "sched/guest.h"
 #include "sched/order.h"
 #include "sched/sim/simulator.h"
@@ -27,6 +28,13 @@ void hr_history_release(hr_history *history);
 /* names[i] becomes the pickled key of stats->slowest[i], for the caller to free, or NULL. */
 hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_SLOWEST],
                           size_t name_sizes[HR_SLOWEST]);
+
+/* Before any loader uses it. False if memory is short. */
+bool hr_history_keep_journal(hr_history *history);
+/* A copy, for the caller to free; NULL if there is none, or memory is short. */
+hr_journal *hr_history_copy_journal(hr_history *history);
+/* For a wait of the trainer's outside hr_loader_take, which ends now. */
+void hr_history_charge(hr_history *history, hr_cause cause, double since);
 
 /* A copy of what each key has cost, as sched/cost.h encodes it. */
 typedef struct hr_cost_states {
@@ -130,6 +138,7 @@ uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number);
  * mean that hr_loader_describe asks for something. */
 hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);
 hr_loader_state hr_loader_describe(hr_loader *loader);
+hr_history *hr_loader_history(const hr_loader *loader);
 /* The memory that the arena and the buffers for batches take now. */
 uint64_t hr_loader_bytes(hr_loader *loader);
 /* All slots, then the threads. False past the last. */

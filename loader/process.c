@@ -126,8 +126,23 @@ static hr_outcome collect_batch(hr_loader *loader, hr_process *process, const hr
     return HR_OUTCOME_DONE;
 }
 
+static void note_in_journal(hr_loader *loader, const hr_worker *worker, const hr_message *message) {
+    hr_journal *journal = loader->history->journal;
+    double now = hr_now();
+    bool collating = worker->job == HR_JOB_COLLATE;
+    hr_journal_laps(journal, message->laps, HR_LAPS_IN_MESSAGE);
+    hr_note_job(loader, worker, now);
+    if (!journal)
+        return;
+    journal->effort.writing[collating] += message->writing_share * message->seconds;
+    double awake = message->cpu_share + message->queued_share + message->stolen_share;
+    if (collating && awake < 1)
+        journal->effort.collating_asleep += (1 - awake) * message->seconds;
+}
+
 static void finish_job(hr_loader *loader, hr_process *process, const hr_message *message) {
     hr_outcome outcome = HR_OUTCOME_DONE;
+    note_in_journal(loader, &process->worker, message);
     process->cpu_share = message->cpu_share;
     process->queued_share = message->queued_share;
     process->stolen_share = message->stolen_share;

@@ -47,6 +47,7 @@ typedef struct hr_pool_thread {
     pthread_cond_t wake;
     int queue_clock;
     void *local; /* the source's */
+    hr_laps laps;
 } hr_pool_thread;
 
 typedef enum hr_process_state {
@@ -98,6 +99,9 @@ struct hr_loader {
     pthread_cond_t trainer_wake;
     bool trainer_wake_made, trainer_asleep;
     double last_delivery, asked_at; /* asked_at is 0 unless the trainer is waiting for a batch */
+    double held_up[HR_CAUSE_COUNT]; /* in this wait */
+    hr_cause holdup;
+    double holdup_since;
 
     hr_pool_thread *threads;
     size_t thread_count;
@@ -127,6 +131,8 @@ void hr_loader_leave(hr_loader *loader);
 
 /* epoch.c */
 void hr_pump(hr_loader *loader);
+/* For the journal, as its job ends. */
+void hr_note_job(hr_loader *loader, const hr_worker *worker, double now);
 
 /* batch.c */
 hr_batch *hr_batch_create(const hr_key *keys, size_t count);

@@ -150,6 +150,7 @@ static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) 
 static hr_worker *start_samples(hr_sched *sched, hr_worker *worker, hr_ticket *ticket, double now) {
     double expected = expected_cost(sched, ticket);
     take(sched, worker, ticket);
+    worker->first_key = ticket->key;
     /* A thread's hand-over is free, and a size must be known before many samples are risked. */
     if (worker->role == HR_ROLE_PROCESS && !ticket->slow && !ticket->needs_process &&
         sched->costs->observed && sched->sample_bytes)
@@ -298,4 +299,17 @@ double hr_sched_alarm(const hr_sched *sched) {
     if (node && (sched->chunks || starved || blocked || !hr_list_empty(&sched->to_collate)))
         alarm = fmin(alarm, node->key);
     return alarm;
+}
+
+hr_cause hr_sched_holdup(const hr_sched *sched) {
+    const hr_group *front = hr_sched_front(sched);
+    if (!front)
+        return HR_CAUSE_SAMPLER;
+    if (sched->busy[hr_sched_maker(sched)] >= sched->active && front->stage < HR_STAGE_TO_ASSEMBLE)
+        return HR_CAUSE_WORK;
+    if (front->stage < HR_STAGE_TO_COLLATE ||
+        (front->stage < HR_STAGE_TO_ASSEMBLE && front->count &&
+         front->members[0]->state == HR_TICKET_DEFERRED))
+        return HR_CAUSE_SLOW_SAMPLES;
+    return front->stage < HR_STAGE_TO_ASSEMBLE ? HR_CAUSE_COLLATION : HR_CAUSE_COPYING;
 }

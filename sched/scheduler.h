@@ -115,6 +115,7 @@ typedef struct hr_worker {
     hr_ticket *tickets[HR_MAX_CHUNK]; /* to make, in this order */
     hr_link idle;
     hr_heap_node overrun;
+    int64_t first_key; /* of its latest job of samples */
 } hr_worker;
 
 typedef enum hr_outcome {
@@ -158,6 +159,19 @@ const char *hr_sched_check(const hr_sched *sched);
 /* For an owner that makes batches of its own, and before any group: from now on each group is
  * delivered as soon as it is made, without assembly. Order and budget are left to the owner. */
 void hr_sched_supply_only(hr_sched *sched);
+
+/* What a waiting trainer waits for. The later ones are known only to the scheduler's owner. */
+typedef enum hr_cause {
+    HR_CAUSE_WORK,         /* every worker is busy */
+    HR_CAUSE_SLOW_SAMPLES, /* workers are idle while the next batch lacks samples */
+    HR_CAUSE_COLLATION,
+    HR_CAUSE_COPYING,
+    HR_CAUSE_EPOCH_START,
+    HR_CAUSE_SAMPLER,
+    HR_CAUSE_COUNT
+} hr_cause;
+
+hr_cause hr_sched_holdup(const hr_sched *sched);
 
 /* ---- Keys ---- */
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,26 +14,35 @@
 #define GRACE_MILLISECONDS 500
 /* The descriptor can outlive the trainer, in a child that it has forked. */
 #define PARENT_CHECK_MILLISECONDS 250
+#define LONGEST_TICK_MILLISECONDS 50
+#define TICK_GROWTH 1.02
 
 typedef struct watched {
     struct pollfd peer;
     pid_t parent;
+    int tick;
 } watched;
 
 static void *watch(void *argument) {
     watched self = *(watched *)argument;
     free(argument);
-    while (poll(&self.peer, 1, PARENT_CHECK_MILLISECONDS) <= 0 && getppid() == self.parent)
-        continue;
+    sigset_t ticks;
+    bool ticking = self.tick && !sigemptyset(&ticks) && !sigaddset(&ticks, self.tick) &&
+                   !pthread_sigmask(SIG_UNBLOCK, &ticks, NULL);
+    double pause = ticking ? 1 : PARENT_CHECK_MILLISECONDS;
+    while (poll(&self.peer, 1, (int)pause) <= 0 && getppid() == self.parent) {
+        ticking = ticking && !raise(self.tick);
+        pause *= pause < LONGEST_TICK_MILLISECONDS ? TICK_GROWTH : 1;
+    }
     (void)poll(NULL, 0, GRACE_MILLISECONDS);
     _exit(0);
 }
 
-hr_status hr_port_watch(int descriptor, hr_error *error) {
+hr_status hr_port_watch(int descriptor, int tick, hr_error *error) {
     watched *argument = malloc(sizeof *argument);
     if (!argument)
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory to start a worker");
-    *argument = (watched){{.fd = descriptor, .events = POLLRDHUP}, getppid()};
+    *argument = (watched){{.fd = descriptor, .events = POLLRDHUP}, getppid(), tick};
     pthread_t thread;
     hr_status status = hr_thread_start(&thread, "headrace-watch", watch, argument, error);
     if (status)
@@ -100,6 +110,7 @@ hr_status hr_port_next_job(hr_port *port, hr_error *error) {
         status = accept_grant(port, port->job.space, error);
     port->sheet = status ? NULL : sheet;
     port->task = NULL;
+    port->writing = port->writing_since = 0;
     port->job_started = hr_stamp_now(port->queue_clock);
     return status;
 }
@@ -129,6 +140,7 @@ hr_status hr_port_read(hr_port *port, hr_span span, hr_reader *reader, hr_error 
 }
 
 hr_writer *hr_port_writer(hr_port *port) {
+    port->writing_since = port->writing_since > 0 ? port->writing_since : hr_now();
     /* accept_grant has mapped it, so this cannot fail. */
     port->writer = (hr_writer){.capacity = port->space.size};
     if (port->space.size)
@@ -151,12 +163,18 @@ static hr_span keep_written(hr_port *port) {
     return written;
 }
 
+static void stop_writing(hr_port *port, double now) {
+    port->writing += port->writing_since > 0 ? now - port->writing_since : 0;
+    port->writing_since = 0;
+}
+
 void hr_port_finish_task(hr_port *port, hr_result result) {
     hr_task *task = port->task;
     if (port->job.type == HR_MESSAGE_SAMPLES && result != HR_RESULT_IMMOBILE)
         task->record = keep_written(port);
     task->result = result;
     task->seconds = hr_now() - port->task_started;
+    stop_writing(port, port->task_started + task->seconds);
     port->task = NULL;
     /* Pairs with the acquire in hr_channel_finished, which then reads the task and its record. */
     atomic_fetch_add_explicit(&port->sheet->finished, 1, memory_order_release);
@@ -170,6 +188,11 @@ hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error) {
     message.queued_share = spent.queued < spent.wall ? spent.queued / spent.wall : 1;
     message.cpu_share = spent.cpu < spent.wall ? spent.cpu / spent.wall : 1;
     message.stolen_share = spent.stolen < spent.wall ? spent.stolen / spent.wall : 0;
+    stop_writing(port, port->job_started.wall + spent.wall);
+    message.seconds = spent.wall;
+    message.writing_share = port->writing < spent.wall ? port->writing / spent.wall : 1;
+    for (size_t index = 0; index < HR_LAPS_IN_MESSAGE; index++)
+        message.laps[index] = hr_laps_take(&port->laps);
     port->sheet = NULL;
     port->task = NULL;
     return tell(port, message, error);

@@ -18,11 +18,14 @@ typedef struct hr_port {
     hr_writer writer;
     hr_stamp job_started;
     double task_started;
+    double writing, writing_since; /* the latter is 0 except while it writes a result */
+    hr_laps laps;                  /* that are yet to be told to the loader */
 } hr_port;
 
 /* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is
- * doing. The descriptor must stay open. */
-hr_status hr_port_watch(int descriptor, hr_error *error);
+ * doing. The descriptor must stay open. Until then another thread calls `tick`, unless that is
+ * NULL: often at first, and then twenty times a second. */
+hr_status hr_port_watch(int descriptor, void (*tick)(void), hr_error *error);
 
 /* Borrows the socket, and tells the loader that this worker is ready. hr_port_close is needed
  * even if this fails. */

@@ -15,6 +15,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "workers/laps.h"
+
+#define HR_LAPS_IN_MESSAGE 4
+
 /* Set in `claimed` by the loader: no further task may be claimed. The first task is exempt,
  * or a worker that is slow to wake would lose every job before it began. */
 #define HR_JOB_STOPPED ((uint64_t)1 << 63)
@@ -63,6 +67,8 @@ typedef struct hr_message {
     uint64_t seed;  /* for a collation */
     uint64_t probe; /* 1: try each sample alone first, so that a failure is laid to its key */
     double cpu_share, queued_share, stolen_share; /* of the job's wall time */
+    double writing_share, seconds;
+    hr_lap laps[HR_LAPS_IN_MESSAGE];
 } hr_message;
 
 /* `descriptor` is passed along unless it is -1. False, with errno set, on failure. */

@@ -4,11 +4,13 @@
 static PyObject *history_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     unsigned long long key_count = 0;
-    history_object *self = PyArg_ParseTuple(arguments, "K", &key_count) ? new_instance(type) : NULL;
+    int journal = 0;
+    history_object *self =
+        PyArg_ParseTuple(arguments, "K|p", &key_count, &journal) ? new_instance(type) : NULL;
     if (!self)
         return NULL;
     self->history = hr_history_create(key_count);
-    if (self->history)
+    if (self->history && (!journal || hr_history_keep_journal(self->history)))
         return (PyObject *)self;
     Py_DECREF(self);
     return PyErr_NoMemory();
@@ -90,7 +92,35 @@ static PyObject *history_restore(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"export", history_export, METH_NOARGS, NULL},
+static PyObject *history_journal(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_journal *copy = hr_history_copy_journal(((history_object *)self)->history);
+    if (!copy)
+        Py_RETURN_NONE;
+    size_t events = copy->event_count < HR_JOURNAL_EVENTS ? copy->event_count : HR_JOURNAL_EVENTS;
+    PyObject *result =
+        Py_BuildValue("y#y#y#y#", copy->waits, (Py_ssize_t)sizeof copy->waits, &copy->effort,
+                      (Py_ssize_t)sizeof copy->effort, copy->laps.list,
+                      (Py_ssize_t)(copy->laps.count * sizeof(hr_lap)), copy->events,
+                      (Py_ssize_t)(events * sizeof(hr_event)));
+    free(copy);
+    return result;
+}
+
+static PyObject *history_charge(PyObject *self, PyObject *arguments) {
+    unsigned char cause = 0;
+    double since = 0;
+    if (!PyArg_ParseTuple(arguments, "bd", &cause, &since))
+        return NULL;
+    if (cause >= HR_CAUSE_COUNT)
+        return PyErr_Format(PyExc_ValueError, "there is no cause %d", cause);
+    hr_history_charge(((history_object *)self)->history, cause, since);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"journal", history_journal, METH_NOARGS, NULL},
+                                {"charge", history_charge, METH_VARARGS, NULL},
+                                {"export", history_export, METH_NOARGS, NULL},
                                 {"restore", history_restore, METH_VARARGS, NULL},
                                 {"read", history_read, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};

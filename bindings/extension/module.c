@@ -96,12 +96,13 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     int descriptor = -1;
     int die_with_parent = 0;
     int patient = 0;
-    if (!PyArg_ParseTuple(arguments, "ipp", &descriptor, &die_with_parent, &patient))
+    int tick = 0;
+    if (!PyArg_ParseTuple(arguments, "ipp|i", &descriptor, &die_with_parent, &patient, &tick))
         return NULL;
     if (die_with_parent && prctl(PR_SET_PDEATHSIG, SIGKILL))
         return PyErr_SetFromErrno(PyExc_OSError);
     hr_error error;
-    if (hr_port_watch(descriptor, &error))
+    if (hr_port_watch(descriptor, tick, &error))
         return raise_error(&error);
     if (patient)
         hr_thread_be_patient();

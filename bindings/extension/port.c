@@ -199,12 +199,26 @@ static PyObject *port_charge(PyObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {
-    {"next_job", port_next_job, METH_NOARGS, NULL}, {"claim", port_claim, METH_NOARGS, NULL},
-    {"load", port_load, METH_NOARGS, NULL},         {"put", port_put, METH_VARARGS, NULL},
-    {"keep", port_keep, METH_NOARGS, NULL},         {"finish", port_finish, METH_VARARGS, NULL},
-    {"tasks", port_tasks, METH_NOARGS, NULL},       {"charge", port_charge, METH_O, NULL},
-    {"retry", port_retry, METH_NOARGS, NULL},       {NULL, NULL, 0, NULL}};
+static PyObject *port_lap(PyObject *self, PyObject *arguments) {
+    const char *name = NULL;
+    double seconds = 0;
+    if (!PyArg_ParseTuple(arguments, "yd", &name, &seconds))
+        return NULL;
+    hr_laps_add(&((port_object *)self)->port.laps, name, seconds);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"lap", port_lap, METH_VARARGS, NULL},
+                                {"next_job", port_next_job, METH_NOARGS, NULL},
+                                {"claim", port_claim, METH_NOARGS, NULL},
+                                {"load", port_load, METH_NOARGS, NULL},
+                                {"put", port_put, METH_VARARGS, NULL},
+                                {"keep", port_keep, METH_NOARGS, NULL},
+                                {"finish", port_finish, METH_VARARGS, NULL},
+                                {"tasks", port_tasks, METH_NOARGS, NULL},
+                                {"charge", port_charge, METH_O, NULL},
+                                {"retry", port_retry, METH_NOARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, port_new}, {Py_tp_dealloc, port_dealloc}, {Py_tp_methods, methods}, {0, NULL}};

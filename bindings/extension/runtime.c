@@ -194,7 +194,9 @@ static PyObject *unpack(runtime_object *self) {
     hr_batch *batch = self->pending;
     bool failed = false;
     self->taking = true;
+    double started = hr_now();
     PyObject *data = decode_value(hr_batch_value(batch, &failed), &failed);
+    hr_history_charge(hr_loader_history(self->loader), HR_CAUSE_COPYING, started);
     self->taking = false;
     PyObject *result = NULL;
     if (data) {

@@ -17,6 +17,7 @@ from headrace._format import printable
 from headrace._native.survey import Survey
 from headrace._parser import SUITES, make_parser
 from headrace._patch import RUN_VARIABLE
+from headrace._profiler.command import profile
 
 _INTERRUPTED = 130
 
@@ -69,6 +70,11 @@ def _run_doctor(options: argparse.Namespace) -> int:
     return 0
 
 
+def _profile(options: argparse.Namespace) -> int:
+    profile(options)
+    return 0
+
+
 def _serve(options: argparse.Namespace) -> int:
     serve.serve(options)
     return 0
@@ -91,6 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "bench": _bench,
             "check": _run_check,
             "doctor": _run_doctor,
+            "profile": _profile,
             "serve": _serve,
             "simulate": _print_simulation,
             "status": _print_status,

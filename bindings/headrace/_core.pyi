@@ -67,8 +67,9 @@ def simulate(
 def decode_costs(states: bytes, /) -> bytes:
     """Two doubles for each: the wall time and the CPU time."""
 
-def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
-    """Ties this process's life to the descriptor's far end, and to its parent."""
+def become_worker(descriptor: int, die_with_parent: bool, patient: bool, tick: int = 0, /) -> None:
+    """Ties this process's life to the descriptor's far end, and to its parent. Python's handler of
+    the signal `tick` is then run now and then."""
 
 def map_file(file: int, size: int, /) -> Any:
     """A DLPack capsule of the file's bytes, which needs no descriptor."""
@@ -79,7 +80,13 @@ def encode(value: object, is_batch: bool, stacked: bool, /) -> bytes:
 def ask_status(url: bytes, token_file: bytes | None, ca_file: bytes | None, /) -> Any: ...
 
 class History:
-    def __init__(self, key_count: int, /) -> None: ...
+    def __init__(self, key_count: int, journal: bool = False, /) -> None: ...
+    def journal(self) -> tuple[bytes, bytes, bytes, bytes] | None:
+        """The waits, the effort, the laps and the events of its hr_journal."""
+
+    def charge(self, cause: int, since: float, /) -> None:
+        """The trainer has waited, for that hr_cause, since then on the monotonic clock."""
+
     def read(self) -> dict[str, Any]: ...
     def export(self) -> tuple[bytes, bytes]:
         """The int64 keys that are no indices; and uint32 states, the indices' first."""
@@ -197,6 +204,9 @@ class Port:
 
     def tasks(self) -> list[tuple[int, bytes | None, int, bool]]:
         """All of the job's, without claiming any."""
+
+    def lap(self, name: bytes, seconds: float, /) -> None:
+        """Tells the loader what a step has taken."""
 
     def charge(self, cpu_seconds: float, /) -> None:
         """Adds to the job's CPU time what it took elsewhere."""

@@ -9,6 +9,7 @@ import logging
 import multiprocessing.util
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -25,6 +26,7 @@ from headrace._native.recognise import NativeJob
 from headrace._order_log import EpochLog
 from headrace._pinning import Pinner
 from headrace._plan import Plan, make_plan
+from headrace._profiler.waits import COPYING, EPOCH_START, SAMPLER
 from headrace._progress import Draw, Progress
 from headrace._resumable import IN_FORKED_CHILD, Resumable, served_by
 from headrace._session import Session
@@ -91,6 +93,8 @@ class Iterator(Resumable):
             raise
 
     def _start(self, loader: DataLoader[Any], plan: Plan, job: NativeJob | None) -> None:
+        self._history = loader._measurements()
+        started = time.monotonic()
         self._pinner = Pinner() if self._pin_memory else None
         self._session = Session(loader, plan, int(self._base_seed), self._feeder, self._pinner)
         self._observations.session = self._session
@@ -112,6 +116,7 @@ class Iterator(Resumable):
         except BaseException:
             self._shut_down()
             raise
+        self._history.charge(EPOCH_START, started)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         loader = served_by(loader)
@@ -123,6 +128,7 @@ class Iterator(Resumable):
                 self._start(loader, *make_plan(loader))
             if self._profile is not None and not first_iter:  # Lightning never sees an epoch end
                 self._profile.save_now_and_then()
+            started = time.monotonic()
             self._ended = False
             self._fatal: str | None = None
             self._sampler_error: Exception | None = None
@@ -138,6 +144,7 @@ class Iterator(Resumable):
             self._guarded(self._supply)
             if first_iter:  # only now that it knows the batch size can a profile deepen the window
                 self._guarded(self._supply)
+            self._history.charge(EPOCH_START, started)
             if not self._submitted:
                 self._raise_sampler_error()
 
@@ -248,7 +255,9 @@ class Iterator(Resumable):
         if self._taken is None and not self._ended:
             self._taken = self._wait()
         if self._taken is not None:
+            started = time.monotonic()
             self._supply()
+            self._history.charge(SAMPLER, started)
         return self._taken
 
     def _deliver(self, taken: _Taken) -> bool:
@@ -284,15 +293,21 @@ class Iterator(Resumable):
             while (taken := self._guarded(self._take)) is not None:
                 # First, so that the batch stays for the next call if memory is short.
                 outlet = None if taken[1] else self._feeder or self._pinner
-                batch = outlet.deliver(taken[0], taken[5]) if outlet else taken[0]
+                batch = taken[0]
+                if outlet:
+                    started = time.monotonic()
+                    batch = outlet.deliver(batch, taken[5])
+                    self._history.charge(COPYING, started)
                 if self._deliver(taken):
                     break
             else:
                 self._ended = self._progress.finished = True
                 if not self._persistent_workers:
+                    started = time.monotonic()
                     if not self._observations.working_set:  # it takes milliseconds for each worker
                         self._observations.measure_working_set()
                     self._shut_down()
+                    self._history.charge(EPOCH_START, started)
                 if self._profile is not None:
                     self._profile.save_now_and_then()
                 self._raise_sampler_error()

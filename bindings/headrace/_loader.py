@@ -19,9 +19,11 @@ from headrace._inline import InlineIterator
 from headrace._iterator import Iterator
 from headrace._plan import RUNTIME_ORDERS, AutoWorkers, Plan, make_plan
 from headrace._profile import Profile
+from headrace._profiler import files, text
+from headrace._profiler.findings import Findings
 from headrace._remote import Workers
 from headrace._resumable import Observations
-from headrace._stats import Stats, read_stats, write_report
+from headrace._stats import Stats, read_stats
 from headrace._torch_iterators import WorkerIterator
 
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
@@ -85,6 +87,8 @@ class DataLoader(data.DataLoader[_Sample]):
     # Set for a loader that accelerate has rebuilt.
     _own_generator: bool | None = None
     _firm_last_batch = False
+
+    _profiled = True  # the benchmark measures what that costs
 
     def __init__(
         self,
@@ -193,7 +197,10 @@ class DataLoader(data.DataLoader[_Sample]):
     def _measurements(self) -> _core.History:
         # A forked child starts its own, since the parent's may have been locked at the fork.
         if self._history is None or self._history[0] != os.getpid():
-            self._history = os.getpid(), _core.History(_inspect.length(self.dataset) or 0)
+            self._history = (
+                os.getpid(),
+                _core.History(_inspect.length(self.dataset) or 0, self._profiled),
+            )
             self._profile = None
         return self._history[1]
 
@@ -286,12 +293,28 @@ class DataLoader(data.DataLoader[_Sample]):
 
     def stats(self) -> Stats:
         """Where the time went, over all epochs so far."""
-        stats = read_stats(self._measurements()) if self._history else Stats()
+        session = self._observations.session
+        stats = Stats()
+        if self._history:
+            stats = read_stats(self._measurements(), session.plan() if session else self.plan())
         return replace(stats, working_set_bytes=self._observations.measure_working_set())
 
-    def report(self) -> str:
-        """`stats()` as text."""
-        return write_report(self.stats(), self.plan(), self.dataset)
+    def _findings(self) -> Findings:
+        return Findings(self._measurements(), self.stats(), self.plan(), self.dataset)
+
+    def report(
+        self,
+        *,
+        html: files.Destination | None = None,
+        json: files.Destination | None = None,
+        csv: files.Destination | None = None,
+        trace: files.Destination | None = None,
+    ) -> str:
+        """Why the trainer has waited, and what to change. It also writes any files that are named:
+        a page, the same as data, each sample's cost, and a trace for Perfetto."""
+        findings = self._findings()
+        files.save(findings, {"html": html, "json": json, "csv": csv, "trace": trace})
+        return text.write(findings)
 
 
 def copy_of(loader: Any, into: DataLoader[Any] | None = None) -> DataLoader[Any]:

@@ -168,6 +168,43 @@ def _add_doctor(commands: Any) -> None:
     doctor.add_argument("--json", action="store_true", help="write JSON instead of text")
 
 
+def _add_step(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--step",
+        type=_positive(float),
+        metavar="SECONDS",
+        help="the trainer's time for a batch of your loader, as a sleep (default: the step that "
+        "the function returns with the loader, or else none)",
+    )
+
+
+def _add_profile(commands: Any) -> None:
+    profile = commands.add_parser(
+        "profile",
+        help="tell why a trainer waits for its loader, and what to change",
+        description="Runs the loader that a function returns, torch's or Headrace's, under "
+        "Headrace. The function may return a pair: the loader, and a training step that takes a "
+        "batch. Ctrl-C ends the run early, with a report.",
+    )
+    profile.add_argument("target", metavar="MODULE:FUNCTION", help="looked for in this folder too")
+    _add_step(profile)
+    profile.add_argument("--epochs", type=_positive(int), default=2, metavar="N", help="default: 2")
+    profile.add_argument(
+        "--seconds", type=_positive(float), default=30, help="stop after so many (default: 30)"
+    )
+    profile.add_argument(
+        "--workers", type=_positive(int), metavar="N", help="default: the loader's"
+    )
+    for form, content in (
+        ("html", "one page with the timeline and the costs"),
+        ("json", "the report as data"),
+        ("csv", "each sample's cost"),
+        ("trace", "a trace for Perfetto"),
+    ):
+        text = f"write {content}, to FILE or else to standard output"
+        profile.add_argument(f"--{form}", nargs="?", const="-", metavar="FILE", help=text)
+
+
 def _add_serve(commands: Any) -> None:
     serve = commands.add_parser(
         "serve",
@@ -235,6 +272,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for add in (
         _add_run,
+        _add_profile,
         _add_bench,
         _add_simulate,
         _add_check,

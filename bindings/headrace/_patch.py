@@ -10,9 +10,9 @@ from typing import Any
 
 import torch.utils.data
 
-from headrace import _stats
 from headrace._accelerate import attach
 from headrace._loader import DataLoader, InOrder, copy_of
+from headrace._profiler import at_exit
 from headrace._startup.headrace_imports import after_import
 
 RUN_VARIABLE = "HEADRACE_RUN"
@@ -49,7 +49,7 @@ def _serve_subclasses() -> None:
 
 def _print_reports() -> None:
     rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
-    for report in _stats.final_reports():
+    for report in at_exit.reports():
         print(rank + report, file=sys.stderr)
 
 
@@ -82,6 +82,6 @@ def patch() -> None:
     _serve_subclasses()
     after_import("accelerate.accelerator", _patch_accelerate)
     after_import("transformers.trainer", _patch_transformers)
-    _stats.keep_for_exit()
+    at_exit.keep()
     _report_at_exit()
     multiprocessing.util.register_after_fork(DataLoader, _report_at_exit)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # By the values of hr_order.
 RUNTIME_ORDERS = ("strict", "batches", "samples")
 
+_GATHERED, _FETCHED = "a TensorDataset is gathered by batch", "the dataset has a __getitems__"
+
 # What Runtime.describe returns.
 RuntimeState = tuple[int, int, int, int, bool, bool, int, int]
 
@@ -55,6 +57,11 @@ class Plan:
     _cpus: tuple[int, ...] = field(default=(), repr=False)
     _burst: int = field(default=0, repr=False)
     _reads_ahead: bool = field(default=False, repr=False)
+
+    @property
+    def _loads_in_collation(self) -> bool:
+        """Then no sample has a time of its own."""
+        return self._whole_reason in (_GATHERED, _FETCHED)
 
     def _describe_workers(self) -> str:
         if self.order == "torch":
@@ -137,8 +144,8 @@ def _whole_reason(loader: DataLoader[Any]) -> str:
     if loader.batch_sampler is None:
         return "batch_size is None"
     if _inspect.gathers_rows(loader):
-        return "a TensorDataset is gathered by batch"
-    return "the dataset has a __getitems__" if _inspect.fetches_batches(loader.dataset) else ""
+        return _GATHERED
+    return _FETCHED if _inspect.fetches_batches(loader.dataset) else ""
 
 
 def without_native(plan: Plan, loader: DataLoader[Any], reason: str) -> Plan:

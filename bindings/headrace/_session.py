@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from headrace import _core, _inspect, _machine, _stats
+from headrace import _core, _inspect, _machine
 from headrace._device import Feeder
 from headrace._failures import as_exception
 from headrace._format import format_seconds
@@ -22,6 +22,7 @@ from headrace._native.steps import NotNativeError
 from headrace._pinning import Pinner
 from headrace._plan import RUNTIME_ORDERS, Plan, RuntimeState, as_running, without_native
 from headrace._processes import Processes, Worker, explain_shortage
+from headrace._profiler import at_exit
 from headrace._remote import Actors
 from headrace._watch import Watch
 from headrace._worker import Assignment, Servant
@@ -134,6 +135,7 @@ class Session:
             tolerant=loader.on_error != "raise",
             native_prefix=bool(plan._process_reason),
             cpus=plan._cpus,
+            profiled=loader._profiled,
         )
 
     @property
@@ -146,7 +148,7 @@ class Session:
         source = self._open_source(loader, job) if job else None
         with self._explaining_shortage():
             runtime = self.resources.runtime = self._create_runtime(loader, source)
-        _stats.note_for_exit(loader._measurements(), self._plan, self._dataset)
+        at_exit.note(loader._measurements(), self._plan, self._dataset)
         self.tend()
         self.resources.actors.await_start()
         return runtime

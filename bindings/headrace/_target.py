@@ -6,9 +6,15 @@ import operator
 import os
 import sys
 import sysconfig
+import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from torch.utils import data
+
+from headrace._loader import OPTIONS, DataLoader, InOrder, copy_of
 
 
 def describe(error: BaseException) -> str:
@@ -17,7 +23,10 @@ def describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(libraries)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    lines = str(error).strip().splitlines() or [""]
+    # A worker's error holds a whole traceback, between the two lines that matter.
+    text = f"{lines[0]} {lines[-1]}" if len(lines) > 1 else lines[0]
+    return f"{type(error).__name__}: {text}{place}"
 
 
 def call(target: str) -> Any:
@@ -48,3 +57,32 @@ def call(target: str) -> Any:
         return found()
     except Exception as error:
         raise RuntimeError(f"{target} has failed: {describe(error)}") from None
+
+
+def as_headrace(given: object) -> DataLoader[Any]:
+    """A new Headrace loader with the same settings."""
+    if not isinstance(given, data.DataLoader):
+        raise ValueError(f"it is a {type(given).__name__}, and no DataLoader")
+    if type(given).__iter__ is not data.DataLoader.__iter__:
+        raise ValueError(f"{type(given).__name__} has its own __iter__, which would not be run")
+    loader = copy_of(given)
+    if isinstance(given, DataLoader):
+        vars(loader).update({name: getattr(given, name) for name in OPTIONS})
+    elif getattr(given, "in_order", True):  # a stock loader cannot tell a choice from its default
+        loader.in_order = InOrder.DEFAULT  # type: ignore[assignment]
+    return loader
+
+
+def loader_and_step(
+    target: str, seconds: float | None
+) -> tuple[DataLoader[Any], Callable[[Any], object]]:
+    """The function returns a loader, or that and what to do with each batch."""
+    result = call(target)
+    is_pair = isinstance(result, tuple) and len(result) == 2 and callable(result[1])
+    try:
+        loader = as_headrace(result[0] if is_pair else result)
+    except ValueError as error:
+        raise ValueError(f"the result of {target} cannot be used: {error}") from None
+    if is_pair and seconds is None:
+        return loader, result[1]
+    return loader, lambda _: time.sleep(seconds) if seconds else None

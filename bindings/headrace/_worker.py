@@ -26,6 +26,7 @@ from headrace._inspect import name_sample
 from headrace._native.collation import ChannelsLast, to_channels_last
 from headrace._native.recognise import recognise, with_native_prefix
 from headrace._native.steps import NotNativeError
+from headrace._profiler import steps
 from headrace._randomness import seed_globals
 from headrace._transport import restore_key
 
@@ -52,6 +53,7 @@ class Assignment:
     tolerant: bool  # on_error is not "raise"
     native_prefix: bool = False  # of an image transform, before the rest in Python
     cpus: tuple[int, ...] = ()  # near the GPU
+    profiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def forget_thread_pools() -> None:
 def shed_signal_handlers() -> None:
     """The trainer's handlers must not run here."""
     signal.set_wakeup_fd(-1)
-    for number in (signal.SIGTERM, signal.SIGCHLD):
+    for number in (signal.SIGTERM, signal.SIGCHLD, steps.TICK):
         signal.signal(number, signal.SIG_DFL)
     leave_ctrl_c_to_the_trainer()
 
@@ -252,7 +254,8 @@ class Servant:
 def _initialise_and_serve(worker: Servant, lines: Lines) -> None:
     try:
         # A descriptor of its own, never closed, for the thread that watches it.
-        _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True)
+        tick = steps.TICK if worker.assignment.profiled else 0
+        _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True, tick)
         if lines.parent not in (None, os.getppid()):  # it died too early to take this one along
             os._exit(1)
         report(lines.reports, "birth", lines.serial, (os.getpid(), birth_of(os.getpid())))
@@ -270,6 +273,8 @@ def _initialise_and_serve(worker: Servant, lines: Lines) -> None:
         return
     report(lines.reports, "kept_recipe", lines.serial, unchanged)
     port = _core.Port(lines.channel.fileno(), worker.assignment.stacked)
+    if tick:
+        steps.report_to(port)
     while True:  # until SystemExit, once the loader is gone
         worker.do(port, port.next_job())
 

@@ -3,6 +3,26 @@
 #include <string.h>
 
 #include "datasets/cache.h"
+#include "workers/laps.h"
+
+/* By hr_move_kind. */
+static const char *const move_names[HR_MOVE_AFFINE + 1] = {"crop",
+                                                           "resize",
+                                                           "flip",
+                                                           "flip",
+                                                           "brightness",
+                                                           "saturation",
+                                                           "hue",
+                                                           "posterize",
+                                                           "solarize",
+                                                           "contrast",
+                                                           "autocontrast",
+                                                           "equalize",
+                                                           "sharpness",
+                                                           "blur",
+                                                           "resize",
+                                                           "pad",
+                                                           "rotate, shear or shift"};
 
 typedef struct run {
     hr_pipeline *pipeline;
@@ -148,6 +168,8 @@ static bool apply_moves(run *self) {
             self->geometry->finish.flip = true;
         else if (!apply(self, move))
             return false;
+        else
+            hr_lap_end(move_names[move->kind]);
     }
     return self->pixels.stride == (size_t)self->pixels.width * 3 || compact(self);
 }
@@ -174,6 +196,7 @@ hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
         hr_cache_decode(cache, place, &pipeline->file, &decoding, &self.borrowed, error);
     if (status)
         return status;
+    hr_lap_end("read and decode");
     self.pixels = decoding.pixels;
     if (!apply_moves(&self))
         return hr_short_of_memory(error);

@@ -222,7 +222,9 @@ static hr_status run(const hr_routine *routine, void *memory, const hr_input *in
     hr_status status = input->place.path || input->place.body.size
                            ? add_image(routine, space, input, draft, error)
                            : HR_OK;
-    return status ? status : add_target(space, self->masks, draft, error);
+    status = status ? status : add_target(space, self->masks, draft, error);
+    hr_lap_end("boxes and masks");
+    return status;
 }
 
 static void free_space(void *memory) {

@@ -7,6 +7,7 @@
 
 #include "datasets/store.h"
 #include "workers/draft.h"
+#include "workers/laps.h"
 #include "workers/ops/mel.h"
 #include "workers/ops/random.h"
 

@@ -48,7 +48,7 @@ class Connection:
         self._close = weakref.finalize(self, client.close)
         self._process, self._lock = os.getpid(), threading.RLock()
         self._turn = 0  # that of the one iterator which may go on
-        self._is_untouched = False  # an epoch has begun, and no batch has been asked for
+        self._is_untouched = False  # an epoch has begun, and nothing has come of it
         self._last_keys: list[int] | None = None
         watch = Watch(0)
         try:
@@ -89,10 +89,10 @@ class Connection:
         with self._exclusively():
             if turn != self._turn:
                 raise RuntimeError("this iterator's epoch has given way to another")
-            self._is_untouched = False
             watch = Watch(0)
             while isinstance(found := self._client.peek(_POLL_SECONDS), str):
                 watch.check(found.__str__)
+            self._is_untouched = False
             if found is None:
                 raise StopIteration
             batch, failed, keys, unfinished = found

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from headrace import _core, _inspect
+from headrace import _core, _inspect, _target
 from headrace._daemon.servants import BatchServant, SampleServant
-from headrace._loader import ON_ERROR, OPTIONS, DataLoader, InOrder, copy_of
+from headrace._loader import ON_ERROR, DataLoader
 from headrace._plan import make_plan
 from headrace._randomness import seed_globals
 from headrace._session import Session
@@ -69,27 +69,19 @@ def _fixed_keys(loader: DataLoader[Any], sampler: Any) -> Sequence[Any] | None:
 
 
 def _checked(given: object) -> DataLoader[Any]:
-    if not isinstance(given, data.DataLoader):
-        raise ValueError(f"it is a {type(given).__name__}, and no DataLoader")
-    if isinstance(given.dataset, data.IterableDataset | data.MapDataPipe):
+    loader = _target.as_headrace(given)
+    if isinstance(loader.dataset, data.IterableDataset | data.MapDataPipe):
         raise ValueError("an IterableDataset or a DataPipe has no keys by which to share it")
-    if type(given).__iter__ not in (data.DataLoader.__iter__, DataLoader.__iter__):
-        raise ValueError(f"{type(given).__name__} has its own __iter__, which a daemon cannot run")
-    loader = copy_of(given)
-    if (
-        not isinstance(given, DataLoader) and given.in_order
-    ):  # it cannot tell a choice from its default
-        loader.in_order = InOrder.DEFAULT  # type: ignore[assignment]
-    for name in OPTIONS if isinstance(given, DataLoader) else ():
-        if name in _FOR_ONE_TRAINER and getattr(given, name) is not None:
+    for name in _FOR_ONE_TRAINER:
+        if getattr(loader, name) is not None:
             raise ValueError(f"{name}= is for one trainer's loader, not for one that is served")
-        setattr(loader, name, getattr(given, name))
     return loader
 
 
 class Offer:
     def __init__(self, given: object, workers: int, seed: int) -> None:
         self._loader = loader = _checked(given)
+        loader._profiled = False
         self._seed, self._on_error = seed, ON_ERROR.index(loader.on_error)
         self._whole = not (
             type(loader.batch_sampler) is data.BatchSampler and _fetches_samples(loader)

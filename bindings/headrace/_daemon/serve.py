@@ -15,6 +15,13 @@ from headrace._daemon.offer import NO_KEYS, Offer
 from headrace._plan import AutoWorkers
 
 _POLL_SECONDS = 0.05
+_ENDINGS = (signal.SIGTERM, signal.SIGINT)
+
+
+def _leave(*_: object) -> None:
+    for number in _ENDINGS:  # a second one must not interrupt the clean-up
+        signal.signal(number, lambda *_: None)
+    sys.exit(0)
 
 
 def _create(options: argparse.Namespace, memory_budget: int) -> _core.Daemon:
@@ -73,16 +80,14 @@ def _open(
 
 
 def serve(options: argparse.Namespace) -> None:
-    """Returns after SIGTERM or Ctrl-C."""
+    """SIGTERM and Ctrl-C end it by SystemExit, even within a sampler."""
     logging.basicConfig(format="%(name)s: %(message)s")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    for number in _ENDINGS:
+        signal.signal(number, _leave)
     with contextlib.ExitStack() as stack:
         daemon, offers = _open(options, stack)
-        endings: list[int] = []
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda number, _: endings.append(number))
         daemon.start()
-        while not endings:
+        while True:
             for offer in offers:
                 offer.session.check_processes()
                 offer.session.tend()

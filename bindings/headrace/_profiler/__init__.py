@@ -1,0 +1,1 @@
+"""Why the trainer waited: `report()`, and `headrace profile`."""

@@ -1,0 +1,85 @@
+"""A report for the terminal."""
+
+from collections.abc import Iterable
+
+from headrace._format import format_bytes, format_rows, format_seconds, printable
+from headrace._inspect import name_sample
+from headrace._profiler.advice import Advice
+from headrace._profiler.findings import NEGLIGIBLE, Findings
+
+TITLE = "Headrace report"
+
+_MOST_LISTED = 5
+_Rows = list[tuple[str, str]]
+
+
+def _listed(label: str, texts: Iterable[str]) -> _Rows:
+    return [
+        ("" if place else label, text) for place, text in enumerate(texts) if place < _MOST_LISTED
+    ]
+
+
+def shares(seconds: dict[str, float]) -> list[tuple[str, float]]:
+    """Those of a hundredth or more."""
+    total = sum(seconds.values()) or 1
+    return [(name, part / total) for name, part in seconds.items() if part >= 0.01 * total]
+
+
+def verdict(findings: Findings) -> str:
+    if findings.bottleneck is None:
+        return "the loader keeps up"
+    return f"the trainer waits mostly because of {findings.bottleneck}"
+
+
+def gain(advice: Advice) -> str:
+    return f"{advice.speed:.2f} times as fast ({'simulated' if advice.simulated else 'at most'})"
+
+
+def summary(findings: Findings) -> _Rows:
+    stats, plan = findings.stats, findings.plan
+    working = stats.sample_seconds + stats.collate_seconds
+    load = working / stats.elapsed_seconds / (plan.workers + plan._remote)
+    cpu_share = stats.sample_cpu_seconds / (stats.sample_seconds or 1)
+    memory = f"at most {format_bytes(stats.peak_bytes)} of prepared data"
+    if stats.working_set_bytes:
+        memory += f"; a working set of {format_bytes(stats.working_set_bytes)} in all"
+    rows = {
+        "delivered": f"{stats.samples} samples in {stats.batches} batches and {stats.epochs} "
+        f"epoch(s), in {format_seconds(stats.elapsed_seconds)}; {stats.native_samples} made in C",
+        "cost": not plan._loads_in_collation
+        and f"median {format_seconds(stats.median_cost)}, p90 {format_seconds(stats.p90_cost)}, "
+        f"p99 {format_seconds(stats.p99_cost)} a sample; {cpu_share:.0%} of it on the CPU",
+        "workers": f"{min(load, 1):.0%} busy: {format_seconds(stats.sample_seconds)} on samples, "
+        f"{format_seconds(stats.collate_seconds)} on batches",
+        "moved": stats.moved_samples
+        and f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late; "
+        f"the mean move was {stats.mean_shift:.2f} batches, and slow samples came "
+        f"{stats.slow_sample_delay:+.2f} late",
+        "memory": memory,
+        "stolen": stats.stolen_seconds > NEGLIGIBLE * stats.sample_seconds
+        and f"{format_seconds(stats.stolen_seconds)} by the hypervisor",
+        "died": stats.replaced_workers and f"{stats.replaced_workers} workers, which were replaced",
+    }
+    return [(label, text) for label, text in rows.items() if isinstance(text, str)]
+
+
+def write(findings: Findings) -> str:
+    stats = findings.stats
+    if not stats.batches:
+        is_torch = findings.plan.order == "torch"
+        reason = "torch's own iterator is not measured" if is_torch else "no batch yet"
+        return format_rows(TITLE, [("nothing", reason)])
+    slowest = (
+        f"{format_seconds(slow.seconds):>8}  {name_sample(findings.dataset, slow.key)}"
+        for slow in stats.slowest
+    )
+    rows = [
+        ("waiting", f"{stats.idleness:.1%} of the time: {format_seconds(stats.wait_seconds)}"),
+        *_listed("causes", (f"{share:>8.0%}  {cause}" for cause, share in shares(stats.waits))),
+        *summary(findings),
+        *_listed("steps", (f"{share:>8.0%}  {step}" for step, share in shares(stats.steps))),
+        *_listed("slowest", slowest),
+        ("verdict", verdict(findings)),
+        *_listed("try", (f"{advice.change}: {gain(advice)}" for advice in findings.advice)),
+    ]
+    return format_rows(TITLE, [(label, printable(text)) for label, text in rows])

@@ -1,0 +1,37 @@
+#include "loader/journal.h"
+
+#include <math.h>
+
+#define SHORTEST_WAIT_SHOWN 1e-4
+#define OUTLIER 4 /* times the median */
+
+void hr_journal_note(hr_journal *journal, hr_event event) {
+    if (journal)
+        journal->events[journal->event_count++ % HR_JOURNAL_EVENTS] = event;
+}
+
+void hr_journal_wait(hr_journal *journal, hr_cause cause, double start, double seconds) {
+    if (journal)
+        journal->waits[cause] += seconds;
+    if (seconds >= SHORTEST_WAIT_SHOWN)
+        hr_journal_note(journal, (hr_event){start, seconds, .kind = (uint16_t)cause});
+}
+
+void hr_journal_sample(hr_journal *journal, hr_cost cost, double median) {
+    if (!journal)
+        return;
+    double own = cost.wall - cost.queued;
+    double asleep = fmax(own - cost.cpu, 0);
+    journal->effort.asleep += asleep;
+    journal->effort.queued += cost.queued;
+    if (median > 0 && own > OUTLIER * median) {
+        journal->effort.excess += own - median;
+        journal->effort.excess_asleep += (own - median) * asleep / own;
+    }
+}
+
+void hr_journal_laps(hr_journal *journal, const hr_lap *laps, size_t count) {
+    for (const hr_lap *lap = laps; journal && lap < laps + count; lap++)
+        if (lap->seconds > 0)
+            hr_laps_add(&journal->laps, lap->name, lap->seconds);
+}
