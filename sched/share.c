@@ -93,14 +93,15 @@ static void make_room(hr_share *share) {
         share->least_mark = mark < share->least_mark ? mark : share->least_mark;
     }
     drop_spares(share);
-    if (!is_over_budget(share))
-        return;
+    /* What is given back must be made again, so a guess at the sizes is not reason enough. */
     HR_LIST_EACH (link, &share->takers) {
         hr_taker *taker = HR_OWNER(link, hr_taker, link);
-        while (taker->count && taker->count + taker->pinned > allowance(share, taker))
+        while (share->held > share->settings.budget && taker->count &&
+               taker->count + taker->pinned > allowance(share, taker)) {
             give_back_last_claim(share, taker);
+            drop_spares(share);
+        }
     }
-    drop_spares(share);
 }
 
 hr_version *hr_share_collect(hr_share *share) {
@@ -266,7 +267,9 @@ void hr_share_made(hr_share *share, hr_version *version, uint64_t bytes) {
     version->bytes = bytes;
     share->making--;
     share->held += bytes;
-    hr_sched_expect(&share->sample_bytes, bytes);
+    /* If those that were given back lowered the guess, they would be claimed again without end. */
+    if (version->claims || bytes > share->sample_bytes)
+        hr_sched_expect(&share->sample_bytes, bytes);
     set_aside_if_unclaimed(share, version);
 }
 

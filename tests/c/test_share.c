@@ -176,6 +176,38 @@ static void jobs_that_keep_up_cost_no_more_than_one(void **state) {
     }
 }
 
+/* Every hundredth sample is a hundred times as large, and the job never takes a batch. */
+static bool work_ends(bool free_order, uint64_t budget) {
+    town self = {.items = 5000};
+    job *one = self.jobs;
+    *one = (job){.shard = {0, 1, 64, false}, .epoch = 1};
+    hr_share_init(&self.share, (hr_share_settings){free_order, budget, 0, 0, 1, 8}, self.items);
+    self.share.mean_cost = self.share.worst_cost = 0.002;
+    require(hr_share_join(&self.share, &one->taker, one->shard) &&
+            hr_course_init(&one->course, one->shard, free_order, 1, self.items, NULL));
+    hr_share_begin(&self.share, &one->taker, &one->course, 0);
+    one->taker.asks = true;
+    for (plan(&self); self.making_count && self.made < self.items; plan(&self), self.made++) {
+        hr_version *oldest = self.making[0];
+        memmove(self.making, self.making + 1, --self.making_count * sizeof(hr_version *));
+        hr_share_made(&self.share, oldest, oldest->item % 100 == 99 ? 100 * BYTES : BYTES);
+        one->taker.asks = false;
+    }
+    bool has_ended = !self.making_count;
+    leave(&self, one);
+    while (self.making_count)
+        make_one(&self);
+    plan(&self);
+    hr_share_clear(&self.share);
+    return has_ended;
+}
+
+static void work_ends_for_a_paused_job_whose_samples_differ_in_size(void **state) {
+    (void)state;
+    for (uint64_t budget = 100; budget < 20000; budget += budget / 4)
+        assert_true(work_ends(false, budget * BYTES) && work_ends(true, budget * BYTES));
+}
+
 static void a_shuffle_is_a_permutation_that_never_changes(void **state) {
     (void)state;
     for (uint64_t count = 1; count < 1200; count += count / 3 + 1) {
@@ -229,6 +261,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_job_gets_its_items_once_whatever_happens),
         cmocka_unit_test(jobs_that_keep_up_cost_no_more_than_one),
+        cmocka_unit_test(work_ends_for_a_paused_job_whose_samples_differ_in_size),
         cmocka_unit_test(a_shuffle_is_a_permutation_that_never_changes),
         cmocka_unit_test(time_follows_weights_and_not_costs_or_the_past),
     };
