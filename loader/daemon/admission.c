@@ -46,9 +46,13 @@ static hr_status converse(hr_connection *self, hr_error *error) {
                                         : hr_send_report(self->daemon, self->stream, error);
 }
 
+double hr_grace(const hr_connection *connection, hr_status status, double seconds) {
+    return connection->maps && status != HR_ERROR_CONNECTION ? INFINITY : seconds;
+}
+
 /* To close first could destroy what the other end has not yet read. */
-static void linger(hr_stream *stream) {
-    hr_stream_limit(stream, SECONDS_TO_LINGER, INFINITY);
+static void linger(hr_stream *stream, double seconds) {
+    hr_stream_limit(stream, seconds, INFINITY);
     for (char rest[256]; !hr_stream_receive(stream, rest, sizeof rest, NULL);)
         continue;
 }
@@ -62,10 +66,11 @@ void hr_refuse(hr_connection *connection, const hr_error *error) {
     if (hr_may_complain(connection->daemon))
         hr_log("refused a job: %s", error->message);
     pthread_mutex_unlock(&connection->daemon->lock);
-    hr_stream_limit(connection->stream, SECONDS_TO_LINGER, INFINITY);
+    double seconds = hr_grace(connection, error->status, SECONDS_TO_LINGER);
+    hr_stream_limit(connection->stream, seconds, INFINITY);
     (void)hr_frame_send(connection->stream, HR_FRAME_REFUSAL, &reason, sizeof reason,
                         error->message, strlen(error->message), NULL);
-    linger(connection->stream);
+    linger(connection->stream, seconds);
 }
 
 static void end(hr_connection *self) {
@@ -89,7 +94,7 @@ static void *run_reader(void *argument) {
     hr_stream_limit(self->stream, SECONDS_TO_GREET, INFINITY);
     hr_status status = converse(self, &error);
     if (!status)
-        linger(self->stream);
+        linger(self->stream, SECONDS_TO_LINGER);
     else if (status != HR_ERROR_SYSTEM)
         hr_refuse(self, &error);
     end(self);

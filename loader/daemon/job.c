@@ -207,7 +207,8 @@ static hr_status work_with_writer(hr_connection *job, hr_error *error) {
     job->ending = true;
     pthread_cond_signal(&job->wake);
     /* A job that is to be refused gets what is on its way, unless it has stopped reading. */
-    for (double deadline = hr_now() + SECONDS_TO_GIVE_WAY; job->is_sending && hr_now() < deadline;)
+    for (double deadline = hr_now() + hr_grace(job, status, SECONDS_TO_GIVE_WAY);
+         job->is_sending && hr_now() < deadline;)
         hr_condition_wait(&job->daemon->changed, &job->daemon->lock, deadline);
     if (job->is_sending)
         job->stream->close(job->stream);

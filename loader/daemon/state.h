@@ -156,7 +156,10 @@ void hr_job_epoch_free(hr_job_epoch *epoch);
 /* admission.c */
 /* Takes over the stream, and starts its reader. */
 void hr_admit(hr_daemon *daemon, hr_stream *stream);
-/* Tells the other end why, and waits a while for it to hang up. */
+/* How long to wait for one whose connection ends with that status: `seconds`, or without end if it
+ * behaves and may still be reading the arena. */
+double hr_grace(const hr_connection *connection, hr_status status, double seconds);
+/* Tells the other end why, and waits for it to hang up. */
 void hr_refuse(hr_connection *connection, const hr_error *error);
 
 /* job.c: serves one that has said hello, until its connection ends. An error

@@ -1,8 +1,9 @@
 /* A daemon and its clients in one process, over real sockets. */
 #include <math.h>
+#include <semaphore.h>
 #include <unistd.h>
 
-#include "headrace/client.h"
+#include "loader/daemon/client/client.h"
 #include "loader/daemon/state.h"
 #include "tests/c/served.h"
 #include "tests/c/support.h"
@@ -116,9 +117,96 @@ static void jobs_lose_nothing_while_the_daemon_stops_and_starts(void **state) {
     assert_int_equal(rmdir(folder), 0);
 }
 
+typedef struct local_daemon {
+    char folder[32], url[64];
+    served service;
+} local_daemon;
+
+static void start_locally(local_daemon *self) {
+    *self = (local_daemon){.folder = "/tmp/headrace-XXXXXX"};
+    require(mkdtemp(self->folder) &&
+            snprintf(self->url, sizeof self->url, "ipc://%s/socket", self->folder) > 0);
+    require(!start_serving(&self->service, &(hr_daemon_settings){.urls = {self->url}}));
+}
+
+static void stop_locally(local_daemon *self) {
+    stop_serving(&self->service);
+    assert_int_equal(rmdir(self->folder), 0);
+}
+
+static bool keeps_its_job(local_daemon *self, double seconds) {
+    hr_daemon *daemon = self->service.daemon;
+    pthread_mutex_lock(&daemon->lock);
+    for (double until = hr_now() + seconds; daemon->jobs && hr_now() < until;)
+        hr_condition_wait(&daemon->changed, &daemon->lock, until);
+    bool keeps = daemon->jobs;
+    pthread_mutex_unlock(&daemon->lock);
+    return keeps;
+}
+
+/* Stops the receiver within its first collation. */
+typedef struct barrier {
+    hr_supplier supplier;
+    sem_t reached, opened;
+} barrier;
+
+static hr_buffer *wait_at_barrier(hr_supplier *supplier, size_t bytes) {
+    (void)bytes;
+    barrier *self = (barrier *)supplier;
+    require(!sem_post(&self->reached) && !sem_wait(&self->opened) && !sem_post(&self->opened));
+    return NULL;
+}
+
+static void a_job_does_not_hang_up_while_it_reads_the_arena(void **state) {
+    (void)state;
+    local_daemon local;
+    start_locally(&local);
+    barrier stop = {.supplier = {.references = 1, .take = wait_at_barrier}};
+    require(!sem_init(&stop.reached, 0, 0) && !sem_init(&stop.opened, 0, 0));
+    hr_client_settings settings = hr_client_settings_default();
+    hr_client *client = NULL;
+    require(!hr_client_start(&client, local.url, &settings, &stop.supplier, NULL));
+    hr_client_begin_epoch(client);
+    require(!sem_wait(&stop.reached));
+    hr_client_begin_epoch(client);
+    bool was_kept = keeps_its_job(&local, 0.2);
+    hr_batch *batch = NULL;
+    require(!sem_post(&stop.opened) && !hr_client_next(client, INFINITY, &batch, NULL));
+    hr_batch_release(batch);
+    hr_client_close(client);
+    stop_locally(&local);
+    assert_true(was_kept);
+}
+
+/* It may still be reading the batches of the epoch before the one that is refused. */
+static void a_refused_job_that_maps_the_arena_is_left_to_hang_up(void **state) {
+    (void)state;
+    local_daemon local;
+    start_locally(&local);
+    hr_stream *stream = NULL;
+    require(!hr_dial(&stream, &local.service.daemon->gates[0].address, "", NULL));
+    hr_stream_limit(stream, INFINITY, INFINITY);
+    hr_hello hello = {.ranks = 1};
+    hr_epoch_request request = {.epoch = 1, .checksum = 2, .maps = 1};
+    hr_frame frame = {0};
+    hr_welcome welcome;
+    require(!hr_frame_send(stream, HR_FRAME_HELLO, &hello, sizeof hello, NULL, 0, NULL) &&
+            !hr_frame_receive(stream, &frame, NULL) &&
+            !hr_stream_receive(stream, &welcome, sizeof welcome, NULL) &&
+            !hr_frame_send(stream, HR_FRAME_EPOCH, &request, sizeof request, NULL, 0, NULL) &&
+            !hr_frame_receive(stream, &frame, NULL));
+    bool was_kept = keeps_its_job(&local, 1.2);
+    stream->destroy(stream);
+    assert_false(keeps_its_job(&local, INFINITY));
+    stop_locally(&local);
+    assert_true(frame.type == HR_FRAME_REFUSAL && was_kept);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(jobs_lose_nothing_while_the_daemon_stops_and_starts),
+        cmocka_unit_test(a_job_does_not_hang_up_while_it_reads_the_arena),
+        cmocka_unit_test(a_refused_job_that_maps_the_arena_is_left_to_hang_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

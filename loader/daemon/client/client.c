@@ -75,13 +75,17 @@ hr_status hr_client_start(hr_client **client, const char *url, const hr_client_s
     return status;
 }
 
+static void hang_up(hr_client *client) {
+    if (client->stream && !client->reads_arena)
+        client->stream->close(client->stream);
+}
+
 void hr_client_close(hr_client *client) {
     if (!client || client->process != getpid()) /* a forked child has no thread to stop */
         return;
     pthread_mutex_lock(&client->lock);
     client->closing = true;
-    if (client->stream)
-        client->stream->close(client->stream);
+    hang_up(client);
     pthread_cond_signal(&client->for_receiver);
     pthread_mutex_unlock(&client->lock);
     pthread_join(client->receiver, NULL);
@@ -150,7 +154,7 @@ static void change_course(hr_client *client) {
     client->generation++;
     client->failure.status = HR_OK;
     if (client->has_requested)
-        client->stream->close(client->stream);
+        hang_up(client);
     pthread_cond_signal(&client->for_receiver);
 }
 

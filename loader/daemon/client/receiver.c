@@ -27,6 +27,7 @@ typedef struct session {
 static hr_status relock(session *self, hr_status status) {
     hr_client *client = self->client;
     pthread_mutex_lock(&client->lock);
+    client->reads_arena = false;
     return client->closing || client->generation != client->received_generation ? HR_END : status;
 }
 
@@ -101,9 +102,11 @@ static hr_status receive_frame(session *self, hr_error *error) {
     hr_arrival *arrival = NULL;
     hr_frame frame = {0};
     pthread_mutex_unlock(&client->lock);
-    hr_status status = hr_frame_receive(self->stream, &frame, error);
+    hr_status status = relock(self, hr_frame_receive(self->stream, &frame, error));
     if (status)
-        return relock(self, status);
+        return status;
+    client->reads_arena = frame.type == HR_FRAME_BATCH && self->unpacker.arena.file >= 0;
+    pthread_mutex_unlock(&client->lock);
     if (frame.type == HR_FRAME_PULSE || frame.type == HR_FRAME_REFUSAL)
         status = hr_receive_text(self->stream, &frame, error);
     else if (frame.type == HR_FRAME_BEGUN && !self->begun)

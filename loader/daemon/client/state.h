@@ -6,7 +6,10 @@
  *
  * The receiver thread alone uses the stream and `received`. The lock guards the rest, and is never
  * held while a stream is used, except to close it. When the trainer leaves its course, it empties
- * the queue and counts a new `generation`; what was received for an earlier one is dropped. */
+ * the queue and counts a new `generation`; what was received for an earlier one is dropped.
+ *
+ * The daemon reuses a batch's memory once the job hangs up. So while the receiver reads the arena,
+ * the trainer leaves the stream open, and the receiver ends it afterwards. */
 #ifndef HR_LOADER_DAEMON_CLIENT_STATE_H
 #define HR_LOADER_DAEMON_CLIENT_STATE_H
 
@@ -50,7 +53,8 @@ struct hr_client {
     hr_buffer_pool *buffers;
 
     hr_stream *stream; /* NULL for none */
-    bool welcomed;     /* ever; `welcome` is the first */
+    bool reads_arena;
+    bool welcomed; /* ever; `welcome` is the first */
     hr_welcome welcome;
     bool connected, has_requested; /* an epoch, on this connection */
     hr_error news;                 /* why the last connection ended, or else the last pulse */
