@@ -1,7 +1,7 @@
 """The ImageNet recipe in DALI on the CPU, as a program for an interpreter that may lack torch.
 
-It reads its settings from the first line of input. For each further line it runs an epoch, and
-prints the keys. Between epochs it does no work."""
+It reads its settings from the first line of input. For each further line it prints the next
+batch's keys, or none at an epoch's end. Between epochs it does no work."""
 
 import json
 import random
@@ -39,11 +39,10 @@ def _serve(
     pipeline.build()
     print("[]", flush=True)
     for _ in sys.stdin:
-        delivered = []
         try:
-            while True:
-                delivered += pipeline.run()[1].as_array().tolist()
+            delivered = pipeline.run()[1].as_array().tolist()
         except StopIteration:
+            delivered = []
             pipeline.reset()
         print(json.dumps(delivered), flush=True)
 

@@ -17,10 +17,9 @@ import headrace
 
 from . import isolation
 from .loaders import BenchError, against_limits
-from .memory import family, total_pss
+from .processes import family, total_pss
 from .traces import Sleeper
 
-STEPS = 5
 _MILLION = 1_000_000
 _BATCH = 250
 _TURNS = 10

@@ -4,17 +4,17 @@ import contextlib
 import os
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from headrace import _core
 
 from . import isolation, scheduling, traces
+from .context import Context
 from .loaders import against_limits
 
 TRACES = ("time-sliced", "long-tailed reads")
-STEPS = len(TRACES) * len(traces.LOADERS) + 2
 
 _TURNS = 7
 _PERIOD = 100_000  # microseconds
@@ -65,15 +65,13 @@ def _sizing_on_one_core(group: str | None, kind: str) -> dict[str, Any]:
     return scheduling.sizing(scheduling.Fetching(), 0.016, [16, 24, 32], _TURNS)
 
 
-def run(seed: int, announce: Callable[[str], None]) -> dict[str, Any]:
-    results: dict[str, Any] = {
-        "traces": {name: traces.run(name, seed, announce) for name in TRACES}
-    }
+def run(context: Context) -> dict[str, Any]:
+    results: dict[str, Any] = {"traces": {name: traces.run(name, context) for name in TRACES}}
     sizing = results["sizing"] = {}
     with _group_of_one_core() as group:
         results["one_core_by"] = "a cgroup's quota" if group else "affinity, for want of a cgroup"
         for kind in ("CPU-bound", "storage-bound"):
-            announce(f"worker counts on one core: {kind}")
+            context.announce(f"worker counts on one core: {kind}")
             sizing[kind] = isolation.in_fresh_interpreter(
                 _sizing_on_one_core, group and str(group), kind
             )

@@ -1,7 +1,7 @@
 """The loaders that are compared. Each gets the same dataset, batch size and workers."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ HEADRACE = "headrace"
 HEADRACE_STRICT = "headrace in order"
 HEADRACE_PYTHON = "headrace, native=False, 128 MiB"
 
-_CONTENDERS: dict[str, tuple[Any, dict[str, Any]]] = {
+CONTENDERS: dict[str, tuple[Any, dict[str, Any]]] = {
     TORCH: (data.DataLoader, {}),
     TORCH_TUNED: (data.DataLoader, {"prefetch_factor": 8, "in_order": False}),
     HEADRACE: (headrace.DataLoader, {}),
@@ -24,8 +24,15 @@ _CONTENDERS: dict[str, tuple[Any, dict[str, Any]]] = {
 }
 
 
-class BenchError(Exception):
+Epoch = Callable[[], Iterable[tuple[Sequence[int], Any]]]  # each batch's keys, and the batch
+
+
+class BenchError(RuntimeError):
     """The benchmark cannot run, or a loader gave a wrong result."""
+
+
+class MissingError(BenchError):
+    """A suite needs a package that is not installed."""
 
 
 def make_loader(
@@ -35,11 +42,13 @@ def make_loader(
     workers: int | str,
     in_turns: bool = False,
     collate_fn: Any = None,
+    **more: Any,
 ) -> Any:
     """A loader that takes turns with others must not work before its clock starts, or in theirs."""
     # A trace sleeps, so it needs no core for each worker.
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    kind, options = _CONTENDERS[name]
+    kind, options = CONTENDERS[name]
+    options = {**options, **more}
     if name == HEADRACE_STRICT:
         options = {**options, "generator": torch.Generator().manual_seed(0)}
     if in_turns and kind is headrace.DataLoader:
@@ -52,6 +61,15 @@ def make_loader(
         persistent_workers=True,
         collate_fn=collate_fn,
         **options,
+    )
+
+
+def epoch_of(loader: Any) -> Epoch:
+    """A torch loader's batches are their keys, or end with them."""
+    if isinstance(loader, headrace.DataLoader):
+        return lambda: ((loader.last_keys or (), batch) for batch in loader)
+    return lambda: (
+        ((batch if torch.is_tensor(batch) else batch[-1]).tolist(), batch) for batch in loader
     )
 
 

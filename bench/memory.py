@@ -1,40 +1,18 @@
 """Total memory on the ImageNet recipe: the PSS of the trainer and of all its descendants."""
 
-import contextlib
-import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .isolation import in_fresh_interpreter
 from .loaders import HEADRACE, HEADRACE_PYTHON, TORCH, check_exactly_once, make_loader
 from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
+from .processes import total_pss
 
 LOADERS = (TORCH, HEADRACE, HEADRACE_PYTHON)
 EPOCHS = 20
 MOST_GROWTH = 0.05
 _SECONDS_TO_FILL = 0.3
-
-
-def family(root: int | None = None) -> list[int]:
-    parents = {}
-    for entry in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):  # it has just ended
-            parents[int(entry.parent.name)] = int(entry.read_bytes().rsplit(b")")[-1].split()[1])
-    members = [root or os.getpid()]
-    for member in members:
-        members.extend(pid for pid, parent in parents.items() if parent == member)
-    return members
-
-
-def total_pss(root: int | None = None) -> int:
-    return sum(
-        int(line.split()[1]) * 1024
-        for pid in family(root)
-        for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-        if line.startswith("Pss:")
-    )
 
 
 def _measure(name: str, paths: list[str]) -> dict[str, Any]:

@@ -8,15 +8,17 @@ import random
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils import data
 
-from .loaders import TORCH, BenchError, make_loader
+from .contest import Opener
+from .loaders import TORCH, BenchError, Epoch, epoch_of, make_loader
 from .photos import BATCH_SIZE, DEVIATION, MEAN, SIDE, WORKERS
-from .turns import Epoch, epoch_of
 
 
 class _TensorPhotos(data.Dataset[Any]):
@@ -39,11 +41,11 @@ class _TensorPhotos(data.Dataset[Any]):
         return self.transform(io.decode_image(self.paths[key], io.ImageReadMode.RGB)), key
 
 
-def _torchvision(paths: list[str]) -> Epoch:
+def _torchvision(paths: list[str], _: object) -> Epoch:
     return epoch_of(make_loader(TORCH, _TensorPhotos(paths), BATCH_SIZE, WORKERS))
 
 
-def _spdl(paths: list[str]) -> Epoch:
+def _spdl(paths: list[str], _: object) -> Epoch:
     """FFmpeg crops, resizes and flips each photo before it converts the colours."""
     from spdl import io, pipeline
 
@@ -68,12 +70,12 @@ def _spdl(paths: list[str]) -> Epoch:
         images = pixels.permute(0, 3, 1, 2).contiguous().float().mul_(scale).add_(offset)
         return images, [key for _, key in samples]
 
-    def epoch() -> list[int]:
+    def epoch() -> Iterator[tuple[list[int], Any]]:
         keys = random.sample(range(len(paths)), len(paths))
         builder = pipeline.PipelineBuilder().add_source(keys).pipe(decode, concurrency=WORKERS)
         running = builder.aggregate(BATCH_SIZE).pipe(collate).add_sink(2).build(num_threads=WORKERS)
         with running.auto_stop():
-            return [key for _, keys in running.get_iterator() for key in keys]
+            yield from ((keys, images) for images, keys in running.get_iterator())
 
     decode(0)  # it loads FFmpeg only now
     return epoch
@@ -97,27 +99,27 @@ def _dali(paths: list[str], python: str, stack: contextlib.ExitStack) -> Epoch:
         raise BenchError(f"DALI has failed under {python}: {errors.read()[-500:].strip()}")
 
     ask([paths, BATCH_SIZE, WORKERS, SIDE, MEAN, DEVIATION])
-    return lambda: list(ask("an epoch"))
+    return lambda: ((keys, None) for keys in iter(partial(ask, "a batch"), []))
 
 
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     try:
         return importlib.util.find_spec(module) is not None
     except ImportError:
         return False
 
 
-def start(
-    paths: list[str], dali_python: str | None, stack: contextlib.ExitStack
-) -> tuple[dict[str, Epoch], dict[str, str]]:
+def find(paths: list[str], dali_python: str | None) -> tuple[dict[str, Opener], dict[str, str]]:
     """The peers that can run, and for each other one the reason."""
-    found, missing = {"torchvision v2": _torchvision(paths)}, {}
-    if dali_python or _is_installed("nvidia.dali"):
-        found["DALI"] = _dali(paths, dali_python or sys.executable, stack)
+    found: dict[str, Opener] = {"torchvision v2": partial(_torchvision, paths)}
+    missing = {}
+    if dali_python or is_installed("nvidia.dali"):
+        found["DALI"] = partial(_dali, paths, dali_python or sys.executable)
     else:
         missing["DALI"] = "not installed; see --dali-python"
     try:
-        found["SPDL"] = _spdl(paths)
+        _spdl(paths, None)
+        found["SPDL"] = partial(_spdl, paths)
     except (ImportError, RuntimeError) as error:
         missing["SPDL"] = f"it needs the package spdl, and FFmpeg's libraries ({error!s:.60})"
     return found, missing

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .loaders import BenchError
+from .loaders import BenchError, MissingError
 
 BATCH_SIZE = 32
 WORKERS = 2
@@ -21,7 +21,7 @@ def require_torchvision() -> None:
     try:
         import torchvision  # noqa: F401
     except ImportError:
-        raise BenchError("the image suites need torchvision: pip install torchvision") from None
+        raise MissingError("it needs torchvision: pip install torchvision") from None
 
 
 def find_photos(folder: Path) -> list[str]:

@@ -15,9 +15,9 @@ import torch
 from headrace._simulate import EPOCHS, POLICIES, Job
 
 from . import accuracy, traces
+from .context import Context
 from .loaders import HEADRACE, against_limits, check_exactly_once, make_loader
 
-STEPS = len(traces.UNSTEADY) * len(traces.LOADERS) + 5
 _TURNS = 11
 _Draw = Callable[[np.random.Generator, int], npt.NDArray[np.float64]]
 
@@ -46,10 +46,17 @@ class Fetching:
         return key
 
 
+def _train(loader: Any, step: float, keys: list[torch.Tensor]) -> None:
+    for batch in loader:
+        time.sleep(step)
+        keys.append(batch)
+    torch.rand(1)  # as a validation pass would
+
+
 def _rate(loader: Any, step: float) -> float:
     keys: list[torch.Tensor] = []
     started = time.perf_counter()
-    traces.train(loader, step, keys)
+    _train(loader, step, keys)
     seconds = time.perf_counter() - started
     check_exactly_once(HEADRACE, keys, len(loader.dataset))
     return len(loader.dataset) / seconds
@@ -92,7 +99,7 @@ def _class_shares() -> list[float]:
     )
     epochs: list[list[torch.Tensor]] = [[] for _ in range(9)]
     for keys in epochs:
-        traces.train(loader, 0, keys)
+        _train(loader, 0, keys)
         check_exactly_once(HEADRACE, keys, count)
     slow = torch.stack([torch.cat(keys) % 5 == 0 for keys in epochs[1:]])
     return slow.reshape(-1, 10, count // 10).float().mean((0, 2)).tolist()
@@ -142,13 +149,11 @@ def _microseconds_for_each_sample(workers: int, seed: int) -> float:
     return statistics.median(times) / len(job.costs) / EPOCHS * 1e6
 
 
-def run(
-    seed: int,
-    digits: tuple[accuracy.Digits, accuracy.Digits] | None,
-    announce: Callable[[str], None],
-) -> dict[str, Any]:
+def run(context: Context) -> dict[str, Any]:
+    seed, announce = context.seed, context.announce
+    digits = accuracy.load(context.options.digits) if context.options.digits else None
     results: dict[str, Any] = {
-        "traces": {name: traces.run(name, seed, announce) for name in traces.UNSTEADY}
+        "traces": {name: traces.run(name, context) for name in traces.UNSTEADY}
     }
     cores = len(os.sched_getaffinity(0))
     torch.manual_seed(seed)

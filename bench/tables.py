@@ -8,9 +8,8 @@ from rich.text import Text
 
 from headrace._simulate import POLICIES
 
-from . import overhead, traces, training, turns
-from .loaders import HEADRACE
-from .photos import WORKERS
+from . import overhead, traces, training, turns, workloads
+from .loaders import HEADRACE, TORCH, TORCH_TUNED
 
 
 def _table(title: str, caption: str, *columns: str) -> Table:
@@ -31,47 +30,111 @@ def _verdict(target: str, met: bool) -> Text:
     return Text(f"{target}: {'met' if met else 'MISSED'}", "green" if met else "red")
 
 
+def _spread(figure: dict[str, float], scale: float = 1, form: str = ".1f") -> str:
+    median, lowest, highest = (format(scale * value, form) for value in figure.values())
+    return median if lowest == highest else f"{median} ({lowest}-{highest})"
+
+
+def _not_run(reasons: dict[str, str]) -> str:
+    return "".join(f" {peer} did not run: {reason}." for peer, reason in reasons.items())
+
+
+def contest_table(title: str, caption: str, contests: dict[str, Any]) -> Table:
+    columns = {
+        "idleness, %": ("idleness", 100, ".1f"),
+        "samples/s": ("samples_per_second", 1, ",.0f"),
+        "CPU a sample, ms": ("cpu_seconds_for_a_sample", 1e3, ".2f"),
+        "memory, MiB": ("memory_bytes", 2**-20, ",.0f"),
+        "first batch, ms": ("first_batch_seconds", 1e3, ",.0f"),
+        "p99 wait, ms": ("p99_wait_seconds", 1e3, ",.1f"),
+    }
+    table = _table(title, f"Medians, and in brackets the range. {caption}", "", "loader", *columns)
+    for case, loaders in contests.items():
+        for place, (name, figures) in enumerate(loaders.items()):
+            cells = (_spread(figures[figure], *form) for figure, *form in columns.values())  # type: ignore[arg-type]
+            table.add_row("" if place else case, name, *cells)
+    return table
+
+
 def idleness_table(results: dict[str, Any]) -> Table:
     table = _table(
-        "Idleness of a simulated accelerator",
-        f"Over {traces.MEASURED_EPOCHS} epochs; in brackets, the first epoch with its start-up. "
-        "Tuned: prefetch_factor=8 and in_order=False. A second target is for in order.",
-        "trace",
-        *traces.LOADERS,
-        "target",
+        "Idleness of a simulated accelerator, %",
+        f"Over {traces.MEASURED_EPOCHS} epochs; after the slash, the first epoch with its "
+        "start-up. A second target is for in order.",
+        *("trace", *traces.LOADERS, "target"),
     )
     for name, result in results.items():
         cells = [
-            f"{figures['idleness']:.1%} ({figures['first_epoch_idleness']:.0%})"
-            for figures in result["loaders"].values()
+            f"{100 * row['idleness']['median']:.1f} / "
+            f"{100 * row['first_epoch_idleness']['median']:.0f}"
+            for row in result["loaders"].values()
         ]
-        targets = ", ".join(f"{100 * target:g}%" for target in result["targets"].values())
+        targets = ", ".join(f"{100 * target:g}" for target in result["targets"].values())
         table.add_row(name, *cells, _verdict(targets, result["met"]))
     return table
 
 
-def throughput_tables(title: str, results: dict[str, Any]) -> list[Table]:
-    absent = [pair for result in results.values() for pair in result.get("not_run", {}).items()]
-    rates = _table(
-        title,
-        f"{WORKERS} workers, and medians of {turns.ROUNDS} paired epochs. The gain comes from "
-        "cheaper samples, not from reordering."
-        + "".join(f" {peer} did not run: {reason}." for peer, reason in absent),
-        *("recipe (samples)", "loader", "samples/s", "first epoch"),
+def trace_tables(results: dict[str, Any]) -> list[Table]:
+    contests = {name: result["loaders"] for name, result in results.items()}
+    return [idleness_table(results), contest_table("The same runs in full", "", contests)]
+
+
+def paper_tables(results: dict[str, Any]) -> list[Table]:
+    table = _table(
+        "The paper's experiments: idleness of a simulated accelerator, %",
+        "Medians, and in brackets the range.",
+        *("against", "", TORCH, TORCH_TUNED, HEADRACE),
     )
-    ratios = _table("", "", "recipe", "loader", "against", "times (range)", "target")
-    for recipe, result in results.items():
-        made_up = ", made up" * (result.get("data") == "made up")
-        for place, (name, figures) in enumerate(result["loaders"].items()):
-            cells = (f"{rate:,.0f}" for rate in figures.values())
-            rates.add_row("" if place else f"{recipe} ({result['samples']}{made_up})", name, *cells)
-        for target in result["targets"]:
-            ratios.add_row(
-                *(recipe, target["contender"], target["rival"]),
-                "{:.2f} ({:.2f}-{:.2f})".format(target["times"], *target["range"]),
-                _verdict(f"{target['target']:g}x", target["met"]),
+    for axis, points in results.items():
+        for place, (value, row) in enumerate(points.items()):
+            cells = (
+                _spread(row[one], 100) if one in row else ""
+                for one in (TORCH, TORCH_TUNED, HEADRACE)
             )
-    return [rates, ratios]
+            table.add_row("" if place else axis, value, *cells)
+    return [table]
+
+
+def reordering_tables(results: dict[str, Any]) -> list[Table]:
+    caption = "Headrace has native=False. The accelerator is simulated."
+    return [contest_table("Reordering alone, on photos", caption, results)]
+
+
+def own_tables(result: dict[str, Any]) -> list[Table]:
+    caption = f"Workers: {result['workers']}. Tuned: prefetch_factor=8, in_order=False and "
+    caption += f"persistent workers.{_not_run(result['not_run'])}"
+    return [contest_table("Your loader", caption, {"": result["loaders"]})]
+
+
+def throughput_tables(title: str, results: dict[str, Any]) -> list[Table]:
+    first = next(iter(results.values()))
+    rates = _table(
+        f"{title} ({first['samples']} samples; data: {first['data']})",
+        f"Medians of {turns.ROUNDS} paired epochs. The gain is from cheaper samples, not from "
+        f"reordering.{_not_run(first.get('not_run', {}))}",
+        *("recipe", "loader", "samples/s", "first epoch", "against", "times (range)", "target"),
+    )
+    for recipe, result in results.items():
+        label = recipe
+        for name, figures in result["loaders"].items():
+            cells = [label, name, *(f"{rate:,.0f}" for rate in figures.values())]
+            targets = [target for target in result["targets"] if target["contender"] == name]
+            if not targets:
+                rates.add_row(*cells)
+            for target in targets:
+                times = "{:.2f} ({:.2f}-{:.2f})".format(target["times"], *target["range"])
+                verdict = _verdict(f"{target['target']:g}", target["met"])
+                rates.add_row(*cells, target["rival"], times, verdict)
+                cells = [""] * 4
+            label = ""
+    caption = f"It asks for {workloads.LOAD:.0%} of the fastest loader's rate."
+    return [rates, contest_table("Feeding a simulated accelerator", caption, {"": first["fed"]})]
+
+
+def profiling_tables(result: dict[str, Any]) -> list[Table]:
+    errors = " and ".join(f"{error:.2f}" for error in result["standard_errors"].values())
+    caption = f"The ImageNet recipe, with and without it. The standard errors are {errors}."
+    return [figures_table("The profiler's cost", caption, result["figures"])]
 
 
 def _mebibytes(count: int | None) -> str:

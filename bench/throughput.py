@@ -1,17 +1,20 @@
 """Images per second on the ImageNet recipe, with a trainer that takes batches at once."""
 
 import contextlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
+
+import torch
 
 from headrace import _core, ops
 from headrace._native import catalog
 
-from . import peers
-from .loaders import HEADRACE, TORCH, TORCH_TUNED, make_loader
+from . import contest, peers, workloads
+from .context import Context
+from .loaders import HEADRACE, TORCH, TORCH_TUNED, Epoch, epoch_of, make_loader
 from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
-from .turns import Epoch, Target, compare, epoch_of
+from .turns import Target, compare
 
 CACHED = "headrace, cached"
 DECODING = {"libjpeg-turbo alone": True, "our decoder alone": False}
@@ -30,23 +33,22 @@ def _decoding(paths: list[str], transform: Any, stock: bool) -> Epoch:
     recipe = ops.ImagePipeline(transform)._compile().prefix.recipe
     source = catalog.of_paths(paths).open(_core.decoding_routine(recipe, stock))
 
-    def epoch() -> range:
+    def epoch() -> list[tuple[range, None]]:
         with ThreadPoolExecutor(1) as pool:  # this thread forks, so it must not use OpenMP
-            return range(len(pool.submit(source.check, 0, len(paths), WORKERS).result()))
+            statuses = pool.submit(source.check, 0, len(paths), WORKERS).result()
+        return [(range(len(statuses)), None)]
 
     return epoch
 
 
-def _plain(
-    paths: list[str], dali_python: str | None, announce: Callable[[str], None]
-) -> dict[str, Any]:
+def _plain(paths: list[str], context: Context) -> dict[str, Any]:
     dataset, cached = imagenet_recipe(paths), imagenet_recipe(paths)
     cached.loader = ops.ImagePipeline(cache=_CACHE_BYTES)
     with contextlib.ExitStack() as stack:
-        found, missing = peers.start(paths, dali_python, stack)
+        found, missing = peers.find(paths, context.options.dali_python)
         epochs = {
             TORCH_TUNED: _epoch(TORCH_TUNED, dataset),
-            **found,
+            **{name: opener(stack) for name, opener in found.items()},
             TORCH: _epoch(TORCH, dataset),
             HEADRACE: _epoch(HEADRACE, dataset),
             **{
@@ -60,13 +62,20 @@ def _plain(
             *(Target(HEADRACE, 0.8, [name]) for name in DECODING),
             Target(CACHED, 10, [TORCH]),
         ]
-        return {**compare("ImageNet", epochs, len(paths), targets, announce), "not_run": missing}
+        result = compare("ImageNet", epochs, len(paths), targets, context.announce)
+    epochs.clear()
+    openers = {
+        name: partial(contest.open_loader, name, (dataset, BATCH_SIZE, WORKERS))
+        for name in (TORCH, TORCH_TUNED, HEADRACE)
+    }
+    fed = workloads.feed("ImageNet", {**found, **openers}, result, BATCH_SIZE, context)
+    return {**result, "not_run": missing, "fed": fed}
 
 
-def run(
-    paths: list[str], dali_python: str | None, announce: Callable[[str], None]
-) -> dict[str, Any]:
-    results = {"plain": _plain(paths, dali_python, announce)}
+def run(context: Context) -> dict[str, Any]:
+    paths, announce = context.photos, context.announce
+    torch.manual_seed(context.seed)
+    results = {"plain": {**_plain(paths, context), "data": context.photos_used}}
     for variant in list(TARGETS)[1:]:
         epochs = {name: _epoch(name, imagenet_recipe(paths, variant)) for name in (TORCH, HEADRACE)}
         targets = [Target(HEADRACE, TARGETS[variant], [TORCH])]

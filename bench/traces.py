@@ -9,17 +9,17 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import torch
-
-from .loaders import HEADRACE, HEADRACE_STRICT, TORCH, TORCH_TUNED, check_exactly_once, make_loader
+from . import contest
+from .context import Context
+from .loaders import HEADRACE, HEADRACE_STRICT, TORCH, TORCH_TUNED, Epoch, epoch_of, make_loader
 
 LOADERS = (TORCH, TORCH_TUNED, HEADRACE, HEADRACE_STRICT)
 TARGET = 0.025
 WIDER_TARGET = 0.04  # in strict order, and on the unsteady traces
 MEASURED_EPOCHS = 3
-SLICE = 0.1  # seconds of each guest's turn
 
 _Costs = Callable[[random.Random, int], list[float]]
 
@@ -36,10 +36,12 @@ class Trace:
     guests: int = 1  # that take turns on the accelerator
 
 
-def _two_kinds(usual: float, slow: float, slow_count: int) -> _Costs:
-    return lambda rng, count: rng.sample(
-        [slow] * slow_count + [usual] * (count - slow_count), count
-    )
+def _mix(usual: float, slow: float, slow_count: int, rng: random.Random, count: int) -> list[float]:
+    return rng.sample([slow] * slow_count + [usual] * (count - slow_count), count)
+
+
+def two_kinds(usual: float, slow: float, slow_count: int) -> _Costs:
+    return partial(_mix, usual, slow, slow_count)
 
 
 def _log_normal(rng: random.Random, count: int) -> list[float]:
@@ -58,15 +60,15 @@ def _reads(rng: random.Random, count: int) -> list[float]:
 
 
 TRACES = {
-    "speech-3s": Trace(_two_kinds(5, 30, 192), 960, 24, 12, 0.85),
-    "speech-10s": Trace(_two_kinds(5, 100, 96), 480, 24, 12, 0.85),
+    "speech-3s": Trace(two_kinds(5, 30, 192), 960, 24, 12, 0.85),
+    "speech-10s": Trace(two_kinds(5, 100, 96), 480, 24, 12, 0.85),
     "segmentation": Trace(_log_normal, 168, 3, 12, 0.85),
-    "rare": Trace(_two_kinds(2, 600, 8), 4096, 32, 8, 0.70),
+    "rare": Trace(two_kinds(2, 600, 8), 4096, 32, 8, 0.70),
     "pareto": Trace(_pareto, 2048, 32, 8, 0.80),
-    "random": Trace(_two_kinds(4, 120, 96), 1920, 16, 8, 0.80, "randomly"),
-    "drift": Trace(_two_kinds(4, 80, 192), 1920, 16, 8, 0.80, "by drifting"),
-    "bursts": Trace(_two_kinds(5, 100, 192), 960, 12, 12, 0.80, burst=8),
-    "time-sliced": Trace(_two_kinds(12, 120, 96), 960, 12, 6, 0.80, guests=4),
+    "random": Trace(two_kinds(4, 120, 96), 1920, 16, 8, 0.80, "randomly"),
+    "drift": Trace(two_kinds(4, 80, 192), 1920, 16, 8, 0.80, "by drifting"),
+    "bursts": Trace(two_kinds(5, 100, 192), 960, 12, 12, 0.80, burst=8),
+    "time-sliced": Trace(two_kinds(12, 120, 96), 960, 12, 6, 0.80, guests=4),
     "long-tailed reads": Trace(_reads, 1920, 16, 8, 0.80, "randomly"),
 }
 STANDARD = ("speech-3s", "speech-10s", "segmentation", "rare", "pareto")
@@ -115,58 +117,22 @@ def _dataset(trace: Trace, seconds: list[float], step: float) -> Sleeper:
     return _RandomSleeper(seconds) if trace.varies else Sleeper(seconds)
 
 
-def _own_time(guests: int) -> float:
-    """A clock that runs only in this guest's turns."""
-    rounds, within = divmod(time.perf_counter(), guests * SLICE)
-    return rounds * SLICE + min(within, SLICE)
+def _open(name: str, trace: Trace, seconds: list[float], step: float, _: object) -> Epoch:
+    dataset = _dataset(trace, seconds, step)
+    return epoch_of(make_loader(name, dataset, trace.batch_size, trace.workers))
 
 
-def _compute(seconds: float, guests: int) -> None:
-    rounds, within = divmod(_own_time(guests) + seconds, SLICE)
-    time.sleep(max(rounds * guests * SLICE + within - time.perf_counter(), 0))
-
-
-def train(
-    loader: Any, step: float, keys: list[torch.Tensor], burst: int = 1, guests: int = 1
-) -> float:
-    """Runs an epoch, and returns the accelerator's time in steps. `step` includes others' turns."""
-    busy = 0.0
-    for count, batch in enumerate(loader, 1):
-        if count % burst == 0:
-            started = _own_time(guests)
-            _compute(step * burst / guests, guests)
-            busy += _own_time(guests) - started
-        keys.append(batch)
-    torch.rand(1)  # as a validation pass would, so that the next order cannot be foreseen
-    return busy
-
-
-def _measure(name: str, trace: Trace, seconds: list[float], step: float) -> dict[str, float]:
-    loader = make_loader(name, _dataset(trace, seconds, step), trace.batch_size, trace.workers)
-    epochs: list[list[torch.Tensor]] = [[] for _ in range(1 + MEASURED_EPOCHS)]
-    started = _own_time(trace.guests)
-    first_busy = train(loader, step, epochs[0], trace.burst, trace.guests)
-    warm = _own_time(trace.guests)
-    busy = sum(train(loader, step, keys, trace.burst, trace.guests) for keys in epochs[1:])
-    ended = _own_time(trace.guests)
-    for keys in epochs:
-        check_exactly_once(name, keys, trace.samples)
-    return {
-        "idleness": 1 - busy / (ended - warm),
-        "first_epoch_idleness": 1 - first_busy / (warm - started),
-        "epoch_seconds": (ended - warm) * trace.guests / MEASURED_EPOCHS,
-    }
-
-
-def run(name: str, seed: int, announce: Callable[[str], None]) -> dict[str, Any]:
+def run(name: str, context: Context) -> dict[str, Any]:
     trace = TRACES[name]
-    seconds = [cost / 1000 for cost in trace.costs(random.Random(seed), trace.samples)]
+    seconds = [cost / 1000 for cost in trace.costs(random.Random(context.seed), trace.samples)]
     step = statistics.fmean(seconds) * trace.batch_size / trace.workers / trace.load
-    results = {}
-    for loader in LOADERS:
-        announce(f"{name}: {loader}")
-        torch.manual_seed(seed)
-        results[loader] = _measure(loader, trace, seconds, step)
+    accelerator = contest.Accelerator(step, trace.burst, trace.guests)
+    openers = {loader: partial(_open, loader, trace, seconds, step) for loader in LOADERS}
+    trials = {
+        loader: partial(contest.trial, opener, accelerator, trace.samples, MEASURED_EPOCHS)
+        for loader, opener in openers.items()
+    }
+    results = contest.run(name, trials, context)
     targets = (
         {HEADRACE: TARGET, HEADRACE_STRICT: WIDER_TARGET}
         if name in STANDARD
@@ -174,11 +140,8 @@ def run(name: str, seed: int, announce: Callable[[str], None]) -> dict[str, Any]
     )
     return {
         "accelerator": "simulated",
-        "samples": trace.samples,
-        "batch_size": trace.batch_size,
-        "workers": trace.workers,
         "step_seconds": step,
         "loaders": results,
         "targets": targets,
-        "met": all(results[loader]["idleness"] <= target for loader, target in targets.items()),
+        "met": all(results[one]["idleness"]["median"] <= target for one, target in targets.items()),
     }

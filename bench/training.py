@@ -25,7 +25,6 @@ from .loaders import HEADRACE, TORCH, BenchError
 RESIDENT = "data already there"
 SPEED_TARGET = 0.98
 COPY_TARGET = 0.9
-STEPS = 2
 
 _MOST_WORKERS = 16
 _COPIED_BYTES = 64 << 20

@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-import headrace
-
-from .loaders import check_exactly_once
+from .loaders import Epoch, check_exactly_once
 
 ROUNDS = 9
-
-Epoch = Callable[[], Sequence[int]]  # gives the keys that it has delivered
 
 
 class Target(NamedTuple):
@@ -22,16 +18,9 @@ class Target(NamedTuple):
     rivals: Sequence[str]  # of which the fastest counts
 
 
-def epoch_of(loader: Any) -> Epoch:
-    """The last field of a torch loader's batches holds their keys."""
-    if isinstance(loader, headrace.DataLoader):
-        return lambda: [key for _ in loader for key in loader.last_keys or ()]
-    return lambda: [key for batch in loader for key in batch[-1].tolist()]
-
-
 def _rate(name: str, epoch: Epoch, count: int) -> float:
     started = time.perf_counter()
-    keys = epoch()
+    keys = [key for delivered, _ in epoch() for key in delivered]
     seconds = time.perf_counter() - started
     check_exactly_once(name, [torch.tensor(keys)], count)
     return count / seconds

@@ -1,10 +1,13 @@
 /* What the bindings need beyond the public header: worker processes, keys that are not integers,
- * batches of any structure, and measurements that outlive a loader. It is not installed. */
+ * batches of any structure, measurements that outlive a loader, and the daemon. It is not
+ * installed. */
 #ifndef HR_LOADER_PRIVATE_H
 #define HR_LOADER_PRIVATE_H
 
 #include "datasets/catalog.h"
 #include "headrace/headrace.h"
+#include "loader/daemon/client/client.h"
+#include "loader/daemon/daemon.h"
 #include "loader/device/machine.h"
 #include "loader/device/nvml.h"
 #include "loader/device/ring.h"

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,35 +13,26 @@
 #define GRACE_MILLISECONDS 500
 /* The descriptor can outlive the trainer, in a child that it has forked. */
 #define PARENT_CHECK_MILLISECONDS 250
-#define LONGEST_TICK_MILLISECONDS 50
-#define TICK_GROWTH 1.02
 
 typedef struct watched {
     struct pollfd peer;
     pid_t parent;
-    int tick;
 } watched;
 
 static void *watch(void *argument) {
     watched self = *(watched *)argument;
     free(argument);
-    sigset_t ticks;
-    bool ticking = self.tick && !sigemptyset(&ticks) && !sigaddset(&ticks, self.tick) &&
-                   !pthread_sigmask(SIG_UNBLOCK, &ticks, NULL);
-    double pause = ticking ? 1 : PARENT_CHECK_MILLISECONDS;
-    while (poll(&self.peer, 1, (int)pause) <= 0 && getppid() == self.parent) {
-        ticking = ticking && !raise(self.tick);
-        pause *= pause < LONGEST_TICK_MILLISECONDS ? TICK_GROWTH : 1;
-    }
+    while (poll(&self.peer, 1, PARENT_CHECK_MILLISECONDS) <= 0 && getppid() == self.parent)
+        continue;
     (void)poll(NULL, 0, GRACE_MILLISECONDS);
     _exit(0);
 }
 
-hr_status hr_port_watch(int descriptor, int tick, hr_error *error) {
+hr_status hr_port_watch(int descriptor, hr_error *error) {
     watched *argument = malloc(sizeof *argument);
     if (!argument)
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory to start a worker");
-    *argument = (watched){{.fd = descriptor, .events = POLLRDHUP}, getppid(), tick};
+    *argument = (watched){{.fd = descriptor, .events = POLLRDHUP}, getppid()};
     pthread_t thread;
     hr_status status = hr_thread_start(&thread, "headrace-watch", watch, argument, error);
     if (status)

@@ -23,10 +23,8 @@ typedef struct hr_port {
 } hr_port;
 
 /* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is
- * doing. The descriptor must stay open. Until then it raises the signal `tick`, unless that is 0:
- * often at first, and then twenty times a second. That goes to a thread of its own, so that no
- * system call of the caller's is interrupted. */
-hr_status hr_port_watch(int descriptor, int tick, hr_error *error);
+ * doing. The descriptor must stay open. */
+hr_status hr_port_watch(int descriptor, hr_error *error);
 
 /* Borrows the socket, and tells the loader that this worker is ready. hr_port_close is needed
  * even if this fails. */

@@ -7,8 +7,6 @@ from .. import isolation
 from ..loaders import against_limits
 from . import fairness, reach, sharing, storm, transfer
 
-STEPS = 5
-
 
 def run(paths: list[str], seed: int, announce: Callable[[str], None]) -> dict[str, Any]:
     def measure(text: str, function: Callable[..., Any], *arguments: Any) -> Any:

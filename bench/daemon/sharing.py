@@ -1,19 +1,16 @@
 """One job and four on the ImageNet recipe, beside as many loaders of their own."""
 
-import contextlib
 import functools
-import os
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import headrace
 
 from ..loaders import HEADRACE, make_loader
-from ..memory import family
 from ..photos import BATCH_SIZE, WORKERS, imagenet_recipe
+from ..processes import cpu_seconds
 from .processes import Window, checked_batches, forked, served_arguments, serving
 
 ROUNDS = 5
@@ -26,15 +23,6 @@ def _loader(paths: list[str]) -> Any:
 
 def served() -> Any:
     return _loader(served_arguments())
-
-
-def _cpu_seconds(roots: list[int]) -> float:
-    ticks = 0
-    for pid in (pid for root in roots for pid in family(root)):
-        with contextlib.suppress(OSError):
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rsplit(b")")[-1].split()
-            ticks += int(fields[11]) + int(fields[12])
-    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _train(open_loader: Callable[[], Any], count: int, window: Window) -> float:
@@ -53,7 +41,7 @@ def _measure(
     with forked([functools.partial(_train, open_loader, count, window)] * jobs, rates) as pids:
         for moment in window:
             time.sleep(max(moment - time.monotonic(), 0))
-            readings.append((time.monotonic(), _cpu_seconds([daemon]), _cpu_seconds(pids)))
+            readings.append((time.monotonic(), cpu_seconds([daemon]), cpu_seconds(pids)))
     seconds, in_daemon, in_jobs = (after - before for before, after in zip(*readings, strict=True))
     images = seconds * sum(rates) / jobs
     return {

@@ -13,7 +13,7 @@ import torch
 import headrace
 
 from ..loaders import BenchError
-from ..memory import family, total_pss
+from ..processes import family, total_pss
 from .processes import FORK, Daemon, checked_batches, serving
 
 JOBS, KILLS = 32, 100

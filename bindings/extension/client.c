@@ -2,8 +2,6 @@
  * at a time use it, but `close` may come from any thread at any time. */
 #include "bindings/extension/extension.h"
 
-#include "loader/daemon/client/client.h"
-
 typedef struct client_object {
     PyObject_HEAD
     hr_client *client;

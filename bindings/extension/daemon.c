@@ -1,8 +1,6 @@
 /* _core.Daemon: one hr_daemon, for one thread. headrace/_core.pyi describes the methods. */
 #include "bindings/extension/extension.h"
 
-#include "loader/daemon/daemon.h"
-
 typedef struct daemon_object {
     PyObject_HEAD
     hr_daemon *daemon;

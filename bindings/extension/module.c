@@ -96,13 +96,12 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     int descriptor = -1;
     int die_with_parent = 0;
     int patient = 0;
-    int tick = 0;
-    if (!PyArg_ParseTuple(arguments, "ipp|i", &descriptor, &die_with_parent, &patient, &tick))
+    if (!PyArg_ParseTuple(arguments, "ipp", &descriptor, &die_with_parent, &patient))
         return NULL;
     if (die_with_parent && prctl(PR_SET_PDEATHSIG, SIGKILL))
         return PyErr_SetFromErrno(PyExc_OSError);
     hr_error error;
-    if (hr_port_watch(descriptor, tick, &error))
+    if (hr_port_watch(descriptor, &error))
         return raise_error(&error);
     if (patient)
         hr_thread_be_patient();

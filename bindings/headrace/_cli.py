@@ -8,14 +8,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from headrace import _check, _core, _doctor, _machine, _simulate
 from headrace._daemon import serve, status
 from headrace._daemon.connection import as_bytes
 from headrace._format import printable
 from headrace._native.survey import Survey
-from headrace._parser import SUITES, make_parser
+from headrace._parser import make_parser
 from headrace._patch import RUN_VARIABLE
 from headrace._profiler.command import profile
 
@@ -33,14 +31,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _bench(options: argparse.Namespace) -> int:
-    bench = importlib.import_module("headrace._bench.command")
-    usual = (*SUITES, "training") if torch.cuda.is_available() else SUITES
-    suites = options.suite or (["traces"] if options.trace else usual)
-    try:
-        bench.run(suites, options)
-    except (bench.BenchError, OSError) as error:
-        print(f"headrace bench: {error}", file=sys.stderr)
-        return 1
+    importlib.import_module("headrace._bench.command").run(options)
     return 0
 
 

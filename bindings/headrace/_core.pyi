@@ -67,9 +67,8 @@ def simulate(
 def decode_costs(states: bytes, /) -> bytes:
     """Two doubles for each: the wall time and the CPU time."""
 
-def become_worker(descriptor: int, die_with_parent: bool, patient: bool, tick: int = 0, /) -> None:
-    """Ties this process's life to the descriptor's far end, and to its parent. Python's handler of
-    the signal `tick` is then run now and then."""
+def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
+    """Ties this process's life to the descriptor's far end, and to its parent."""
 
 def map_file(file: int, size: int, /) -> Any:
     """A DLPack capsule of the file's bytes, which needs no descriptor."""

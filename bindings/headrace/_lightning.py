@@ -52,13 +52,16 @@ def ends_epoch(trainer: Any) -> bool:
     return bool(trainer.is_last_batch)
 
 
+def of_all_ranks(state: Any) -> list[Any]:
+    states = [state] * _inspect.world_size()
+    if len(states) > 1:
+        torch.distributed.all_gather_object(states, state)
+    return states
+
+
 def gather(state: _checkpoint.State) -> _checkpoint.State:
-    state = {**state, "lightning": True}
-    if _inspect.world_size() == 1:
-        return state
-    states: list[Any] = [None] * _inspect.world_size()
-    torch.distributed.all_gather_object(states, state)
-    return _checkpoint.bundle(states)
+    states = of_all_ranks({**state, "lightning": True})
+    return _checkpoint.bundle(states) if len(states) > 1 else states[0]
 
 
 def prepare_next_epoch(loader: Any, state: _checkpoint.State) -> None:

@@ -1,6 +1,7 @@
 """The headrace command's arguments."""
 
 import argparse
+import contextlib
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,25 +9,21 @@ from typing import Any
 
 import headrace
 
-SUITES = ("traces", "images", "memory", "overhead")
-_LONG_SUITES = (
-    "detection",
-    "speech",
-    "volumes",
-    "scheduling",
-    "endurance",
-    "guest",
-    "daemon",
-    "training",
+_SUITES = (
+    *("traces", "images", "detection", "speech", "volumes", "paper", "reordering", "daemon"),
+    *("memory", "overhead", "profiling", "scheduling", "guest", "endurance", "training"),
 )
 _URL = "ipc://PATH, tcp://HOST:PORT or tls+tcp://HOST:PORT"
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def positive_number(text: str) -> float:
-        if not 0 < kind(text) < 2**31:
-            raise ValueError(text)
-        return kind(text)
+        with contextlib.suppress(ValueError):
+            if 0 < kind(text) < 2**31:
+                return kind(text)
+        raise argparse.ArgumentTypeError(
+            f"{text!r} should be a {'whole ' * (kind is int)}number above 0"
+        )
 
     return positive_number
 
@@ -50,8 +47,23 @@ def _add_bench(commands: Any) -> None:
     bench = commands.add_parser(
         "bench",
         help="measure Headrace beside torch's loader",
-        description="Measures idleness, throughput and memory beside torch's loader, in one run.",
+        description="Measures Headrace beside torch's loader and every installed peer, on your own "
+        "loader or else on the suites. All of those together take about an hour.",
     )
+    bench.add_argument(
+        "target",
+        nargs="?",
+        metavar="MODULE:FUNCTION",
+        help="your loader, as for `headrace profile`",
+    )
+    _add_step(bench)
+    bench.add_argument(
+        "--seconds",
+        type=_positive(float),
+        default=10,
+        help="the most for which an epoch of your loader is measured (default: 10)",
+    )
+    bench.add_argument("--repeats", type=_positive(int), default=3, metavar="N", help="default: 3")
     bench.add_argument(
         "--images",
         type=Path,
@@ -70,9 +82,11 @@ def _add_bench(commands: Any) -> None:
     bench.add_argument(
         "--suite",
         action="append",
-        choices=SUITES + _LONG_SUITES,
-        help=f"run only this suite; may be repeated (default: {', '.join(SUITES)}, "
-        "and with a GPU training)",
+        default=[],
+        choices=_SUITES,
+        metavar="NAME",
+        help=f"run only this suite; may be repeated: {', '.join(_SUITES)}. The last needs a GPU, "
+        "unless it is named",
     )
     bench.add_argument(
         "--trace",

@@ -65,7 +65,7 @@ def explain_shortage(error: OSError, workers: int) -> OSError:
     descriptors = _DESCRIPTORS_FOR_WORKER * workers + _DESCRIPTORS_BESIDES
     needs = (
         f"a DataLoader with {workers} workers needs up to {workers + 2} processes, "
-        f"{2 * workers + 2} threads and {descriptors} open files; lower num_workers, or raise the "
+        f"{3 * workers + 2} threads and {descriptors} open files; lower num_workers, or raise the "
         "limits (ulimit -u, ulimit -n)"
     )
     text = f"{error.strerror or error}: {needs}"

@@ -19,7 +19,11 @@ from headrace._loader import OPTIONS, DataLoader, InOrder, copy_of
 
 def describe(error: BaseException) -> str:
     """One line, with the last place in the user's own code."""
-    libraries = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<")
+    libraries = (
+        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+        "<",
+        os.path.dirname(__file__),
+    )
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(libraries)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

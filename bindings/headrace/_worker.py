@@ -91,7 +91,7 @@ def forget_thread_pools() -> None:
 def shed_signal_handlers() -> None:
     """The trainer's handlers must not run here."""
     signal.set_wakeup_fd(-1)
-    for number in (signal.SIGTERM, signal.SIGCHLD, steps.TICK):
+    for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     leave_ctrl_c_to_the_trainer()
 
@@ -254,8 +254,7 @@ class Servant:
 def _initialise_and_serve(worker: Servant, lines: Lines) -> None:
     try:
         # A descriptor of its own, never closed, for the thread that watches it.
-        tick = steps.TICK if worker.assignment.profiled else 0
-        _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True, tick)
+        _core.become_worker(os.dup(lines.channel.fileno()), lines.dies_with_parent, True)
         if lines.parent not in (None, os.getppid()):  # it died too early to take this one along
             os._exit(1)
         report(lines.reports, "birth", lines.serial, (os.getpid(), birth_of(os.getpid())))
@@ -273,7 +272,7 @@ def _initialise_and_serve(worker: Servant, lines: Lines) -> None:
         return
     report(lines.reports, "kept_recipe", lines.serial, unchanged)
     port = _core.Port(lines.channel.fileno(), worker.assignment.stacked)
-    if tick:
+    if worker.assignment.profiled:
         steps.report_to(port)
     while True:  # until SystemExit, once the loader is gone
         worker.do(port, port.next_job())

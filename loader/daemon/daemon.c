@@ -60,6 +60,10 @@ static hr_status add_gate(hr_daemon *daemon, const char *url, hr_error *error) {
                        url);
     if (gate->address.scheme == HR_SCHEME_TLS && !daemon->certificates)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "%s needs a TLS certificate and its key", url);
+    if (gate->address.scheme == HR_SCHEME_TLS &&
+        !strstr(daemon->key ? daemon->key : daemon->certificates, "PRIVATE KEY"))
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "%s needs the certificate's private key, as PEM",
+                       url);
     return HR_OK;
 }
 
@@ -131,6 +135,8 @@ static uint64_t identify(const hr_dataset *dataset) {
     const hr_offer *offer = &dataset->offer;
     uint64_t identity = hr_mix(offer->fingerprint, offer->drawn ? 0 : dataset->own_round->checksum);
     identity = hr_mix(identity, (uint64_t)offer->free_order << 1 | offer->whole);
+    for (const char *next = offer->name; *next; next++)
+        identity = hr_mix(identity, (unsigned char)*next);
     bool seed_counts = offer->shuffled && !offer->free_order;
     return hr_mix(identity, seed_counts ? dataset->daemon->settings.seed + 1 : 0);
 }

@@ -3,7 +3,7 @@
 #ifndef HR_LOADER_DAEMON_DAEMON_H
 #define HR_LOADER_DAEMON_DAEMON_H
 
-#include "loader/private.h"
+#include "headrace/headrace.h"
 
 #define HR_MAX_LISTENERS 8
 

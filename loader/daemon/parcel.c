@@ -48,7 +48,8 @@ static void set_whole(hr_parcel *parcel, const hr_product *batch) {
         hr_error_set(&parcel->text, HR_ERROR_DATA,
                      "the batch that starts with sample %" PRId64
                      " could only be sent as a pickle; "
-                     "it may hold only plain tensors, arrays, numbers, texts, lists and dicts",
+                     "it has an array of objects or of over 8 axes, an integer of over 64 bits, "
+                     "a text that is not Unicode, or over 32 levels",
                      parcel->samples[0]->key);
         set_own_problem(parcel);
     }
@@ -110,9 +111,11 @@ static void choose_form(hr_dataset *dataset, hr_job_epoch *epoch, hr_parcel *par
     } else if (job_can_collate(dataset, parcel)) {
         parcel->form = HR_FORM_SAMPLES;
     } else if (!dataset->factory.has_processes) {
-        hr_error_set(&parcel->text, HR_ERROR_DATA,
-                     "the batch that starts with sample %" PRId64 " has fields of different shapes",
-                     parcel->samples[0]->key);
+        hr_error_set(
+            &parcel->text, HR_ERROR_DATA,
+            "the batch that starts with sample %" PRId64
+            " has fields of different shapes; crop them alike, or set collate to padded or listed",
+            parcel->samples[0]->key);
         set_own_problem(parcel);
     } else {
         uint64_t seed = hr_mix(~dataset->daemon->settings.seed, epoch->course.epoch);

@@ -58,6 +58,8 @@ def test_every_kind_of_sample_arrives_as_under_torch(daemons):
 def test_subclasses_arrive_as_their_base_types():
     given = collections.UserDict(a=samples.Pair(tv_tensors.Mask(torch.ones(1, 1)), [2]))
     assert_same(plain(given), {"a": (torch.ones(1, 1), [2])})
+    words = np.array(["cat", "dog"])
+    assert_same(plain([words[0], words, re.ASCII, True]), ["cat", ["cat", "dog"], 256, True])
 
 
 class Fetched(Keys):
@@ -156,7 +158,7 @@ def test_a_bad_sample_fails_its_batch_alone_or_is_left_out(daemons):
         "too many": "max_errors=0",
         "crash": "SIGSEGV while loading sample 5",
         "local": "sample 5.*(pickle|local object)",
-        "object": "only be sent as a pickle",
+        "object": "holds a Box, which could only be sent as a pickle",
     }.items():
         batches = iter(daemons.connect(dataset=name))
         assert flatten([next(batches)]) == [0, 1, 2, 3]
@@ -176,6 +178,7 @@ def test_a_bad_sample_fails_its_batch_alone_or_is_left_out(daemons):
         (lambda: [1, 2], 2, "it is a list, and no DataLoader"),
         (dict, 2, "there is no dataset"),
         (lambda: data.DataLoader(Noisy(4)), 2, "IterableDataset"),
+        (lambda: data.DataLoader([1], sampler=data.DistributedSampler([1], 2, 0)), 2, "one rank's"),
         (lambda: headrace.DataLoader([1], record="log"), 2, "record= is for one trainer"),
         (lambda: os.stat("missing"), 1, r"FileNotFoundError.*test_daemon_data.py, line"),
     ],

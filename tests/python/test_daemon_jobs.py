@@ -187,7 +187,7 @@ def test_a_first_state_opens_and_a_wrong_one_is_refused(daemons):
     for job, given, text in (
         (jobs["strict"], state, "another dataset, order or seed"),
         (daemons.connect(dataset="free"), state, "rank 1 of 2, and this is rank 0 of 1"),
-        (jobs["free"], {**state, "state": state["state"][:-1]}, "damaged"),
+        (jobs["free"], {**state, "states": [state["states"][0][:-1]]}, "damaged"),
         (jobs["free"], {**state, "version": 2}, "upgrade"),
         (jobs["free"], headrace.DataLoader([1]).state_dict(), "not a state from"),
     ):
@@ -238,22 +238,10 @@ def test_ranks_get_equal_shards_that_change_with_the_epoch(daemons, make):
     assert set(epochs[0][0]) != set(epochs[1][0])
 
 
-def test_ddp_ranks_find_their_own_shards(daemons, tmp_path):
+def test_lightning_shards_by_rank_and_resumes_after_an_epochs_last_batch(daemons, tmp_path):
     daemons.serve(shuffled)
-    script = """
-import sys, torch, torch.distributed as dist, headrace
-def train(rank):
-    dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
-    seen = torch.zeros(60)
-    for batch in headrace.connect(sys.argv[1]):
-        seen[batch] += 1
-        dist.barrier()
-    dist.all_reduce(seen)
-    assert seen.tolist() == [1] * 60
-    dist.destroy_process_group()
-torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
-"""
-    run_script(tmp_path, script, daemons.ipc, tmp_path / "meeting")
+    program = Path(__file__).with_name("programs") / "lightning_job.py"
+    run_script(tmp_path, program.read_text(), daemons.ipc, tmp_path)
 
 
 def test_batches_reach_the_device(daemons, root, tmp_path_factory, monkeypatch):

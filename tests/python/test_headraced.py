@@ -98,6 +98,8 @@ datasets:
         ("{folder: ., images: [], weight: 0}", "weight should be"),
         ("{folder: ., folder: ., images: []}", "folder is given twice"),
         ("{folder: ., images: [Sharpen]}", "Sharpen is no native step"),
+        ("{folder: ., images: ['Resize:8']}", "a space after the colon"),
+        ("{folder: ., images: [ToTensor, Normalize: {std: 0}]}", "std of 0"),
         ("{folder: ., images: [RandomCrop]}", "RandomCrop lacks a size"),
         ("{folder: ., images: [ToTensor, Resize: 8]}", "Resize goes before ToTensor"),
         ("{folder: ., images: &a [*a]}", "a step is"),

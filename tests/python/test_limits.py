@@ -120,7 +120,7 @@ if loader.num_workers < 10:
             r"MemoryError cannot get \d+ bytes of shared memory.*\n2\n",
         ),
         (("RLIMIT_AS", 450 << 20, 1), r"MemoryError .* \d+ bytes.*\n2\n"),
-        (("RLIMIT_AS", 64 << 20, 400), r"OSError cannot start the thread.* 802 threads.*\n"),
+        (("RLIMIT_AS", 64 << 20, 400), r"OSError cannot start the thread.* 1202 threads.*\n"),
     ],
 )
 def test_a_lack_of_memory_or_threads_says_what_is_needed(tmp_path, arguments, text):

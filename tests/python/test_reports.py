@@ -1,17 +1,14 @@
-"""plan(), stats(), report() and the command line."""
+"""plan() and stats()."""
 
-import json
 import time
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from support import Computed, Gate, Keys, eventually
 from torchvision import datasets, transforms
 
-from headrace import DataLoader, _cli
-from headrace._bench import loaders, memory, traces, turns
+from headrace import DataLoader
 
 
 @pytest.mark.parametrize("slow_key", [7, ("case", 7)])
@@ -64,47 +61,3 @@ def test_the_plan_says_when_batches_must_stay_whole():
     assert "whole batches" not in str(loader.plan())
     list(loader)
     assert "whole batches, because its samples cannot be pickled" in str(loader.plan())
-
-
-def test_bench_writes_tables_and_json(photos, monkeypatch, capsys):
-    tiny = traces.Trace(lambda rng, count: [1.0] * count, 16, 4, 2, 0.5)
-    monkeypatch.setattr(traces, "TRACES", {"tiny": tiny})
-    monkeypatch.setattr(traces, "STANDARD", ("tiny",))
-    monkeypatch.setattr(turns, "ROUNDS", 1)
-    folder = str(photos / "[bold]cats")
-    suites = ["--suite", "traces", "--suite", "images"]
-    assert _cli.main(["bench", "--images", folder, *suites, "--json"]) == 0
-    output = capsys.readouterr()
-    results = json.loads(output.out)
-    assert set(results["traces"]["tiny"]["loaders"]) == set(traces.LOADERS)
-    assert all(0 < row["idleness"] < 1 for row in results["traces"]["tiny"]["loaders"].values())
-    assert results["images"]["plain"]["samples"] == 4
-    assert "simulated accelerator" in output.err
-    assert "[bold]cats" in output.err.replace("\n", "").replace(" ", "")
-
-
-def test_bench_counts_the_memory_of_the_workers():
-    alone = memory.total_pss()
-    dataset = Computed(1, lambda key: (globals().update(ballast=np.ones(25_000_000)), key)[1])
-    loader = DataLoader(dataset, num_workers=1, persistent_workers=True)
-    list(loader)
-    assert memory.total_pss() - alone > 190_000_000
-
-
-def test_bench_notices_a_repeated_sample():
-    with pytest.raises(loaders.BenchError, match="exactly once"):
-        loaders.check_exactly_once("a loader", [torch.tensor([0, 1, 1])], 3)
-
-
-def test_a_mistake_on_the_command_line_gets_one_line(photos, tmp_path_factory, capsys):
-    (photos / "broken.jpg").write_text("<html>")
-    empty = str(tmp_path_factory.mktemp("empty"))
-    for arguments, text in (
-        (["--images", "/nowhere"], "/nowhere is not a folder"),
-        (["--images", empty], "holds no images"),
-        (["--images", str(photos)], "broken.jpg cannot be read"),
-        (["--trace", "fast"], "there is no trace 'fast'"),
-        (["--json", "/nowhere/results.json"], "cannot write to /nowhere/results.json"),
-    ):
-        assert _cli.main(["bench", *arguments]) == 1
-        assert text in capsys.readouterr().err.splitlines()[-1]

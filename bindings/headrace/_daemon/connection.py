@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import numbers
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from headrace import _core, _device, _inspect
+from headrace import _core, _device, _inspect, _lightning
 from headrace._arguments import whole_number
 from headrace._watch import Watch
 
@@ -43,24 +44,47 @@ def _shard(rank: int | None, world_size: int | None) -> tuple[int, int]:
 class Connection:
     """What `connect` returns. Each iteration is one epoch."""
 
-    def __init__(self, client: _core.Client, feeder: _device.Feeder | None) -> None:
-        self._client, self._feeder = client, feeder
-        self._close = weakref.finalize(self, client.close)
+    def __init__(
+        self,
+        start: Callable[..., _core.Client],
+        shard: tuple[int | None, int | None],
+        feeder: _device.Feeder | None,
+    ) -> None:
+        self._start, self._feeder = start, feeder
         self._process, self._lock = os.getpid(), threading.RLock()
         self._turn = 0  # that of the one iterator which may go on
         self._is_untouched = False  # an epoch has begun, and nothing has come of it
+        self._is_within_epoch = False
         self._last_keys: list[int] | None = None
+        self._asked = shard
+        self._join()
+
+    def _join(self) -> None:
+        rank, world_size = self._shard = _shard(*self._asked)
+        self._client = self._start(rank=rank, world_size=world_size)
+        self._close = weakref.finalize(self, self._client.close)
         watch = Watch(0)
         try:
-            while isinstance(terms := client.terms(_POLL_SECONDS), str):
+            while isinstance(terms := self._client.terms(_POLL_SECONDS), str):
                 watch.check(terms.__str__)
         except BaseException:
             self.close()
             raise
         self._length, self._batch_size = terms
 
+    def _exclusively(self) -> threading.RLock:
+        if os.getpid() != self._process:
+            raise RuntimeError("this connection is the parent process's; call connect() again")
+        # A framework may start the process group only after it has been given its loader.
+        with self._lock:
+            if not self._turn and self._close.alive and self._shard != _shard(*self._asked):
+                self.close()
+                self._join()
+        return self._lock
+
     def __len__(self) -> int:
-        return self._length
+        with self._exclusively():
+            return self._length
 
     @property
     def batch_size(self) -> int:
@@ -71,17 +95,13 @@ class Connection:
         """The dataset's indices for the batch just delivered; None where it has other keys."""
         return self._last_keys
 
-    def _exclusively(self) -> threading.RLock:
-        if os.getpid() != self._process:
-            raise RuntimeError("this connection is the parent process's; call connect() again")
-        return self._lock
-
     def __iter__(self) -> _Epoch:
         with self._exclusively():
             # Frameworks call iter() and drop the result, which must not cost an epoch.
             if not self._is_untouched:
                 self._client.begin_epoch()
                 self._turn += 1
+                self._is_within_epoch = False
             self._is_untouched = True
             return _Epoch(self, self._turn)
 
@@ -92,7 +112,7 @@ class Connection:
             watch = Watch(0)
             while isinstance(found := self._client.peek(_POLL_SECONDS), str):
                 watch.check(found.__str__)
-            self._is_untouched = False
+            self._is_untouched, self._is_within_epoch = False, found is not None
             if found is None:
                 raise StopIteration
             batch, failed, keys, unfinished = found
@@ -108,8 +128,12 @@ class Connection:
     def state_dict(self) -> dict[str, Any]:
         """What this job has had of its epoch: one bit for each sample of the dataset."""
         with self._exclusively():
-            state = torch.frombuffer(self._client.save(), dtype=torch.uint8)
-        return {"format": FORMAT, "version": VERSION, "state": state}
+            states = [torch.frombuffer(self._client.save(), dtype=torch.uint8)]
+        ends_epoch = False
+        if trainer := _lightning.saving_trainer():
+            states = _lightning.of_all_ranks(states[0])
+            ends_epoch = _lightning.ends_epoch(trainer) and self._is_within_epoch
+        return {"format": FORMAT, "version": VERSION, "states": states, "ends_epoch": ends_epoch}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next iteration goes on where that state was taken."""
@@ -120,13 +144,18 @@ class Connection:
                 f"the job's state has version {version!r}, and this Headrace reads version "
                 f"{VERSION}; upgrade Headrace"
             )
-        state = state_dict.get("state")
-        if not isinstance(state, torch.Tensor) or state.dtype != torch.uint8:
+        states = state_dict.get("states")
+        if not isinstance(states, list) or not states or not all(map(torch.is_tensor, states)):
             raise ValueError("the job's state is damaged")
         with self._exclusively():
-            self._client.restore(state.cpu().numpy().tobytes())
+            own = states[self._shard[0] if len(states) == self._shard[1] else 0]
+            self._client.restore(own.cpu().numpy().tobytes())
             self._turn += 1
-            self._is_untouched = False
+            self._is_within_epoch = False
+            self._is_untouched = bool(state_dict.get("ends_epoch"))
+            if self._is_untouched:
+                self._client.begin_epoch()  # the state's own, which the next call drops
+                self._client.begin_epoch()
 
     def close(self) -> None:
         """Leaves the daemon. Batches stay valid."""
@@ -195,10 +224,10 @@ def connect(
         raise ValueError(f"drop_last should be True, False or None, but got {drop_last!r}")
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
         raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
-    rank, world_size = _shard(rank, world_size)
     wanted = _device.parse(device)
     feeder = _device.open_feeder(wanted) if wanted else None
-    client = _core.Client(
+    start = functools.partial(
+        _core.Client,
         url=os.fsencode(url),
         dataset=dataset,
         name=name,
@@ -207,9 +236,7 @@ def connect(
         ca_file=as_bytes(ca_file),
         batch_size=0 if batch_size is None else whole_number("batch_size", batch_size, 1, _MOST),
         drop_last=-1 if drop_last is None else drop_last,
-        rank=rank,
-        world_size=world_size,
         timeout=timeout,
         supplier=feeder.ring if feeder else None,
     )
-    return Connection(client, feeder)
+    return Connection(start, (rank, world_size), feeder)

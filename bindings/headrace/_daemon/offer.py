@@ -72,6 +72,8 @@ def _checked(given: object) -> DataLoader[Any]:
     loader = _target.as_headrace(given)
     if isinstance(loader.dataset, data.IterableDataset | data.MapDataPipe):
         raise ValueError("an IterableDataset or a DataPipe has no keys by which to share it")
+    if getattr(_inspect.key_sampler(loader), "num_replicas", 1) > 1:
+        raise ValueError("its sampler draws only one rank's shard; jobs take their own shards")
     for name in _FOR_ONE_TRAINER:
         if getattr(loader, name) is not None:
             raise ValueError(f"{name}= is for one trainer's loader, not for one that is served")

@@ -6,14 +6,16 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from headrace import _core
+from headrace._transport import SCALAR_TYPES
 from headrace._worker import Assignment, Servant
 
 
 def plain(value: Any) -> Any:
-    """With each container and each tensor as its base type."""
+    """With each part as its base type."""
     if isinstance(value, torch.Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             return value.detach().resolve_conj().resolve_neg()
@@ -21,7 +23,21 @@ def plain(value: Any) -> Any:
         return {key: plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(plain, value))
-    return value
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.dtype.kind in "SU" else np.asarray(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if value is None or type(value) in (bool, *SCALAR_TYPES):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, bytes):
+        return bytes(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    raise TypeError(
+        f"the batch holds a {type(value).__name__}, which could only be sent as a pickle"
+    )
 
 
 class SampleServant(Servant):

@@ -79,6 +79,15 @@ def _open(
     return daemon, offers
 
 
+def _tend(offers: list[Offer]) -> None:
+    try:
+        for offer in offers:
+            offer.session.check_processes()
+            offer.session.tend()
+    except Exception as error:
+        raise RuntimeError(f"the workers cannot go on: {_target.describe(error)}") from None
+
+
 def serve(options: argparse.Namespace) -> None:
     """SIGTERM and Ctrl-C end it by SystemExit, even within a sampler."""
     logging.basicConfig(format="%(name)s: %(message)s")
@@ -88,8 +97,6 @@ def serve(options: argparse.Namespace) -> None:
         daemon, offers = _open(options, stack)
         daemon.start()
         while True:
-            for offer in offers:
-                offer.session.check_processes()
-                offer.session.tend()
+            _tend(offers)
             if request := daemon.wait(_POLL_SECONDS):
                 _answer(daemon, offers[request[0]], request)

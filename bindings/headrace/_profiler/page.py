@@ -50,7 +50,7 @@ def _table(rows: Iterable[Sequence[object]]) -> str:
 def _bars(seconds: dict[str, float]) -> str:
     body = "".join(
         f"<tr><td>{share:.0%}</td><td style='width:240px'><div class=bar style='width:{share:.1%}'>"
-        f"</div></td><td>{_escape(name)}</td><td>{format_seconds(seconds[name])}</td></tr>"
+        f"</div></td><td>{format_seconds(seconds[name])}</td><td>{_escape(name)}</td></tr>"
         for name, share in text.shares(seconds)
     )
     return body and f"<table class=bars>{body}</table>"

@@ -1,7 +1,9 @@
 """Which transforms cost most, by looking at a worker's stack now and then."""
 
+import contextlib
 import os
-import signal
+import sys
+import threading
 import time
 from types import FrameType
 
@@ -10,7 +12,11 @@ from torch.utils import data
 
 from headrace import _core
 
-TICK = signal.SIGWINCH  # it is ignored by default, and a worker has no window
+# It looks often at first, so that a short run has its figures too.
+_FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.001, 0.1, 1.03
+# A look waits this long for the interpreter, unless the worker lets go of it. Python's usual 5 ms
+# would lay the time of pure Python to whatever lets go next.
+_SWITCH_INTERVAL = 1e-4
 
 _OWN = os.path.dirname(os.path.dirname(__file__))
 _CALLERS = {nn.Module.__call__.__code__.co_filename, nn.Sequential.forward.__code__.co_filename}
@@ -46,7 +52,9 @@ def step_at(frame: FrameType | None) -> str | None:
             step = "native steps" if "_native" in code.co_filename else step
         elif code.co_filename in _CALLERS or code.co_name in ("<listcomp>", "<genexpr>"):
             continue
-        elif code.co_name in _LOADERS and (step is None or isinstance(_owner(inner), data.Dataset)):
+        elif code.co_name in _LOADERS and (
+            step is None or issubclass(type(_owner(inner)), data.Dataset)
+        ):
             step = _name(inner, True)
         elif code.co_name in ("__call__", "forward") and (
             "transforms" in code.co_names or "lambd" in code.co_names
@@ -57,19 +65,23 @@ def step_at(frame: FrameType | None) -> str | None:
     return step
 
 
-def report_to(port: _core.Port) -> None:
+def _look_on(port: _core.Port, worker: int) -> None:
     """Each look counts for the time since the last, so a call that holds the interpreter is charged
     in full."""
-    last = time.monotonic()
-
-    def look(_: int, frame: FrameType | None) -> None:
-        nonlocal last
+    pause, last, usual = _FIRST_PAUSE, time.monotonic(), sys.getswitchinterval()
+    while True:
+        # The dataset's own threads would only be slowed by it.
+        sys.setswitchinterval(_SWITCH_INTERVAL if threading.active_count() <= 2 else usual)
+        time.sleep(pause)
+        pause = min(pause * _GROWTH, _LONGEST_PAUSE)
         seconds, last = time.monotonic() - last, time.monotonic()
-        try:
-            if step := step_at(frame):
-                port.lap(step.encode(errors="replace"), seconds)
-        except Exception:  # it would be raised within the user's code
-            return
+        if step := step_at(sys._current_frames().get(worker)):
+            port.lap(step.encode(errors="replace"), seconds)
 
-    signal.signal(TICK, look)
-    signal.siginterrupt(TICK, False)
+
+def report_to(port: _core.Port) -> None:
+    arguments = port, threading.get_ident()
+    with contextlib.suppress(RuntimeError):  # no thread can be had
+        threading.Thread(
+            target=_look_on, args=arguments, name="headrace-steps", daemon=True
+        ).start()

@@ -70,6 +70,9 @@ static hr_status configure(service *self, hr_document *document) {
         return status;
     if (!urls || !datasets)
         return hr_document_fail(document, root, "%s is missing", urls ? "datasets" : "listen");
+    if (!workers || workers > HR_MAX_WORKERS)
+        return HR_FAIL(document->error, HR_ERROR_ARGUMENT, "%s: workers should be 1 to %d",
+                       document->path, HR_MAX_WORKERS);
     size_t count = hr_list_length(urls);
     if (!count || count > HR_MAX_LISTENERS)
         return hr_document_fail(document, urls, "listen takes 1 to %d URLs", HR_MAX_LISTENERS);

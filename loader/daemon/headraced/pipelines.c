@@ -121,8 +121,9 @@ static hr_status read_step(hr_document *document, const char *name, yaml_node_t 
     extras more = {0};
     step_form form;
     if (!find_step(name, step, &more, &form))
-        return hr_document_fail(document, place,
-                                "%s is no native step; `headrace serve` runs any transform", name);
+        return hr_document_fail(document, place, "%s is no native step; %s", name,
+                                strchr(name, ':') ? "put a space after the colon"
+                                                  : "`headrace serve` runs any transform");
     if ((recipe->output == HR_OUTPUT_FLOATS) != (step->kind == HR_STEP_RANDOM_ERASING))
         return hr_document_fail(document, place, "%s goes %s ToTensor", name,
                                 step->kind == HR_STEP_RANDOM_ERASING ? "after" : "before");
@@ -148,7 +149,10 @@ static hr_status read_normalisation(hr_document *document, yaml_node_t *place,
                                {0}};
     if (!arguments)
         return hr_document_fail(document, place, "Normalize needs mean and std");
-    return hr_read_fields(document, arguments, fields);
+    hr_status status = hr_read_fields(document, arguments, fields);
+    if (!status && hr_recipe_check(recipe, NULL))
+        return hr_document_fail(document, place, "Normalize cannot have a std of 0");
+    return status;
 }
 
 hr_status hr_read_images(hr_document *document, yaml_node_t *node, hr_image_recipe *recipe) {

@@ -1,0 +1,91 @@
+"""`./run figures RESULTS`: rewrites the manual's tables and plots from `headrace bench --json`.
+
+A page marks a place as `<!-- figures: NAME -->` and `<!-- end -->`. Those that the results know
+nothing of stay as they are."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+
+from . import plots
+from .loaders import HEADRACE, TORCH
+from .suites import SUITES
+
+_PLACE = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_HEADLINE_SUITES = {"traces", "images", "detection", "speech", "volumes", "daemon"}
+
+
+def _rows(*rows: Any) -> str:
+    lines = [
+        "| " + " | ".join(str(cell).replace("|", "\\|") for cell in row) + " |" for row in rows
+    ]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+def _markdown(table: Table) -> str:
+    heads = [column.header for column in table.columns]
+    body = _rows(heads, *zip(*(column.cells for column in table.columns), strict=True))
+    return f"**{table.title}.** {table.caption}".strip() + f"\n\n{body}"
+
+
+def _hardware(results: dict[str, Any]) -> str:
+    return "{cpu}, {cores} cores, Python {python}, torch {torch}".format(**results["machine"])
+
+
+def _headline(results: dict[str, Any]) -> str:
+    def idleness(loader: str) -> str:
+        found = [one["loaders"][loader]["idleness"]["median"] for one in results["traces"].values()]
+        return f"{100 * min(found):.2g} to {100 * max(found):.2g}%"
+
+    def rates(*workloads: Any) -> list[str]:
+        return [
+            ", ".join(f"{one['loaders'][loader]['samples_per_second']:,.0f}" for one in workloads)
+            for loader in (TORCH, HEADRACE)
+        ]
+
+    others = rates(*(results[name] for name in ("detection", "speech", "volumes")))
+    ways = results["daemon"]["sharing"]["ways"]
+    four, apart = (f"{ways[way]['images_per_second']:,.0f}" for way in ("4 jobs", "4 loaders"))
+    table = _rows(
+        ("", "torch", "Headrace"),
+        (
+            "Idleness of a simulated accelerator, on five cost traces",
+            *map(idleness, (TORCH, HEADRACE)),
+        ),
+        ("Images a second on the ImageNet recipe", *rates(results["images"]["plain"])),
+        ("Samples a second for detection, speech and volumes", *others),
+        ("Images a second for four jobs in all", "", f"{apart} apart, {four} by the daemon"),
+    )
+    return f"In one run ({_hardware(results)}):\n\n{table}"
+
+
+def _block(name: str, results: dict[str, Any]) -> str | None:
+    if name == "headline":
+        return _headline(results) if results.keys() >= _HEADLINE_SUITES else None
+    if name not in results:
+        return None
+    command = f"headrace bench --suite {name} --repeats {results['repeats']}"
+    source = f"From `{command}` ({_hardware(results)})."
+    return "\n\n".join([*map(_markdown, SUITES[name].tables(results[name])), source])
+
+
+def rewrite(results: dict[str, Any], project: Path) -> None:
+    def replace(place: re.Match[str]) -> str:
+        block = _block(place[2], results)
+        return place[0] if block is None else f"{place[1]}{block}\n{place[3]}"
+
+    for page in (project / "README.md", *project.glob("docs/*.md")):
+        page.write_text(_PLACE.sub(replace, page.read_text()))
+    plots.draw(results, project / "docs/plots")
+
+
+if __name__ == "__main__":
+    try:
+        given = json.loads(Path(sys.argv[1]).read_bytes())
+        rewrite(given, Path(sys.argv[2]))
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        sys.exit(f"{sys.argv[1]} should be the output of `headrace bench --json`: {error!r}")

@@ -1,0 +1,206 @@
+"""report() and `headrace profile`. Each planted cause outweighs the rest many times over."""
+
+import csv
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import time
+import types
+
+import pytest
+import torch
+from bs4 import BeautifulSoup
+from images import noise
+from support import Computed, failing_at, throw
+from torch.utils import data
+from torchvision import datasets
+from torchvision import transforms as tv
+
+from headrace import DataLoader, _cli, _core
+
+ODD_NAMES = ["<script>alert(1)<b>", '=HYPERLINK("x",\n1)', "\udcff\x1b[2J&amp;"]
+
+
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+    return 0
+
+
+def dawdle():
+    for key in range(120):
+        yield time.sleep(0.004) or key
+
+
+class Rows(Computed):
+    def __getitems__(self, keys):
+        return [self[key] for key in keys]
+
+
+def waiting(seconds):
+    return lambda key: time.sleep(seconds(key)) or key
+
+
+PLANTED = {
+    "slow samples": (Computed(120, waiting(lambda key: 0.5 if key == 90 else 0.001)), {}),
+    "too few cores": (Computed(120, lambda key: spin(0.006)), {}),
+    "storage": (Computed(120, waiting(lambda key: 0.01)), {}),
+    "storage, by the batch": (Rows(120, waiting(lambda key: 0.01)), {}),
+    "collation": (range(120), {"collate_fn": lambda _: spin(0.03)}),
+    "copying": ([torch.ones(2_000_000)] * 480, {}),
+    "epoch starts": (range(8), {"worker_init_fn": lambda _: time.sleep(0.5)}),
+    "the sampler": (range(120), {"sampler": type("Slow", (), {"__iter__": lambda _: dawdle()})()}),
+}
+REMEDIES = {
+    "slow samples": "slowest samples",
+    "too few cores": "cores",
+    "storage": "storage",
+    "collation": "collation",
+    "copying": "bytes",
+    "epoch starts": "longer epochs",
+    "the sampler": "sampler",
+}
+
+
+def findings(loader, folder):
+    text = loader.report(json=folder / "report.json")
+    return text, json.loads((folder / "report.json").read_text())
+
+
+@pytest.mark.parametrize("planted", PLANTED)
+def test_the_report_names_what_was_planted(planted, tmp_path, monkeypatch):
+    monkeypatch.setattr(_core, "own_cores", lambda: 2)
+    dataset, options = PLANTED[planted]
+    loader = DataLoader(dataset, 4, num_workers=2, persistent_workers=True, **options)
+    for _ in loader:
+        pass
+    text, report = findings(loader, tmp_path)
+    cause, waits = planted.split(",")[0], report["waits"]
+    assert f"because of {report['bottleneck']}" in text
+    assert sum(waits.values()) == pytest.approx(report["wait_seconds"], rel=0.1)
+    if cause != "epoch starts":  # on a busy machine, forking can take any time
+        del waits["epoch starts"]
+    assert max(waits, key=waits.get) == cause
+    assert any(REMEDIES[cause] in one["change"] and one["speed"] > 1 for one in report["advice"])
+
+
+def test_the_simulator_foretells_what_more_workers_gain(tmp_path):
+    loader = DataLoader(Computed(160, waiting(lambda key: 0.01)), 4, num_workers=1)
+    list(loader)
+    gains = {one["change"]: one["speed"] for one in findings(loader, tmp_path)[1]["advice"]}
+    assert gains["num_workers=4"] > 2
+
+
+def test_a_loader_that_keeps_up_gets_no_advice(tmp_path):
+    loader = DataLoader(range(40), 4, num_workers=1, persistent_workers=True)
+    for _ in loader:
+        time.sleep(0.01 + 3 * loader.stats().wait_seconds)
+    text, report = findings(loader, tmp_path)
+    assert "keeps up" in text
+    assert (report["bottleneck"], report["advice"]) == (None, [])
+
+
+class Heavy(torch.nn.Module):
+    def forward(self, image):
+        spin(0.003)  # it never lets go of the interpreter, unlike the steps around it
+        return image
+
+
+@pytest.mark.parametrize(
+    ("steps", "costliest"),
+    [
+        ([tv.Resize(8), tv.RandomApply([Heavy()], 1), tv.ToTensor()], "Heavy"),
+        ([tv.Resize((400, 400)), tv.GaussianBlur(31), tv.ToTensor()], "blur"),
+    ],
+)
+def test_the_costliest_transform_is_found(root, steps, costliest):
+    photos = data.Subset(datasets.ImageFolder(root, tv.Compose(steps)), [0] * 100)
+    loader = DataLoader(photos, 4, num_workers=1, native=costliest == "blur")
+    for _ in loader:
+        pass
+    assert next(iter(loader.stats().steps)) == costliest
+    assert f"%  {costliest}" in loader.report()
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a").mkdir()
+    photos = datasets.ImageFolder(tmp_path, tv.ToTensor(), allow_empty=True)
+    for name in ODD_NAMES:
+        noise(20, 20, 0).save(name, "PNG")
+        photos.samples.append((name, 0))
+    loader = DataLoader(photos, 2, num_workers=2)
+    list(loader)
+    return loader.report(html="html", json="json", csv="csv", trace="trace")
+
+
+def test_odd_names_stay_text_everywhere(files, tmp_path):
+    assert "\x1b" not in files
+    report = json.loads((tmp_path / "json").read_text())
+    assert {slow["path"] for slow in report["slowest"]} == set(ODD_NAMES)
+    with (tmp_path / "csv").open(newline="") as file:
+        paths = {row["key"]: row["path"] for row in csv.DictReader(file)}
+    assert paths == {
+        "0": ODD_NAMES[0],
+        "1": """'=HYPERLINK("x",\\n1)""",
+        "2": r"\udcff\x1b[2J&amp;",
+    }
+    events = json.loads((tmp_path / "trace").read_text())["traceEvents"]
+    assert sum(event["name"] == "samples" for event in events) == 3
+    slices = sorted((one["tid"], one["ts"], one["dur"]) for one in events if one["ph"] == "X")
+    assert all(b[:2] >= (a[0], a[1] + a[2]) for a, b in itertools.pairwise(slices))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="it needs Chromium")
+def test_chromium_shows_the_page_as_it_was_meant(files, tmp_path):
+    flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
+    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path}/browser", "page.html"]
+    (tmp_path / "html").rename("page.html")
+    page = BeautifulSoup(subprocess.run(command, capture_output=True).stdout, "html.parser")
+    assert not page.select("script, [src], [href], td b")
+    assert {ODD_NAMES[0], r"\udcff\x1b[2J&amp;"} <= {cell.text for cell in page.select("td")}
+    timeline, costs = page.select("svg")
+    assert len(timeline.select("rect.samples")) == 3
+    assert timeline.select("rect.wait")
+    assert costs.select("rect")
+
+
+def test_the_journal_keeps_only_the_latest_events():
+    history = _core.History(0, True)
+    for _ in range(40_000):
+        history.charge(0, time.monotonic() - 1)
+    assert len(history.journal()[3]) == 1 << 20
+
+
+def profile(monkeypatch, make, *arguments):
+    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(make=make))
+    for name in ("path", "argv"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    return _cli.main(["profile", "mine:make", *arguments])
+
+
+def test_the_command_runs_a_torch_loader_with_the_users_step(monkeypatch, capsys):
+    seen = []
+    assert profile(monkeypatch, lambda: (data.DataLoader(range(8), 4), seen.append), "--json") == 0
+    output = capsys.readouterr()
+    assert json.loads(output.out)["samples"] == 16 == len(torch.cat(seen))
+    assert "Headrace report" in output.err
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments", "code", "text"),
+    [
+        (None, [], 2, "has no function make"),
+        (list, [], 2, "no DataLoader"),
+        (list, ["--html", "/nowhere/page"], 2, "cannot write to /nowhere/page"),
+        (lambda: data.DataLoader(failing_at(1, lambda: throw(OSError("gone")))), [], 1, "gone"),
+    ],
+)
+def test_a_mistake_gets_one_line(monkeypatch, capsys, make, arguments, code, text):
+    assert profile(monkeypatch, make, "--workers", "1", *arguments) == code
+    (line,) = capsys.readouterr().err.splitlines()
+    assert text in line
