@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 PREFACE = """\
-This wheel holds copies of the libraries below, as Debian or a system derived from it has built them,
+This wheel holds copies of the libraries below, as Debian or one of its derivatives has built them,
 in the folder headrace.libs. Only their names and search paths are changed. They are linked
 dynamically, so you may put other builds in their place. `apt-get source NAME=VERSION` on that
 system gives the source of each, and https://snapshot.debian.org keeps all of Debian's versions.

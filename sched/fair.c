@@ -4,9 +4,8 @@
 #include <stdbool.h>
 
 #define TURN 0.02 /* seconds that a worker stays with a party, about */
-#define MOST_CREDIT                                                                                \
-    0.5 /* seconds for each worker that a party may save up while it has no work                   \
-         */
+/* Seconds for each worker that a party may save up while it has no work. */
+#define MOST_CREDIT 0.5
 
 static double progress(const hr_party *party) {
     return party->worked / party->weight + party->forgiven;
@@ -24,7 +23,7 @@ void hr_fair_allot(hr_party *parties, size_t count, size_t workers) {
         behind = is_content(party, workers) ? behind : fmin(behind, progress(party));
         ahead = fmax(ahead, progress(party));
     }
-    size_t before[HR_MAX_PARTIES];
+    size_t before[HR_MAX_PARTIES] = {0};
     for (hr_party *party = parties; party < end; party++) {
         double least = fmin(behind, ahead) - MOST_CREDIT * (double)workers / party->weight;
         if (is_content(party, workers))

@@ -198,7 +198,7 @@ static hr_version *find_any(const hr_share *share, hr_taker *taker, const hr_cou
 static hr_version *find_in_turn(const hr_share *share, hr_taker *taker, hr_course *course) {
     taker->mark = course->epoch * HR_MAX_ITEMS + hr_course_next_in_turn(course, taker->shard);
     hr_version *version = NULL;
-    while ((version = version_at(share, taker->passed)) && version->serial >= taker->mark)
+    while (taker->passed != &share->log && version_at(share, taker->passed)->serial >= taker->mark)
         taker->passed = taker->passed->previous;
     while ((version = version_at(share, taker->passed->next)) && version->serial < taker->mark)
         taker->passed = taker->passed->next;

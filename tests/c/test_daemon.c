@@ -17,8 +17,8 @@ typedef struct job {
     hr_client_settings settings;
     uint64_t random;
     hr_client *client;
-    bool had[SERVED_KEYS];
     atomic_size_t batches, epochs;
+    bool had[SERVED_KEYS];
     atomic_bool to_stop;
 } job;
 

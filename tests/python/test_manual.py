@@ -5,14 +5,12 @@ import json
 import re
 import shutil
 import tarfile
-import types
 
 import numpy as np
 import pytest
 import soundfile
 import stand_ins
 import torch
-from accelerate import Accelerator
 from torchvision import datasets
 from torchvision.transforms import v2
 
@@ -60,8 +58,12 @@ def test_an_example_runs(name, workplace, daemons, monkeypatch):
     names |= {"dataset": dataset, "transform": transform, "loader": first, "glob": glob.glob}
     names |= {"model": torch.nn.Identity(), "path": "checkpoint.pt"}
     if "attach" in code:
+        import transformers
+        from accelerate import Accelerator
+
         names["accelerator"] = Accelerator()
-        names["trainer"] = types.SimpleNamespace(accelerator=Accelerator())
+        arguments = transformers.TrainingArguments("output", report_to=[])
+        names["trainer"] = transformers.Trainer(torch.nn.Linear(1, 1), arguments)
     if "cuda" in code:
         stand_ins.Cuda(daemons.folder).install(monkeypatch)
     if "connect(" in code:
