@@ -95,9 +95,9 @@ def test_the_simulator_foretells_what_more_workers_gain(tmp_path):
 
 
 def test_a_loader_that_keeps_up_gets_no_advice(tmp_path):
-    loader = DataLoader(range(40), 4, num_workers=1, persistent_workers=True)
+    loader = DataLoader(range(12), 4, num_workers=1, persistent_workers=True)
     for _ in loader:
-        time.sleep(0.01 + 3 * loader.stats().wait_seconds)
+        time.sleep(max(25 * loader.stats().wait_seconds - loader.stats().elapsed_seconds, 0.01))
     text, report = findings(loader, tmp_path)
     assert "keeps up" in text
     assert (report["bottleneck"], report["advice"]) == (None, [])

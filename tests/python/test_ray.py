@@ -10,8 +10,8 @@ import headrace
 PROGRAM = Path(__file__).with_name("programs") / "with_ray.py"
 
 
-def test_actors_keep_the_loaders_promises(tmp_path, root):
-    run_script(tmp_path, PROGRAM.read_text(), root)
+def test_actors_keep_the_loaders_promises(tmp_path_factory, root):
+    run_script(tmp_path_factory.mktemp("ray"), PROGRAM.read_text(), root)
 
 
 def test_what_cannot_have_actors_says_so():
