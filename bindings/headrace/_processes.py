@@ -15,6 +15,7 @@ import os
 import pickle
 import signal
 import socket
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -182,6 +183,7 @@ class Processes:
         self._method = self._context.get_start_method()
         self._serials = itertools.count()
         self._control: tuple[socket.socket, ...] = ()  # our end, and theirs
+        self._reading = threading.RLock()
         self._stacks: Stacks | None = None
         self._template: Any = None
         self.workers: dict[int, Worker] = {}  # by slot
@@ -219,6 +221,21 @@ class Processes:
             worker.child, worker.pid = child, child.pid
         return worker
 
+    def _take_reports(self) -> None:
+        with self._reading, contextlib.suppress(BlockingIOError):
+            while message := self._control[0].recv(LARGEST_REPORT, socket.MSG_DONTWAIT):
+                field, serial, detail = pickle.loads(message)
+                for worker in list(self.workers.values()):
+                    if worker.serial == serial:
+                        setattr(worker, field, detail)
+
+    def pids(self) -> list[int]:
+        """Of the workers that have come to life. Any thread may ask."""
+        if self.workers:
+            with contextlib.suppress(OSError):  # they are being stopped
+                self._take_reports()
+        return [worker.birth[0] for worker in list(self.workers.values()) if worker.birth]
+
     def poll(self, seconds: float = 0) -> None:
         """Takes in what the processes have reported, waiting up to `seconds` for news."""
         if seconds:
@@ -227,12 +244,7 @@ class Processes:
             if worker.child is not None:
                 worker.code = worker.child.exitcode
         orphaned = self._template is not None and self._template.exitcode is not None
-        with contextlib.suppress(BlockingIOError):
-            while message := self._control[0].recv(LARGEST_REPORT, socket.MSG_DONTWAIT):
-                field, serial, detail = pickle.loads(message)
-                for worker in self.workers.values():
-                    if worker.serial == serial:
-                        setattr(worker, field, detail)
+        self._take_reports()
         if orphaned:  # the kernel has killed its children with it
             self._template.close()
             self._template = None

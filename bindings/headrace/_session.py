@@ -60,8 +60,7 @@ class Resources:
         state = None if self.closed else self.state()
         if state is None:
             return 0
-        births = [worker.birth for worker in list(self.processes.workers.values())]
-        return state[7] + sum(_machine.process_bytes(birth[0]) for birth in births if birth)
+        return state[7] + sum(map(_machine.process_bytes, self.processes.pids()))
 
     def _hang_up(self) -> None:
         self.closed = True

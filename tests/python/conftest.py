@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -32,6 +33,13 @@ def no_worker_is_left():
     if workers():
         gc.collect()
     eventually(lambda: not workers(), 5)
+
+
+@pytest.fixture(autouse=True)
+def usual_logging():
+    """The benchmark turns it down."""
+    yield
+    logging.getLogger("headrace").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -143,11 +143,12 @@ def test_a_malformed_message_costs_only_its_senders_connection(daemons):
 
 def test_idle_connections_keep_no_job_out_but_the_limit_does(daemons):
     daemon = daemons.serve(make, "--max-jobs", 1, listen="tcp://127.0.0.1:0")
+    at_rest = daemon.process.num_fds()
     with contextlib.ExitStack() as stack:
         for _ in range(150):
             stack.enter_context(dial(daemon.url)).sendall(b"HD")
         assert flatten(daemons.connect(daemon.url)) == KEYS
-        eventually(lambda: daemon.process.num_fds() < 100, 5)
+        eventually(lambda: daemon.process.num_fds() < at_rest + 100, 5)
         with pytest.raises(ConnectionError, match="limit of 1 jobs"):
             daemons.connect(daemon.url, timeout=0.3)
         assert daemon.stop() == 0

@@ -190,9 +190,11 @@ def test_workers_go_near_their_gpu_and_a_vgpu_gets_a_deeper_queue(machine, tmp_p
     assert sorted(os.sched_getaffinity(0)) == cpus
 
 
-def test_the_working_set_counts_the_workers():
+@pytest.mark.parametrize("persistent", [False, True])
+def test_the_working_set_counts_the_workers(persistent, monkeypatch):
+    monkeypatch.setattr("headrace._session.Session.check_processes", lambda _: None)  # no long wait
     dataset = Computed(2, lambda key: (globals().update(ballast=torch.ones(20_000_000)), key)[1])
-    loader = DataLoader(dataset, num_workers=1)
+    loader = DataLoader(dataset, num_workers=1, persistent_workers=persistent)
     list(loader)
     assert loader.stats().working_set_bytes > 80_000_000
     assert "a working set of" in loader.report()

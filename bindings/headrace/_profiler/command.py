@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import logging
 import sys
 import time
 from collections.abc import Callable
@@ -33,13 +32,13 @@ def profile(options: argparse.Namespace) -> None:
     if len(piped) > 1:
         raise ValueError("only one of the forms can go to standard output")
     paths = {form: check_writable(path) for form, path in paths.items() if path not in (None, "-")}
-    logging.getLogger("headrace").setLevel(logging.ERROR)
     with contextlib.redirect_stdout(sys.stderr if piped else sys.stdout):
         loader, step = _target.loader_and_step(options.target, options.step)
         if not (options.workers or loader.num_workers):
             print("The loader has no workers, so it is profiled with one.", file=sys.stderr)
         loader.num_workers = options.workers or loader.num_workers or 1
         loader.order = "strict" if loader.order == "torch" else loader.order
+        loader._observations.announced_move = True  # the report tells
         if reason := torch_reason(loader):
             raise ValueError(
                 f"this loader cannot be profiled, since {reason}; try `headrace bench`"
