@@ -13,6 +13,7 @@ TORCH = "torch"
 TORCH_TUNED = "torch tuned"
 HEADRACE = "headrace"
 HEADRACE_STRICT = "headrace in order"
+HEADRACE_WITHIN_EPOCHS = "headrace, work_ahead=False"
 HEADRACE_PYTHON = "headrace, native=False, 128 MiB"
 
 CONTENDERS: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -20,6 +21,7 @@ CONTENDERS: dict[str, tuple[Any, dict[str, Any]]] = {
     TORCH_TUNED: (data.DataLoader, {"prefetch_factor": 8, "in_order": False}),
     HEADRACE: (headrace.DataLoader, {}),
     HEADRACE_STRICT: (headrace.DataLoader, {"in_order": True}),
+    HEADRACE_WITHIN_EPOCHS: (headrace.DataLoader, {"work_ahead": False}),
     HEADRACE_PYTHON: (headrace.DataLoader, {"native": False, "memory_budget": 128 << 20}),
 }
 

@@ -9,8 +9,9 @@ import torch
 
 from . import contest, traces
 from .context import Context
-from .loaders import HEADRACE, TORCH, TORCH_TUNED
+from .loaders import HEADRACE, HEADRACE_WITHIN_EPOCHS, TORCH, TORCH_TUNED
 
+LOADERS = TORCH, TORCH_TUNED, HEADRACE_WITHIN_EPOCHS, HEADRACE
 SAMPLES, BATCH_SIZE, WORKERS, LOAD = 480, 12, 12, 0.85
 USUAL, SLOW = 3, 40  # milliseconds
 SAMPLE_BYTES = 1 << 16
@@ -30,9 +31,10 @@ def _point(
     costs = traces.two_kinds(USUAL, SLOW, round(slow_share * SAMPLES))
     seconds = [cost / 1000 for cost in costs(random.Random(context.seed), SAMPLES)]
     accelerator = contest.Accelerator(statistics.fmean(seconds) * BATCH_SIZE / WORKERS / LOAD)
-    options: dict[str, dict[str, int]] = {TORCH: {}, TORCH_TUNED: {}, HEADRACE: {}}
+    options: dict[str, dict[str, int]] = {name: {} for name in LOADERS}
     if held:
-        options = {HEADRACE: {"memory_budget": held * BATCH_SIZE * SAMPLE_BYTES}}
+        budget = {"memory_budget": held * BATCH_SIZE * SAMPLE_BYTES}
+        options = dict.fromkeys((HEADRACE_WITHIN_EPOCHS, HEADRACE), budget)
     if held >= workers:  # torch cannot hold less than a batch for each worker
         options |= {name: {"prefetch_factor": held // workers} for name in (TORCH, TORCH_TUNED)}
     arguments = (_Bulky if held else traces.Sleeper)(seconds), BATCH_SIZE, workers

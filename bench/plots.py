@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from .loaders import HEADRACE, TORCH, TORCH_TUNED
+from .loaders import HEADRACE, HEADRACE_WITHIN_EPOCHS, TORCH, TORCH_TUNED
 
 _COLOURS = {TORCH: "#d1495b", TORCH_TUNED: "#e09f3e", HEADRACE: "#2b7bba"}
 _IDLENESS = "idleness, % (simulated accelerator)"
@@ -44,13 +44,13 @@ def _traces(results: dict[str, Any]) -> Figure:
 def _paper(results: dict[str, Any]) -> Figure:
     figure = Figure((9, 3), layout="constrained")
     for axes, (axis, points) in zip(figure.subplots(1, 3), results.items(), strict=True):
-        for name, colour in _COLOURS.items():
+        for name, colour in (_COLOURS | {HEADRACE_WITHIN_EPOCHS: "#8fc1e3"}).items():
             known = {int(value): row[name] for value, row in points.items() if name in row}
             medians, spread = _percent(list(known.values()))
             axes.errorbar(list(known), medians, spread, marker="o", color=colour, label=name)
         axes.set(xlabel=axis, ylim=(0, None))
     figure.axes[0].set_ylabel(_IDLENESS)
-    figure.axes[-1].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from headrace._simulate import POLICIES
 
-from . import overhead, traces, training, turns, workloads
-from .loaders import HEADRACE, TORCH, TORCH_TUNED
+from . import overhead, paper, traces, training, turns, workloads
+from .loaders import HEADRACE
 
 
 def _table(title: str, caption: str, *columns: str) -> Table:
@@ -83,14 +83,11 @@ def paper_tables(results: dict[str, Any]) -> list[Table]:
     table = _table(
         "The paper's experiments: idleness of a simulated accelerator, %",
         "Medians, and in brackets the range.",
-        *("against", "", TORCH, TORCH_TUNED, HEADRACE),
+        *("against", "", *paper.LOADERS),
     )
     for axis, points in results.items():
         for place, (value, row) in enumerate(points.items()):
-            cells = (
-                _spread(row[one], 100) if one in row else ""
-                for one in (TORCH, TORCH_TUNED, HEADRACE)
-            )
+            cells = (_spread(row[one], 100) if one in row else "" for one in paper.LOADERS)
             table.add_row("" if place else axis, value, *cells)
     return [table]
 
