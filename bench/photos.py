@@ -63,7 +63,7 @@ def _python_step(image: Any) -> Any:
     return image.point([*range(255, -1, -1)] * 3)
 
 
-def _transform(variant: str) -> Any:
+def _transform(variant: str, side: int) -> Any:
     from torchvision import transforms
 
     extra = {
@@ -71,17 +71,17 @@ def _transform(variant: str) -> Any:
         "RandAugment": [transforms.RandAugment()],
         "a Python step": [_python_step],
     }
-    geometry = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
+    geometry = [transforms.RandomResizedCrop(side), transforms.RandomHorizontalFlip()]
     return transforms.Compose(
         [*geometry, *extra[variant], transforms.ToTensor(), transforms.Normalize(MEAN, DEVIATION)]
     )
 
 
-def imagenet_recipe(paths: list[str], variant: str = "plain") -> Any:
+def imagenet_recipe(paths: list[str], variant: str = "plain", side: int = SIDE) -> Any:
     """A stock ImageFolder whose labels are its keys, so that a run can check what it received."""
     from torchvision import datasets
 
-    recipe = _transform(variant)
+    recipe = _transform(variant, side)
     with tempfile.TemporaryDirectory() as root:
         Path(root, "photos").mkdir()
         dataset = datasets.ImageFolder(root, recipe, allow_empty=True)

@@ -1,48 +1,81 @@
-"""What the profiler, which is always on, costs on the ImageNet recipe."""
+"""What the profiler, which is always on, costs on the ImageNet recipe.
+
+A machine's noise can hide 1%. So the same steps also run on thumbnails, where a sample is many
+times cheaper and the profiler has as much to do."""
 
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from .context import Context
-from .loaders import HEADRACE, against_limits, make_loader
+from .loaders import HEADRACE, make_loader
 from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
 
+TARGET = 0.01
+
 # Two loaders that are set alike differ by chance too, so the pairs are renewed.
-_LOADERS = 8
+_PAIRS = 8
 _TURNS = {"native": 12, "native=False": 4}
+_THUMBNAIL_SIDE, _THUMBNAIL_VISITS = 16, 4
 
 
-def _seconds(loader: Any) -> float:
+def _thumbnails(paths: list[str], folder: Path) -> list[str]:
+    small = [str(folder / f"thumbnail-{number}.jpeg") for number in range(len(paths))]
+    for path, target in zip(paths, small, strict=True):
+        with Image.open(path) as image:
+            image.convert("RGB").resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)).save(target)
+    return small
+
+
+def _seconds_for_a_sample(loader: Any) -> float:
     started = time.perf_counter()
     for _ in loader:
         pass
-    return time.perf_counter() - started
+    return (time.perf_counter() - started) / len(loader.dataset)
 
 
-def _ratios(paths: list[str], way: str) -> list[float]:
-    options = {"native": way == "native"}
+def _pair(dataset: Any, way: str) -> tuple[float, float]:
+    """A sample's time without the profiler, and what the profiler adds."""
     pair = [
-        make_loader(HEADRACE, imagenet_recipe(paths), BATCH_SIZE, WORKERS, True, **options)
+        make_loader(HEADRACE, dataset, BATCH_SIZE, WORKERS, True, native=way == "native")
         for _ in range(2)
     ]
     pair[1]._profiled = False
     for loader in pair:
-        _seconds(loader)
-    ratios = []
-    for turn in range(_TURNS[way]):
-        times = {loader._profiled: _seconds(loader) for loader in pair[:: 1 if turn % 2 else -1]}
-        ratios.append(times[True] / times[False])
-    return ratios
+        _seconds_for_a_sample(loader)
+    turns = [
+        {one._profiled: _seconds_for_a_sample(one) for one in pair[:: 1 if turn % 2 else -1]}
+        for turn in range(_TURNS[way])
+    ]
+    return (
+        statistics.median(turn[False] for turn in turns),
+        statistics.median(turn[True] - turn[False] for turn in turns),
+    )
+
+
+def _measure(title: str, dataset: Any, way: str, context: Context) -> dict[str, float]:
+    pairs = []
+    for number in range(1, _PAIRS + 1):
+        context.announce(f"profiling, {way}, {title}: pair {number} of {_PAIRS}")
+        pairs.append(_pair(dataset, way))
+    plain, added = zip(*pairs, strict=True)
+    return {
+        "seconds_for_a_sample": statistics.mean(plain),
+        "seconds_added": statistics.mean(added),
+        "standard_error": statistics.stdev(added) / _PAIRS**0.5,
+    }
 
 
 def run(context: Context) -> dict[str, Any]:
-    figures, errors = {}, {}
-    for way in _TURNS:
-        ratios = []
-        for pair in range(_LOADERS):
-            context.announce(f"profiling, {way}: pair {pair + 1} of {_LOADERS}")
-            ratios.append(statistics.median(_ratios(context.photos, way)))
-        figures[f"time added, {way}, %"] = 100 * (statistics.mean(ratios) - 1), 1
-        errors[way] = 100 * statistics.stdev(ratios) / len(ratios) ** 0.5
-    return {"figures": against_limits(figures), "standard_errors": errors}
+    small = _thumbnails(context.photos, context.scratch) * _THUMBNAIL_VISITS
+    datasets = {
+        "photos": imagenet_recipe(context.photos),
+        "thumbnails": imagenet_recipe(small, side=_THUMBNAIL_SIDE),
+    }
+    return {
+        way: {title: _measure(title, one, way, context) for title, one in datasets.items()}
+        for way in _TURNS
+    }

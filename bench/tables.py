@@ -8,7 +8,7 @@ from rich.text import Text
 
 from headrace._simulate import POLICIES
 
-from . import overhead, paper, traces, training, turns, workloads
+from . import overhead, paper, profiling, traces, training, turns, workloads
 from .loaders import HEADRACE
 
 
@@ -129,9 +129,25 @@ def throughput_tables(title: str, results: dict[str, Any]) -> list[Table]:
 
 
 def profiling_tables(result: dict[str, Any]) -> list[Table]:
-    errors = " and ".join(f"{error:.2f}" for error in result["standard_errors"].values())
-    caption = f"The ImageNet recipe, with and without it. The standard errors are {errors}."
-    return [figures_table("The profiler's cost", caption, result["figures"])]
+    table = _table(
+        "The profiler's cost",
+        "The ImageNet recipe with and without it, and the standard error. A target is unclear if "
+        "it is within two of those.",
+        *("steps", "measured on", "a sample, us", "added, us", "% of a photo's time", "target"),
+    )
+    for way, rows in result.items():
+        photo = rows["photos"]["seconds_for_a_sample"]
+        for place, (title, row) in enumerate(rows.items()):
+            added, error = row["seconds_added"], row["standard_error"]
+            margin = profiling.TARGET * photo - added
+            target = f"{100 * profiling.TARGET:g}"
+            table.add_row(
+                *("" if place else way, title, f"{1e6 * row['seconds_for_a_sample']:,.0f}"),
+                f"{1e6 * added:.1f} ± {1e6 * error:.1f}",
+                f"{100 * added / photo:.2f} ± {100 * error / photo:.2f}",
+                _verdict(target, margin > 0) if abs(margin) > 2 * error else f"{target}: unclear",
+            )
+    return [table]
 
 
 def _mebibytes(count: int | None) -> str:
