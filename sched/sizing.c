@@ -37,7 +37,7 @@ static double aim(const hr_sched *sched, hr_cost spent, double samples, double s
     /* This holds it back where the wait for a core cannot be measured. */
     if (spent.cpu > CPU_BOUND * cores * seconds)
         useful = fmin(useful, fmax(active, cores));
-    double batch_time = spent.wall / samples * (double)sched->batch_size + sched->collate_time;
+    double batch_time = own_time / samples * (double)sched->batch_size + sched->collate_time;
     double asked =
         sched->mean_step > 0 ? ceil(batch_time / sched->mean_step / AIMED_LOAD) : INFINITY;
 
@@ -74,27 +74,36 @@ static size_t on_trial(hr_sched *sched, size_t size, double busy, double rate, d
     return size;
 }
 
+/* Starting a process takes as much CPU as many samples do. Until all are up, the pool looks short
+ * of workers, and its growth useless. */
+static bool is_starting(const hr_sched *sched) {
+    return !sched->settings.native && sched->enlisted[HR_ROLE_PROCESS] < sched->active;
+}
+
 void hr_sched_size_pool(hr_sched *sched, double now) {
     hr_interval *interval = &sched->interval;
     hr_costs *costs = sched->costs;
     uint64_t samples = costs->observed - interval->observed;
     double seconds = now - interval->started;
-    if (!sched->settings.cores ||
-        (interval->started > 0 && (seconds < SHORTEST_INTERVAL || samples < 2 * sched->active)))
+    if (!sched->settings.cores)
         return;
-    if (interval->started > 0 && sched->batch_size) {
+    bool counts = interval->started > 0 && !interval->starting;
+    if (counts ? seconds < SHORTEST_INTERVAL || samples < 2 * sched->active : is_starting(sched))
+        return;
+    if (counts && sched->batch_size) {
         hr_cost spent = {costs->total.wall - interval->total.wall,
                          costs->total.cpu - interval->total.cpu,
                          costs->total.queued - interval->total.queued};
         interval->starved |= sched->trainer_waits && !hr_sched_empty(sched);
         size_t size = (size_t)fmin(fmax(aim(sched, spent, (double)samples, seconds), 1),
                                    (double)sched->settings.workers);
-        size = on_trial(sched, size, spent.wall / seconds, (double)samples / seconds, now);
+        size = on_trial(sched, size, (spent.wall - spent.queued) / seconds,
+                        (double)samples / seconds, now);
         bool outgrows = size > sched->active && size > sched->settings.cores;
         if (!outgrows || !sched->settings.may_grow || sched->settings.may_grow())
             sched->active = costs->workers = size;
     }
-    *interval = (hr_interval){now, costs->observed, costs->total, false};
+    *interval = (hr_interval){now, costs->observed, costs->total, false, is_starting(sched)};
 }
 
 size_t hr_sched_active(const hr_sched *sched) {

@@ -9,7 +9,8 @@ typedef struct hr_interval {
     double started;
     uint64_t observed;
     hr_cost total;
-    bool starved; /* the trainer has had to wait */
+    bool starved;  /* the trainer has had to wait */
+    bool starting; /* it lasts until the workers are up, and is not judged */
 } hr_interval;
 
 /* Whether growing the pool has paid. */

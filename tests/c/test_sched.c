@@ -311,6 +311,25 @@ static void the_pool_fits_the_trainer_and_the_cores(void **state) {
     }
 }
 
+static void workers_that_are_slow_to_start_do_not_mislead_the_pool(void **state) {
+    (void)state;
+    const double start_costs[] = {0.01, 0.03, 0.1};
+    for (size_t index = 0; index < COUNT_OF(start_costs); index++) {
+        scenario plan = ordinary(HR_ORDER_SAMPLES);
+        plan.settings.workers = 64;
+        plan.settings.cores = 1;
+        plan.settings.window = 2;
+        plan.epochs = 8;
+        plan.guess = RIGHT_GUESS;
+        plan.cpu_share = 0.01;
+        plan.step = 4e-3;
+        plan.start_cost = start_costs[index];
+        findings found = run(&plan);
+        assert_in_range(found.workers, 20, 30);
+        assert_in_range(found.born, 20, 36); /* it needs 27 */
+    }
+}
+
 static void auto_order_stays_strict_on_any_sign(void **state) {
     (void)state;
     for (unsigned bits = 0; bits < 64; bits++) {
@@ -342,6 +361,7 @@ int main(void) {
         cmocka_unit_test(a_sample_too_slow_for_the_window_starts_beyond_it),
         cmocka_unit_test(a_class_that_is_slow_stays_spread_when_the_loader_cannot_keep_up),
         cmocka_unit_test(the_pool_fits_the_trainer_and_the_cores),
+        cmocka_unit_test(workers_that_are_slow_to_start_do_not_mislead_the_pool),
         cmocka_unit_test(auto_order_stays_strict_on_any_sign),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,7 +15,7 @@ typedef struct sample {
     size_t place; /* in its epoch's order */
     unsigned starts;
     bool replaced;
-    double cost;
+    double cost, queued;
 } sample;
 
 #define SAMPLE(pointer) HR_OWNER(pointer, sample, ticket)
@@ -32,6 +32,8 @@ typedef struct world {
     int64_t *order, *next_order, *guessed_order;
     size_t guessed, drawn, delivered, live_groups;
     bool helping;
+    actor *unborn, *starting; /* with a start_cost: the next process, and the one on its way */
+    size_t born;
     findings found;
 } world;
 
@@ -114,6 +116,8 @@ static void start_sample(world *self, actor *who) {
     double crowding =
         self->plan->storage > 0 ? (double)hr_sched_active(self->sched) / self->plan->storage : 1;
     SAMPLE(ticket)->cost = real ? facts_of(self, ticket)->cost * fmax(crowding, 1) : 0;
+    SAMPLE(ticket)->queued = self->starting ? SAMPLE(ticket)->cost : 0;
+    SAMPLE(ticket)->cost += SAMPLE(ticket)->queued;
     who->next_at = self->now + SAMPLE(ticket)->cost;
     /* Nothing is cancelled and restarted. */
     if (real)
@@ -128,9 +132,9 @@ static void report_samples(world *self, actor *who) {
         if (!declines(self, who, ticket)) {
             outcome = outcome == HR_OUTCOME_DECLINED ? HR_OUTCOME_DONE : outcome;
             outcome = SAMPLE(ticket)->replaced ? HR_OUTCOME_DONE : outcome;
-            hr_costs_observe(
-                &self->costs, ticket->key,
-                (hr_cost){SAMPLE(ticket)->cost, facts->cost * self->plan->cpu_share, 0});
+            hr_costs_observe(&self->costs, ticket->key,
+                             (hr_cost){SAMPLE(ticket)->cost, facts->cost * self->plan->cpu_share,
+                                       SAMPLE(ticket)->queued});
         }
         hr_sched_sample_done(self->sched, &who->worker, outcome,
                              outcome == HR_OUTCOME_DONE ? facts->bytes : 0);
@@ -157,6 +161,15 @@ static void start_job(world *self, actor *who) {
             who->next_at += facts_of(self, group->members[index])->cost;
 }
 
+static void start_process(world *self) {
+    if (!self->unborn || self->starting ||
+        self->born >= hr_sched_workers_wanted(self->sched, HR_ROLE_PROCESS))
+        return;
+    self->born++;
+    self->starting = self->unborn++;
+    self->starting->next_at = self->now + self->plan->start_cost;
+}
+
 static void pump(world *self) {
     hr_group *dropped = NULL;
     while ((dropped = hr_sched_collect(self->sched)))
@@ -171,6 +184,7 @@ static void pump(world *self) {
     }
     while ((worker = hr_sched_assign(self->sched, self->now)))
         start_job(self, HR_OWNER(worker, actor, worker));
+    start_process(self);
     const char *fault = hr_sched_check(self->sched);
     if (fault)
         fail_msg("seed %llu: %s", (unsigned long long)self->plan->seed, fault);
@@ -202,6 +216,12 @@ static bool dies(world *self, actor *who) {
 }
 
 static void advance(world *self, actor *who) {
+    if (who == self->starting) {
+        who->next_at = INFINITY;
+        self->starting = NULL;
+        hr_sched_enlist(self->sched, &who->worker);
+        return;
+    }
     if (dies(self, who))
         return;
     hr_worker *worker = &who->worker;
@@ -350,6 +370,7 @@ static void enlist_actors(world *self) {
     self->actor_count = makers + 2;
     self->actors = zeroed(self->actor_count, sizeof(actor));
     self->trainer = &self->actors[self->actor_count - 1];
+    self->unborn = self->plan->start_cost > 0 ? &self->actors[threads] : NULL;
     for (size_t index = 0; index < self->actor_count; index++) {
         actor *who = &self->actors[index];
         who->next_at = INFINITY;
@@ -358,7 +379,7 @@ static void enlist_actors(world *self) {
                            : index < makers            ? HR_ROLE_REMOTE
                            : who != self->trainer      ? HR_ROLE_SPARE
                                                        : HR_ROLE_TRAINER;
-        if (who != self->trainer)
+        if (who != self->trainer && !(self->unborn && who->worker.role == HR_ROLE_PROCESS))
             hr_sched_enlist(self->sched, &who->worker);
     }
 }
@@ -378,6 +399,7 @@ findings world_run(const scenario *plan) {
         run_epoch(&self, epoch ? 0 : plan->abandon_after);
 
     self.found.workers = hr_sched_active(self.sched);
+    self.found.born = self.born;
     hr_sched_abandon(self.sched);
     for (pump(&self); self.live_groups; pump(&self)) {
         self.trainer_at = INFINITY;

@@ -29,14 +29,15 @@ typedef struct scenario {
     uint64_t mortality; /* one in this many steps of a process ends in its death; or 0 */
     double storage;     /* the samples that can be made at full speed at one time; or 0 */
     double cpu_share;   /* of each sample's cost */
+    double start_cost;  /* of each process, in which samples take twice as long; or 0 */
     uint64_t seed;
 } scenario;
 
-/* All but `peak_bytes` describe the last epoch. */
+/* All but `peak_bytes` and `born` describe the last epoch. */
 typedef struct findings {
     double idleness, first_wait;
     uint64_t peak_bytes, moved, longest_delay;
-    size_t jobs, remote_jobs, widest_window, workers, confirmed;
+    size_t jobs, remote_jobs, widest_window, workers, born, confirmed;
     size_t *batch_of; /* for each key, the delivery that held it; for the caller to free */
 } findings;
 
