@@ -1,22 +1,27 @@
 """What the profiler, which is always on, costs on the ImageNet recipe.
 
-A machine's noise can hide 1%. So the same steps also run on thumbnails, where a sample is many
-times cheaper and the profiler has as much to do."""
+A machine's noise can hide 1%, so its two parts are also measured apart. What it does for each
+sample shows on thumbnails, which are many times cheaper. The thread that looks at a Python
+worker's stack has a CPU clock of its own."""
 
 import statistics
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from headrace._profiler.steps import THREAD_NAME
+
 from .context import Context
 from .loaders import HEADRACE, make_loader
 from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
 
 TARGET = 0.01
+FIRST_SECONDS = 20
 
-# Two loaders that are set alike differ by chance too, so the pairs are renewed.
+# Two loaders that are set alike differ by chance too, so the pairs are renewed, and swap places.
 _PAIRS = 8
 _TURNS = {"native": 12, "native=False": 4}
 _THUMBNAIL_SIDE, _THUMBNAIL_VISITS = 16, 4
@@ -37,13 +42,13 @@ def _seconds_for_a_sample(loader: Any) -> float:
     return (time.perf_counter() - started) / len(loader.dataset)
 
 
-def _pair(dataset: Any, way: str) -> tuple[float, float]:
+def _pair(dataset: Any, way: str, plain: int) -> tuple[float, float]:
     """A sample's time without the profiler, and what the profiler adds."""
     pair = [
         make_loader(HEADRACE, dataset, BATCH_SIZE, WORKERS, True, native=way == "native")
         for _ in range(2)
     ]
-    pair[1]._profiled = False
+    pair[plain]._profiled = False
     for loader in pair:
         _seconds_for_a_sample(loader)
     turns = [
@@ -60,7 +65,7 @@ def _measure(title: str, dataset: Any, way: str, context: Context) -> dict[str, 
     pairs = []
     for number in range(1, _PAIRS + 1):
         context.announce(f"profiling, {way}, {title}: pair {number} of {_PAIRS}")
-        pairs.append(_pair(dataset, way))
+        pairs.append(_pair(dataset, way, number % 2))
     plain, added = zip(*pairs, strict=True)
     return {
         "seconds_for_a_sample": statistics.mean(plain),
@@ -69,13 +74,30 @@ def _measure(title: str, dataset: Any, way: str, context: Context) -> dict[str, 
     }
 
 
+def _thread_clock(_: object) -> tuple[float, float]:
+    """As a collate_fn, which runs in a worker."""
+    (thread,) = (one for one in threading.enumerate() if one.name == THREAD_NAME)
+    assert thread.ident is not None
+    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident)), time.monotonic()
+
+
+def _thread_share(dataset: Any) -> float:
+    """Over a worker's first seconds, in which it looks most often."""
+    loader = make_loader(HEADRACE, dataset, BATCH_SIZE, 1, True, _thread_clock, native=False)
+    started = now = time.monotonic()
+    while now < started + FIRST_SECONDS:
+        *_, (spent, now) = loader
+    return float(spent / (now - started))
+
+
 def run(context: Context) -> dict[str, Any]:
     small = _thumbnails(context.photos, context.scratch) * _THUMBNAIL_VISITS
     datasets = {
         "photos": imagenet_recipe(context.photos),
         "thumbnails": imagenet_recipe(small, side=_THUMBNAIL_SIDE),
     }
-    return {
+    ways = {
         way: {title: _measure(title, one, way, context) for title, one in datasets.items()}
         for way in _TURNS
     }
+    return {"ways": ways, "thread_share": _thread_share(datasets["photos"])}

@@ -132,10 +132,12 @@ def profiling_tables(result: dict[str, Any]) -> list[Table]:
     table = _table(
         "The profiler's cost",
         "The ImageNet recipe with and without it, and the standard error. A target is unclear if "
-        "it is within two of those.",
+        "it is within two of those. Thumbnails show only the cost for each sample. Besides that, "
+        f"looking at a Python worker's stack took {100 * result['thread_share']:.2f}% of its first "
+        f"{profiling.FIRST_SECONDS} seconds.",
         *("steps", "measured on", "a sample, us", "added, us", "% of a photo's time", "target"),
     )
-    for way, rows in result.items():
+    for way, rows in result["ways"].items():
         photo = rows["photos"]["seconds_for_a_sample"]
         for place, (title, row) in enumerate(rows.items()):
             added, error = row["seconds_added"], row["standard_error"]

@@ -12,6 +12,8 @@ from torch.utils import data
 
 from headrace import _core
 
+THREAD_NAME = "headrace-steps"
+
 # It looks often at first, so that a short run has its figures too.
 _FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.001, 0.1, 1.03
 # A look waits this long for the interpreter, unless the worker lets go of it. Python's usual 5 ms
@@ -82,6 +84,4 @@ def _look_on(port: _core.Port, worker: int) -> None:
 def report_to(port: _core.Port) -> None:
     arguments = port, threading.get_ident()
     with contextlib.suppress(RuntimeError):  # no thread can be had
-        threading.Thread(
-            target=_look_on, args=arguments, name="headrace-steps", daemon=True
-        ).start()
+        threading.Thread(target=_look_on, args=arguments, name=THREAD_NAME, daemon=True).start()
