@@ -107,6 +107,8 @@ datasets:
         ("{folder: ., speech: {}}", "holds no"),
         ("{folder: .}", "one of images, speech and volumes"),
         ("{folder: [", "did not find"),
+        ("\n\tfolder: .", "indented with tabs"),
+        ("\xa0folder: .", "no-break spaces"),
     ],
 )
 def test_a_mistake_in_the_file_is_named_with_its_line(root, dataset, text):

@@ -2,13 +2,21 @@
 
 #include <limits.h>
 #include <math.h>
+#include <string.h>
 #include <strings.h>
 
 #include "datasets/file.h"
 
 #define MOST_BRACKETS 1000 /* libyaml takes quadratic time for their nesting */
 
-static hr_status parse(hr_document *document, yaml_parser_t *parser) {
+/* Causes of a syntax error that an editor does not show, and that libyaml does not name. */
+static const char *hint(const char *text) {
+    if (strstr(text, "\n\t"))
+        return "; the file is indented with tabs, which YAML forbids";
+    return strstr(text, "\xc2\xa0") ? "; the file has no-break spaces, which are not blanks" : "";
+}
+
+static hr_status parse(hr_document *document, yaml_parser_t *parser, const char *text) {
     yaml_document_t second;
     bool has_first = yaml_parser_load(parser, &document->tree);
     if (has_first && yaml_parser_load(parser, &second)) {
@@ -25,8 +33,8 @@ static hr_status parse(hr_document *document, yaml_parser_t *parser) {
     if (parser->error == YAML_READER_ERROR)
         return HR_FAIL(document->error, HR_ERROR_ARGUMENT, "%s, byte %zu: %s; save it as UTF-8",
                        document->path, parser->problem_offset, parser->problem);
-    return HR_FAIL(document->error, HR_ERROR_ARGUMENT, "%s, line %zu: %s", document->path,
-                   parser->problem_mark.line + 1, parser->problem);
+    return HR_FAIL(document->error, HR_ERROR_ARGUMENT, "%s, line %zu: %s%s", document->path,
+                   parser->problem_mark.line + 1, parser->problem, hint(text));
 }
 
 hr_status hr_document_load(hr_document *document, const char *path, hr_error *error) {
@@ -47,7 +55,7 @@ hr_status hr_document_load(hr_document *document, const char *path, hr_error *er
         status = HR_FAIL(error, HR_ERROR_MEMORY, "no memory to read %s", path);
     } else {
         yaml_parser_set_input_string(&parser, (const unsigned char *)text, size);
-        status = parse(document, &parser);
+        status = parse(document, &parser, text);
         yaml_parser_delete(&parser);
     }
     free(text);
