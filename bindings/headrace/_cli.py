@@ -36,11 +36,7 @@ def _bench(options: argparse.Namespace) -> int:
 
 
 def _print_simulation(options: argparse.Namespace) -> int:
-    try:
-        print(_simulate.answer(options.profile, options.batch_size, options.step, options.workers))
-    except (ValueError, OSError) as error:
-        print(f"headrace simulate: {error}", file=sys.stderr)
-        return 1
+    print(_simulate.answer(options.profile, options.batch_size, options.step, options.workers))
     return 0
 
 

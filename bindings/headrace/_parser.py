@@ -48,7 +48,7 @@ def _add_bench(commands: Any) -> None:
         "bench",
         help="measure Headrace beside torch's loader",
         description="Measures Headrace beside torch's loader and every installed peer, on your own "
-        "loader or else on the suites. All of those together take about an hour.",
+        "loader or else on the suites. All of those together take over an hour.",
     )
     bench.add_argument(
         "target",
@@ -136,7 +136,7 @@ def _add_simulate(commands: Any) -> None:
         "--step",
         type=_positive(float),
         metavar="SECONDS",
-        help="the trainer's time for a batch (default: as profiled)",
+        help="the trainer's time for a batch (default: as profiled, scaled with --batch-size)",
     )
     simulate.add_argument(
         "--workers",

@@ -24,10 +24,10 @@ class Job:
     batch_size: int
     step: float
 
-    def idleness(self, policy: str, workers: int, seed: int = 0) -> float:
-        """Of the epochs after the first."""
+    def idleness(self, policy: str, workers: int, seed: int = 0, first: bool = False) -> float:
+        """Of the epochs after the first; or of the first, for which nothing was prepared."""
         arguments = (self.batch_size, workers, EPOCHS, self.step, seed)
-        return _core.simulate(POLICIES.index(policy), self.costs.tobytes(), *arguments)[1]
+        return _core.simulate(POLICIES.index(policy), self.costs.tobytes(), *arguments)[not first]
 
     def least_workers(self) -> int:
         return max(
@@ -51,6 +51,8 @@ def answer(path: str, batch_size: int | None, step: float | None, counts: Sequen
         profile = _profile.read(path)
     except ValueError as error:
         raise ValueError(f"{path} {error}") from None
+    except OSError as error:
+        raise ValueError(error) from None
     _, states = profile.seen()
     if not len(states):
         raise ValueError(f"{path} holds no costs")
@@ -68,9 +70,9 @@ def answer(path: str, batch_size: int | None, step: float | None, counts: Sequen
     cores = cpu.mean() * batch_size / step
     lines = [
         f"{profile.dataset}: {wall.mean() * 1e3:.3g} ms a sample, batches of {batch_size}, "
-        f"steps of {step * 1e3:.3g} ms",
+        f"steps of {step * 1e3:,.1f} ms",
         "",
-        "Simulated idleness, with a core for each worker",
+        "Simulated idleness, with persistent workers and a core for each",
         "".join(f"{name:>14}" for name in ("workers", *POLICIES)),
         *(
             f"{count:>14}" + "".join(f"{job.idleness(policy, count):>14.1%}" for policy in POLICIES)

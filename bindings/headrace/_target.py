@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import operator
 import os
+import re
 import sys
 import sysconfig
 import time
@@ -24,11 +25,12 @@ def describe(error: BaseException) -> str:
         "<",
         os.path.dirname(__file__),
     )
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    lines = str(error).strip().splitlines() or [""]
     # A worker's error holds a whole traceback, between the two lines that matter.
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    frames += re.findall(r'^  File "(.*)", line (\d+)', str(error), re.MULTILINE)
+    own = [f" ({file}, line {line})" for file, line in frames if not file.startswith(libraries)]
+    place = own[-1] if own else ""
+    lines = str(error).strip().splitlines() or [""]
     text = f"{lines[0]} {lines[-1]}" if len(lines) > 1 else lines[0]
     return f"{type(error).__name__}: {text}{place}"
 
@@ -86,7 +88,8 @@ def loader_and_step(
     try:
         loader = as_headrace(result[0] if is_pair else result)
     except ValueError as error:
-        raise ValueError(f"the result of {target} cannot be used: {error}") from None
+        hint = "; a pair is a loader and a function" if isinstance(result, tuple) else ""
+        raise ValueError(f"the result of {target} cannot be used: {error}{hint}") from None
     if is_pair and seconds is None:
         return loader, result[1]
     return loader, lambda _: time.sleep(seconds) if seconds else None

@@ -10,6 +10,7 @@ import itertools
 import multiprocessing
 import os
 import socket
+import sys
 import threading
 import time
 import weakref
@@ -276,9 +277,11 @@ class WorkerIterator(_MultiProcessingDataLoaderIter, _Tasks):
             if result[0] or not self._timeout:
                 return result
 
-    def _shutdown_workers(self) -> None:
-        """torch would wait five seconds for each worker that is deep in a sample."""
-        if getattr(self, "_shutdown", True):
+    def _shutdown_workers(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """torch would wait five seconds for each worker that is deep in a sample.
+
+        As Python ends, the workers are gone, and so may this module's globals be."""
+        if is_finalizing() or getattr(self, "_shutdown", True):
             return
         for worker in getattr(self, "_workers", ()):
             worker.join = functools.partial(

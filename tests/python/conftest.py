@@ -1,5 +1,6 @@
 import gc
 import logging
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -17,6 +18,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# From Python 3.14 on it is not the default, and the tests' datasets hold closures.
+multiprocessing.set_start_method("fork", force=True)
 
 
 @pytest.fixture(scope="session")

@@ -120,7 +120,7 @@ def test_wrong_arguments_fail_as_under_torch(options):
         with pytest.raises((ValueError, TypeError, AssertionError)) as caught:
             list(kind(**{"dataset": Keys(4), **options}))
         errors.append((caught.type, str(caught.value)))
-    assert errors[0] == errors[1]
+    assert errors[0] in (errors[1], (errors[1][0], ""))  # torch 2.6 has one bare assertion
 
 
 def test_every_argument_of_torchs_is_taken_in_its_place():
@@ -216,6 +216,7 @@ class Pinnable:
         return self
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="torch 2.6 does not warn")
 def test_pinning_honours_a_batchs_own_method_and_warns_without_an_accelerator(monkeypatch):
     loader = DataLoader(Keys(2), num_workers=1, pin_memory=True, collate_fn=Pinnable)
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)

@@ -56,7 +56,8 @@ def allocator(monkeypatch):
         return tensor if own.holds(tensor) else own.note(tensor.clone())
 
     own = Allocator()
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    asked = torch.cuda if torch.__version__ < "2.7" else torch.accelerator
+    monkeypatch.setattr(asked, "is_available", lambda: True)
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     monkeypatch.setattr(
         _pinning, "_allocate", lambda size: own.note(torch.empty(size, dtype=torch.uint8))

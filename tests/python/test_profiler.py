@@ -9,6 +9,7 @@ import sys
 import time
 import types
 
+import numpy as np
 import pytest
 import torch
 from bs4 import BeautifulSoup
@@ -19,6 +20,9 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 from headrace import DataLoader, _cli, _core
+from headrace._profiler import advice
+from headrace._profiler.files import WRITERS
+from headrace._simulate import Job
 
 ODD_NAMES = ["<script>alert(1)<b>", '=HYPERLINK("x",\n1)', "\udcff\x1b[2J&amp;"]
 
@@ -79,7 +83,7 @@ def test_the_report_names_what_was_planted(planted, tmp_path, monkeypatch):
         pass
     text, report = findings(loader, tmp_path)
     cause, waits = planted.split(",")[0], report["waits"]
-    assert f"because of {report['bottleneck']}" in text
+    assert f"waiting is {report['bottleneck']}" in text
     assert sum(waits.values()) == pytest.approx(report["wait_seconds"], rel=0.1)
     if cause != "epoch starts":  # on a busy machine, forking can take any time
         del waits["epoch starts"]
@@ -101,6 +105,22 @@ def test_a_loader_that_keeps_up_gets_no_advice(tmp_path):
     text, report = findings(loader, tmp_path)
     assert "keeps up" in text
     assert (report["bottleneck"], report["advice"]) == (None, [])
+
+
+def test_an_epoch_without_batches_has_a_report_in_every_form(tmp_path):
+    loader = DataLoader(range(5), 16, num_workers=2, drop_last=True)
+    assert list(loader) == []
+    assert "no batch yet" in loader.report(**{form: tmp_path / form for form in WRITERS})
+    assert json.loads((tmp_path / "json").read_text())["bottleneck"] is None
+    assert "Nothing has been measured" in (tmp_path / "html").read_text()
+
+
+def test_more_workers_are_not_said_to_hide_a_sample_that_is_longer_than_the_rest_of_its_epoch():
+    costs = np.array([1.0] + [0.001] * 255)
+    paces = [
+        advice._Setup(Job(costs, 16, 0.02), 10, "Headrace", ahead).pace() for ahead in (False, True)
+    ]
+    assert paces[0] <= 16 * 0.02 / 1.0 < paces[1]
 
 
 class Heavy(torch.nn.Module):
@@ -196,6 +216,11 @@ def test_the_command_runs_a_torch_loader_with_the_users_step(monkeypatch, capsys
     [
         (None, [], 2, "has no function make"),
         (list, [], 2, "no DataLoader"),
+        (lambda: (data.DataLoader([1]),) * 2, [], 2, "a pair is a loader and a function"),
+        (lambda: data.DataLoader([]), ["--html", "-"], 1, "gives no batch"),
+        (lambda: data.DataLoader([1]), ["--json", "/dev/full"], 1, "/dev/full"),
+        (list, ["--html", "same", "--json", "./same"], 2, "a file of its own"),
+        (lambda: data.DataLoader(Computed(1, lambda key: {}[key])), [], 1, "profiler.py, line"),
         (list, ["--html", "/nowhere/page"], 2, "cannot write to /nowhere/page"),
         (lambda: data.DataLoader(failing_at(1, lambda: throw(OSError("gone")))), [], 1, "gone"),
     ],

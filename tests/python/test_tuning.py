@@ -163,5 +163,5 @@ def test_simulate_answers_from_a_profile(capsys, tmp_path):
     assert "Uneven of 40 samples" in output
     assert " 75." in output  # one worker makes a batch of two in 20 ms
     for path, text in ((tmp_path / "gone", "No such file"), (__file__, "not a Headrace cost")):
-        assert _cli.main(["simulate", str(path)]) == 1
+        assert _cli.main(["simulate", str(path)]) == 2
         assert text in capsys.readouterr().err

@@ -34,9 +34,10 @@ class _Setup:
     job: Job
     workers: int
     policy: str
+    works_ahead: bool
 
     def pace(self) -> float:
-        return 1 - self.job.idleness(self.policy, self.workers)
+        return 1 - self.job.idleness(self.policy, self.workers, first=not self.works_ahead)
 
     def costing(self, costs: _Seconds) -> "_Setup":
         return replace(self, job=replace(self.job, costs=np.maximum(costs, 1e-7)))
@@ -109,9 +110,8 @@ def advise(
     # The simulator gives each worker a core, and has no collation but what is added here.
     costs = wall + max(total / stats.samples - wall.mean(), 0)
     job = Job(costs, max(round(stats.samples / stats.batches), 1), step)
-    now = _Setup(
-        job, plan.workers + plan._remote, "Headrace" if plan.order == "samples" else "in order"
-    )
+    policy = "Headrace" if plan.order == "samples" else "in order"
+    now = _Setup(job, plan.workers + plan._remote, policy, not plan._boundary_reason)
     changes = list(_changes(now, stats, plan, cpu, work, matters))
     if matters & work.keys():
         unqueued = now.costing(costs * (1 - queued / (total or 1)))

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -32,6 +33,8 @@ def profile(options: argparse.Namespace) -> None:
     if len(piped) > 1:
         raise ValueError("only one of the forms can go to standard output")
     paths = {form: check_writable(path) for form, path in paths.items() if path not in (None, "-")}
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise ValueError("each form needs a file of its own")
     with contextlib.redirect_stdout(sys.stderr if piped else sys.stdout):
         loader, step = _target.loader_and_step(options.target, options.step)
         if not (options.workers or loader.num_workers):
@@ -51,6 +54,8 @@ def profile(options: argparse.Namespace) -> None:
         except Exception as error:
             raise RuntimeError(_target.describe(error)) from None
         findings = loader._findings()
+        if not findings.stats.batches:
+            raise RuntimeError("the loader gives no batch")
         print(f"{findings.plan}\n{text.write(findings)}")
     files.save(findings, paths)
     for form in piped:

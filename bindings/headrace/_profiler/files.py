@@ -91,6 +91,11 @@ WRITERS: dict[str, Callable[[Findings, TextIO], None]] = {
 
 def save(findings: Findings, paths: Mapping[str, Destination | None]) -> None:
     for form, path in paths.items():
-        if path is not None:
+        if path is None:
+            continue
+        try:
             with open(os.fspath(path), "w", encoding="utf-8", newline="") as file:
                 WRITERS[form](findings, file)
+        except OSError as error:
+            error.filename = os.fspath(path)  # a failed write names none
+            raise

@@ -49,7 +49,8 @@ class Findings:
 
     @property
     def bottleneck(self) -> str | None:
-        return next(iter(self.stats.waits)) if self.stats.idleness >= NEGLIGIBLE else None
+        matters = self.stats.samples and self.stats.idleness >= NEGLIGIBLE
+        return next(iter(self.stats.waits)) if matters else None
 
     @functools.cached_property
     def advice(self) -> list[advice.Advice]:

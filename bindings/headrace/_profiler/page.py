@@ -26,6 +26,7 @@ _HEAD = """<!doctype html>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 960px; margin: 2em auto; padding: 0 1em; }
 h2 { font-size: 1.1em; margin: 1.6em 0 .4em; }
 td { padding: .1em 1em .1em 0; vertical-align: top; overflow-wrap: anywhere; }
+td:nth-child(2) { min-width: 8em; }
 td:first-child, .bars td { white-space: nowrap; }
 .bars td:first-child { text-align: right; min-width: 2.6em; }
 .bar { height: .8em; margin-top: .35em; background: #2b7bba; }
@@ -131,7 +132,7 @@ def _timeline(findings: Findings) -> str:
     legend = " ".join(
         f"<span class={kind}>&#9632;</span>&nbsp;{name}" for kind, name in names.items()
     )
-    caption = f"<p>{legend}. In its gaps the trainer trains.{note}</p>"
+    caption = f"<p>{legend}</p><p>The trainer trains in the gaps of its lane.{note}</p>"
     return caption + _picture("The timeline", bottom + 6, parts)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from headrace import _core
 from headrace._format import format_bytes, format_rows, format_seconds, printable
 from headrace._inspect import name_sample
 from headrace._profiler.advice import Advice
@@ -10,6 +11,7 @@ from headrace._profiler.findings import NEGLIGIBLE, Findings
 TITLE = "Headrace report"
 
 _MOST_LISTED = 5
+_UNMEASURED = "torch's own iterator is not measured; set num_workers, or try `headrace profile`"
 _Rows = list[tuple[str, str]]
 
 
@@ -28,7 +30,10 @@ def shares(seconds: dict[str, float]) -> list[tuple[str, float]]:
 def verdict(findings: Findings) -> str:
     if findings.bottleneck is None:
         return "the loader keeps up"
-    return f"the trainer waits mostly because of {findings.bottleneck}"
+    cause, workers, cores = findings.bottleneck, findings.plan.workers, _core.own_cores()
+    if cause == "too few cores" and workers < cores:
+        cause += f" at work: {workers} of {cores:g} have a worker"
+    return f"the largest cause of waiting is {cause}"
 
 
 def gain(advice: Advice) -> str:
@@ -54,8 +59,11 @@ def summary(findings: Findings) -> _Rows:
         "moved": stats.moved_samples
         and f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late; "
         f"the mean move was {stats.mean_shift:.2f} batches, and slow samples came "
-        f"{stats.slow_sample_delay:+.2f} late",
+        f"{abs(stats.slow_sample_delay):.2f} batches "
+        f"{'early' if stats.slow_sample_delay < 0 else 'late'}",
         "memory": memory,
+        "queued": findings.journal.queued > NEGLIGIBLE * stats.sample_seconds
+        and f"{format_seconds(findings.journal.queued)} for a core, behind other work",
         "stolen": stats.stolen_seconds > NEGLIGIBLE * stats.sample_seconds
         and f"{format_seconds(stats.stolen_seconds)} by the hypervisor",
         "died": stats.replaced_workers and f"{stats.replaced_workers} workers, which were replaced",
@@ -66,8 +74,7 @@ def summary(findings: Findings) -> _Rows:
 def write(findings: Findings) -> str:
     stats = findings.stats
     if not stats.batches:
-        is_torch = findings.plan.order == "torch"
-        reason = "torch's own iterator is not measured" if is_torch else "no batch yet"
+        reason = _UNMEASURED if findings.plan.order == "torch" else "no batch yet"
         return format_rows(TITLE, [("nothing", reason)])
     slowest = (
         f"{format_seconds(slow.seconds):>8}  {name_sample(findings.dataset, slow.key)}"

@@ -16,7 +16,7 @@ static const char usage[] =
     "Serves the datasets of a YAML file to the jobs that connect, until SIGTERM or Ctrl-C.\n"
     "Paths in it start from its own folder.\n"
     "\n"
-    "  --check    only read the file and list its folders\n"
+    "  --check    only check the file and its folders; silent if all is well\n"
     "  --version  show the version\n"
     "\n"
     "It exits with 2 for a mistake in the command or the file, and with 1 if it cannot go on.\n";
