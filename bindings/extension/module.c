@@ -2,7 +2,9 @@
 #include "bindings/extension/extension.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 py_hooks hooks;
 PyObject *too_large;
@@ -91,6 +93,20 @@ static PyObject *own_cores(PyObject *module, PyObject *unused) {
     return PyLong_FromSize_t(hr_own_cores(""));
 }
 
+static PyObject *create_memory_file(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(arguments, "s", &name))
+        return NULL;
+    int file = memfd_create(name, MFD_CLOEXEC);
+    if (file < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *result = PyLong_FromLong(file);
+    if (!result)
+        close(file);
+    return result;
+}
+
 static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     (void)module;
     int descriptor = -1;
@@ -120,6 +136,7 @@ static PyMethodDef functions[] = {
     {"volume_check_routine", volume_check_routine, METH_NOARGS, NULL},
     {"finish_image", finish_image, METH_VARARGS, NULL},
     {"default_budget", default_budget, METH_NOARGS, NULL},
+    {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
     {"list_gpus", list_gpus, METH_O, NULL},

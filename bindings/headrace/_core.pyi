@@ -70,6 +70,9 @@ def decode_costs(states: bytes, /) -> bytes:
 def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
     """Ties this process's life to the descriptor's far end, and to its parent."""
 
+def create_memory_file(name: str, /) -> int:
+    """os.memfd_create, which conda's builds of Python lack."""
+
 def map_file(file: int, size: int, /) -> Any:
     """A DLPack capsule of the file's bytes, which needs no descriptor."""
 

@@ -32,7 +32,7 @@ def _new_storage(kind: Any, size: int, *, device: Any = "cpu") -> Any:
         return kind(size, device=device)
     if not _by_descriptor():
         return _new_torch_storage(size, device=device)
-    file = os.memfd_create("headrace")
+    file = _core.create_memory_file("headrace")
     try:
         os.posix_fallocate(file, 0, size)
         return kind._new_shared_fd_cpu(file, size)

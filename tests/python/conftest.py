@@ -20,6 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # From Python 3.14 on it is not the default, and the tests' datasets hold closures.
 multiprocessing.set_start_method("fork", force=True)
+# conda's builds of Python lack it.
+vars(os).pop("memfd_create", None)
 
 
 @pytest.fixture(scope="session")

@@ -151,7 +151,8 @@ def crash():
 
 
 def run_script(folder, text, *arguments, launcher=()):
-    (folder / "script.py").write_text(text)
+    forking = 'import multiprocessing; multiprocessing.set_start_method("fork", force=True)\n'
+    (folder / "script.py").write_text(text if "__main__" in text else forking + text)
     command = [*launcher, sys.executable, "-W", "ignore", folder / "script.py", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert done.returncode == 0, done.stderr

@@ -51,7 +51,7 @@ def allocator(monkeypatch):
         def holds(self, tensor):
             return tensor.untyped_storage() in self.storages
 
-    def pin(tensor):
+    def pin(tensor, device=None):
         own.copied += 0 if own.holds(tensor) else tensor.nbytes
         return tensor if own.holds(tensor) else own.note(tensor.clone())
 

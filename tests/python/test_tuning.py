@@ -109,7 +109,8 @@ def test_a_damaged_or_foreign_profile_is_left_alone(tmp_path, change, dataset, t
             range(len(dataset))
         )
     gc.collect()
-    assert (len(caught), path.read_bytes()) == (1, content)
+    ours = [one for one in caught if one.category is not DeprecationWarning]
+    assert (len(ours), path.read_bytes()) == (1, content)
 
 
 def test_a_profile_that_cannot_be_written_does_not_stop_training(tmp_path):

@@ -108,7 +108,7 @@ class Store:
                 self.descriptor, self._token = os.open(origin[0], os.O_RDWR), origin[1]
         if self.descriptor < 0:
             self._token = int.from_bytes(os.urandom(8), "little")
-            self.descriptor = os.memfd_create(f"headrace-{self._token:x}")
+            self.descriptor = _core.create_memory_file(f"headrace-{self._token:x}")
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         os.ftruncate(self.descriptor, size)
 

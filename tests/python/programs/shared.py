@@ -1,12 +1,15 @@
 """What the training programs share. Each writes what its rank saw to FOLDER/NAME-RANK.json."""
 
 import json
+import multiprocessing
 import os
 import sys
 import time
 from pathlib import Path
 
 import torch
+
+multiprocessing.set_start_method("fork", force=True)  # the programs have no main guard
 
 FOLDER = Path(sys.argv[1])
 COUNT = 61
