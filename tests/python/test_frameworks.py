@@ -127,9 +127,11 @@ def test_the_trainer_on_a_hugging_face_dataset(tmp_path, count, unedited):
 
 
 PATCHED = """
-import inspect, pickle, sys
+import inspect, multiprocessing, pickle, sys
 from torch.utils.data import DataLoader as ImportedBefore
 import torch, headrace
+
+multiprocessing.set_start_method("fork")
 
 class Own(ImportedBefore):
     def __init__(self):

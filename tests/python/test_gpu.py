@@ -14,6 +14,7 @@ import torch
 from stand_ins import FAULTS, LIVE, SENT_AHEAD
 from support import Computed, assert_same, eventually, throw
 from torch.utils import data
+from torch.utils.data._utils.pin_memory import pin_memory
 from torchvision import transforms as tv
 
 from headrace import DataLoader, _core, _device, _gpu_tests, _pinning
@@ -157,8 +158,8 @@ def test_an_object_moves_itself(cuda):
 def test_pinned_batches_are_collated_in_place_and_their_memory_is_given_back(allocator):
     loader = DataLoader(Nested(), 4, sampler=list(range(60)) * 4, num_workers=2, pin_memory=True)
     batches = list(loader)
-    assert_same(batches, EXPECTED * 4)
     assert allocator.copied < 12 * 4 * 20_000 * (4 + 2)
+    assert_same(batches, pin_memory(EXPECTED) * 4)
     del batches, loader
     gc.collect()
     assert not allocator.storages
@@ -173,7 +174,7 @@ def test_a_pinned_batch_may_be_delivered_again_after_an_interruption(allocator, 
             next(batches)
         monkeypatch.setattr(batches, "_deliver", deliver)
         found.append(next(batches))
-    assert_same(found, EXPECTED)
+    assert_same(found, pin_memory(EXPECTED))
     assert all(allocator.holds(batch["large"]) for batch in found)
 
 

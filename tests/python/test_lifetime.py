@@ -106,7 +106,8 @@ SCRIPT = """
 import os, socket, sys, time
 from headrace import DataLoader
 
-socket.setdefaulttimeout(5)
+if sys.argv[1] != "forkserver":  # from Python 3.14 on, it breaks that server itself
+    socket.setdefaulttimeout(5)
 
 class Stuck:
     def __len__(self):
