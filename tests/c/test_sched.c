@@ -287,6 +287,15 @@ static void a_class_that_is_slow_stays_spread_when_the_loader_cannot_keep_up(voi
     free(found.batch_of);
 }
 
+static scenario sizing_itself(size_t cores) {
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.settings.workers = 64;
+    plan.settings.cores = cores;
+    plan.settings.window = 2;
+    plan.guess = RIGHT_GUESS;
+    return plan;
+}
+
 static void the_pool_fits_the_trainer_and_the_cores(void **state) {
     (void)state;
     const struct {
@@ -298,12 +307,8 @@ static void the_pool_fits_the_trainer_and_the_cores(void **state) {
                  {0.01, 1, 0, 1, 1},
                  {0.01, 1e-3, 8, 8, 16}};
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
-        scenario plan = ordinary(HR_ORDER_SAMPLES);
-        plan.settings.workers = 64;
-        plan.settings.cores = 4;
-        plan.settings.window = 2;
+        scenario plan = sizing_itself(4);
         plan.epochs = 4;
-        plan.guess = RIGHT_GUESS;
         plan.cpu_share = cases[index].cpu_share;
         plan.step = cases[index].step;
         plan.storage = cases[index].storage;
@@ -315,12 +320,8 @@ static void workers_that_are_slow_to_start_do_not_mislead_the_pool(void **state)
     (void)state;
     const double start_costs[] = {0.01, 0.03, 0.1};
     for (size_t index = 0; index < COUNT_OF(start_costs); index++) {
-        scenario plan = ordinary(HR_ORDER_SAMPLES);
-        plan.settings.workers = 64;
-        plan.settings.cores = 1;
-        plan.settings.window = 2;
+        scenario plan = sizing_itself(1);
         plan.epochs = 8;
-        plan.guess = RIGHT_GUESS;
         plan.cpu_share = 0.01;
         plan.step = 4e-3;
         plan.start_cost = start_costs[index];
