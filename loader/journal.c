@@ -30,8 +30,8 @@ void hr_journal_sample(hr_journal *journal, hr_cost cost, double median) {
     }
 }
 
-void hr_journal_laps(hr_journal *journal, const hr_lap *laps, size_t count) {
-    for (const hr_lap *lap = laps; journal && lap < laps + count; lap++)
-        if (lap->seconds > 0)
-            hr_laps_add(&journal->laps, lap->name, lap->seconds);
+void hr_journal_step_times(hr_journal *journal, const hr_step_time *step_times, size_t count) {
+    for (const hr_step_time *step = step_times; journal && step < step_times + count; step++)
+        if (step->seconds > 0)
+            hr_step_times_add(&journal->step_times, step->name, step->seconds);
 }

@@ -3,7 +3,7 @@
 #define HR_LOADER_JOURNAL_H
 
 #include "sched/scheduler.h"
-#include "workers/laps.h"
+#include "workers/step_times.h"
 
 #define HR_JOURNAL_EVENTS 32768
 
@@ -37,7 +37,7 @@ typedef struct hr_effort {
 typedef struct hr_journal {
     double waits[HR_CAUSE_COUNT];
     hr_effort effort;
-    hr_laps laps;
+    hr_step_times step_times;
     uint64_t event_count; /* ever; the latest are kept, in a ring */
     hr_event events[HR_JOURNAL_EVENTS];
 } hr_journal;
@@ -46,6 +46,6 @@ typedef struct hr_journal {
 void hr_journal_note(hr_journal *journal, hr_event event);
 void hr_journal_wait(hr_journal *journal, hr_cause cause, double start, double seconds);
 void hr_journal_sample(hr_journal *journal, hr_cost cost, double median);
-void hr_journal_laps(hr_journal *journal, const hr_lap *laps, size_t count);
+void hr_journal_step_times(hr_journal *journal, const hr_step_time *step_times, size_t count);
 
 #endif

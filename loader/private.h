@@ -8,10 +8,10 @@
 #include "headrace/headrace.h"
 #include "loader/daemon/client/client.h"
 #include "loader/daemon/daemon.h"
+#include "loader/device/block_pool.h"
 #include "loader/device/machine.h"
 #include "loader/device/nvml.h"
 #include "loader/device/ring.h"
-#include "loader/device/stock.h"
 #include "loader/journal.h"
 #include "sched/guest.h"
 #include "sched/order.h"
@@ -61,7 +61,7 @@ typedef struct hr_process_settings {
     bool collate;       /* only a process can collate */
     bool whole_batches; /* only whole batches can be made */
     bool spare;         /* one more process may be started, to collate while the others are held */
-    bool tolerant;      /* a sample that fails waits for hr_loader_settle */
+    bool tolerant;      /* a sample that fails waits for hr_loader_resolve_failure */
     size_t cores;       /* not 0: size the pools for this many cores, up to settings.workers */
     hr_supplier *supplier; /* of memory for batches, or NULL */
     bool time_sliced;      /* the trainer's GPU is */
@@ -91,7 +91,7 @@ typedef struct hr_loader_state {
     uint64_t memory_budget, moved_samples;
     bool whole_batches, reads_ahead;
     bool failed;                   /* for good */
-    bool troubled;                 /* hr_loader_trouble has something */
+    bool has_failure;              /* hr_loader_next_failure has something */
     size_t vacant_slot, lost_slot; /* to attach and to bury, or HR_NO_SLOT */
 } hr_loader_state;
 
@@ -119,12 +119,12 @@ hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error 
 void hr_loader_declare_dead(hr_loader *loader, size_t slot);
 /* Frees a lost slot, whose process the caller has made sure is dead. Its work is tried again, or,
  * if it has killed too many workers, fails with `cause`. */
-void hr_loader_bury(hr_loader *loader, size_t slot, const char *cause, bool from_outside);
+void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from_outside);
 /* The next sample that has failed, and its error for the caller to free. HR_END if there is none.
  */
-hr_status hr_loader_trouble(hr_loader *loader, hr_key *key, hr_value *problem);
+hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *problem);
 /* Makes `replacement` in that sample's place, or with NULL skips it. */
-hr_status hr_loader_settle(hr_loader *loader, const hr_key *replacement);
+hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement);
 /* hr_loader_begin_epoch, for an epoch that is not simply the next. */
 void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch);
 /* Numbers and seeds the sampler's next keys. Every key is drawn, in the sampler's order, even if it

@@ -130,7 +130,7 @@ static void note_in_journal(hr_loader *loader, const hr_worker *worker, const hr
     hr_journal *journal = loader->history->journal;
     double now = hr_now();
     bool collating = worker->job == HR_JOB_COLLATE;
-    hr_journal_laps(journal, message->laps, HR_LAPS_IN_MESSAGE);
+    hr_journal_step_times(journal, message->step_times, HR_STEP_TIMES_IN_MESSAGE);
     hr_note_job(loader, worker, now);
     if (!journal)
         return;

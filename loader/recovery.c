@@ -119,7 +119,7 @@ static bool end_job(hr_loader *loader, hr_process *process, const char *cause, b
     return begun;
 }
 
-void hr_loader_bury(hr_loader *loader, size_t slot, const char *cause, bool from_outside) {
+void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from_outside) {
     hr_lock(loader);
     hr_process *process = slot < loader->slots ? &loader->processes[slot] : NULL;
     if (process && process->state == HR_PROCESS_LOST) {
@@ -145,7 +145,7 @@ void hr_loader_bury(hr_loader *loader, size_t slot, const char *cause, bool from
     hr_unlock(loader);
 }
 
-hr_status hr_loader_trouble(hr_loader *loader, hr_key *key, hr_value *problem) {
+hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *problem) {
     hr_lock(loader);
     const hr_ticket *ticket = hr_sched_troubled(loader->sched);
     hr_status status = HR_END;
@@ -157,7 +157,7 @@ hr_status hr_loader_trouble(hr_loader *loader, hr_key *key, hr_value *problem) {
     return status;
 }
 
-hr_status hr_loader_settle(hr_loader *loader, const hr_key *replacement) {
+hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement) {
     hr_lock(loader);
     hr_ticket *ticket = hr_sched_troubled(loader->sched);
     hr_status status = ticket ? HR_OK : HR_END;

@@ -47,7 +47,7 @@ typedef struct hr_pool_thread {
     pthread_cond_t wake;
     int queue_clock;
     void *local; /* the source's */
-    hr_laps laps;
+    hr_step_times step_times;
 } hr_pool_thread;
 
 typedef enum hr_process_state {

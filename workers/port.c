@@ -73,7 +73,7 @@ static hr_status accept_grant(hr_port *port, hr_span grant, hr_error *error) {
 
 hr_status hr_port_open(hr_port *port, int socket, hr_error *error) {
     *port = (hr_port){.socket = socket, .queue_clock = -1, .mapping.file = -1};
-    hr_status status = hear(port, &port->job, &port->mapping.file, error);
+    hr_status status = hear(port, &port->assignment, &port->mapping.file, error);
     if (status)
         return status;
     if (port->mapping.file < 0)
@@ -91,17 +91,17 @@ void hr_port_close(hr_port *port) {
     port->task = NULL;
 }
 
-hr_status hr_port_next_job(hr_port *port, hr_error *error) {
+hr_status hr_port_next_assignment(hr_port *port, hr_error *error) {
     void *sheet = NULL;
-    hr_status status = hear(port, &port->job, NULL, error);
+    hr_status status = hear(port, &port->assignment, NULL, error);
     if (!status)
-        status = locate(port, port->job.sheet, &sheet, error);
+        status = locate(port, port->assignment.sheet, &sheet, error);
     if (!status)
-        status = accept_grant(port, port->job.space, error);
+        status = accept_grant(port, port->assignment.space, error);
     port->sheet = status ? NULL : sheet;
     port->task = NULL;
     port->writing = port->writing_since = 0;
-    port->job_started = hr_stamp_now(port->queue_clock);
+    port->assignment_started = hr_stamp_now(port->queue_clock);
     return status;
 }
 
@@ -160,7 +160,7 @@ static void stop_writing(hr_port *port, double now) {
 
 void hr_port_finish_task(hr_port *port, hr_result result) {
     hr_task *task = port->task;
-    if (port->job.type == HR_MESSAGE_SAMPLES && result != HR_RESULT_IMMOBILE)
+    if (port->assignment.type == HR_MESSAGE_SAMPLES && result != HR_RESULT_IMMOBILE)
         task->record = keep_written(port);
     task->result = result;
     task->seconds = hr_now() - port->task_started;
@@ -170,19 +170,19 @@ void hr_port_finish_task(hr_port *port, hr_result result) {
     atomic_fetch_add_explicit(&port->sheet->finished, 1, memory_order_release);
 }
 
-hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error) {
+hr_status hr_port_finish_assignment(hr_port *port, hr_result result, hr_error *error) {
     hr_message message = {.type = HR_MESSAGE_DONE, .result = result};
-    if (port->job.type == HR_MESSAGE_COLLATE && result != HR_RESULT_RETRY)
+    if (port->assignment.type == HR_MESSAGE_COLLATE && result != HR_RESULT_RETRY)
         message.space = keep_written(port);
-    hr_spent spent = hr_spent_between(port->job_started, hr_stamp_now(port->queue_clock));
+    hr_spent spent = hr_spent_between(port->assignment_started, hr_stamp_now(port->queue_clock));
     message.queued_share = spent.queued < spent.wall ? spent.queued / spent.wall : 1;
     message.cpu_share = spent.cpu < spent.wall ? spent.cpu / spent.wall : 1;
     message.stolen_share = spent.stolen < spent.wall ? spent.stolen / spent.wall : 0;
-    stop_writing(port, port->job_started.wall + spent.wall);
+    stop_writing(port, port->assignment_started.wall + spent.wall);
     message.seconds = spent.wall;
     message.writing_share = port->writing < spent.wall ? port->writing / spent.wall : 1;
-    for (size_t index = 0; index < HR_LAPS_IN_MESSAGE; index++)
-        message.laps[index] = hr_laps_take(&port->laps);
+    for (size_t index = 0; index < HR_STEP_TIMES_IN_MESSAGE; index++)
+        message.step_times[index] = hr_step_times_take(&port->step_times);
     port->sheet = NULL;
     port->task = NULL;
     return tell(port, message, error);

@@ -11,15 +11,15 @@
 typedef struct hr_port {
     int socket, queue_clock;
     hr_mapping mapping;
-    hr_message job;
+    hr_message assignment;
     hr_job_sheet *sheet;
     hr_task *task; /* the one last claimed */
     hr_span space; /* what is left of the grant */
     hr_writer writer;
-    hr_stamp job_started;
+    hr_stamp assignment_started;
     double task_started;
     double writing, writing_since; /* the latter is 0 except while it writes a result */
-    hr_laps laps;                  /* that are yet to be told to the loader */
+    hr_step_times step_times;      /* that are yet to be told to the loader */
 } hr_port;
 
 /* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is
@@ -30,7 +30,7 @@ hr_status hr_port_watch(int descriptor, hr_error *error);
  * even if this fails. */
 hr_status hr_port_open(hr_port *port, int socket, hr_error *error);
 void hr_port_close(hr_port *port);
-hr_status hr_port_next_job(hr_port *port, hr_error *error);
+hr_status hr_port_next_assignment(hr_port *port, hr_error *error);
 /* The job's next task, or NULL if there is none or the loader has taken the rest back. */
 const hr_task *hr_port_claim(hr_port *port);
 hr_status hr_port_read(hr_port *port, hr_span span, hr_reader *reader, hr_error *error);
@@ -42,6 +42,6 @@ hr_status hr_port_grow(hr_port *port, hr_error *error);
 /* Publishes the claimed task. In a SAMPLES job, the writer holds its value or its error. */
 void hr_port_finish_task(hr_port *port, hr_result result);
 /* In a COLLATE job, the writer holds the batch or its error. */
-hr_status hr_port_finish_job(hr_port *port, hr_result result, hr_error *error);
+hr_status hr_port_finish_assignment(hr_port *port, hr_result result, hr_error *error);
 
 #endif

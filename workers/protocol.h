@@ -15,9 +15,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "workers/laps.h"
+#include "workers/step_times.h"
 
-#define HR_LAPS_IN_MESSAGE 4
+#define HR_STEP_TIMES_IN_MESSAGE 4
 
 /* Set in `claimed` by the loader: no further task may be claimed. The first task is exempt,
  * or a worker that is slow to wake would lose every job before it began. */
@@ -68,7 +68,7 @@ typedef struct hr_message {
     uint64_t probe; /* 1: try each sample alone first, so that a failure is laid to its key */
     double cpu_share, queued_share, stolen_share; /* of the job's wall time */
     double writing_share, seconds;
-    hr_lap laps[HR_LAPS_IN_MESSAGE];
+    hr_step_time step_times[HR_STEP_TIMES_IN_MESSAGE];
 } hr_message;
 
 /* `descriptor` is passed along unless it is -1. False, with errno set, on failure. */

@@ -67,7 +67,7 @@ static PyObject *daemon_add(PyObject *self, PyObject *arguments, PyObject *keywo
                             "shuffled",  "free_order",  "whole",    "collate",
                             "drop_last", "batch_size",  "on_error", "max_errors",
                             "max_delay", "fingerprint", "weight",   NULL};
-    hr_offer offer = {0};
+    hr_served_dataset offer = {0};
     PyObject *runtime = NULL;
     int flags[6] = {0};
     int on_error = 0;

@@ -105,7 +105,7 @@ static PyObject *stock_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
     (void)arguments;
     (void)keywords;
     supplier_object *self = new_instance(type);
-    if (!self || (self->supplier = hr_stock_create()))
+    if (!self || (self->supplier = hr_block_pool_create()))
         return (PyObject *)self;
     Py_DECREF(self);
     return PyErr_NoMemory();
@@ -116,22 +116,22 @@ static PyObject *stock_offer(PyObject *self, PyObject *arguments) {
     Py_ssize_t size = 0;
     if (!PyArg_ParseTuple(arguments, "O&n", parse_address, &data, &size))
         return NULL;
-    return hr_stock_offer(supplier_of(self), data, (size_t)size) ? Py_NewRef(Py_None)
-                                                                 : PyErr_NoMemory();
+    return hr_block_pool_add(supplier_of(self), data, (size_t)size) ? Py_NewRef(Py_None)
+                                                                    : PyErr_NoMemory();
 }
 
 static PyObject *stock_claim(PyObject *self, PyObject *address) {
     void *data = NULL;
     if (!parse_address(address, &data))
         return NULL;
-    hr_stock_claim(supplier_of(self), data);
+    hr_block_pool_claim(supplier_of(self), data);
     Py_RETURN_NONE;
 }
 
 static PyObject *stock_withdraw(PyObject *self, PyObject *argument) {
     Py_ssize_t keep = 0;
     return PyArg_Parse(argument, "n", &keep)
-               ? PyLong_FromVoidPtr(hr_stock_withdraw(supplier_of(self), (size_t)keep))
+               ? PyLong_FromVoidPtr(hr_block_pool_withdraw(supplier_of(self), (size_t)keep))
                : NULL;
 }
 

@@ -100,8 +100,8 @@ static PyObject *history_journal(PyObject *self, PyObject *unused) {
     size_t events = copy->event_count < HR_JOURNAL_EVENTS ? copy->event_count : HR_JOURNAL_EVENTS;
     PyObject *result =
         Py_BuildValue("y#y#y#y#", copy->waits, (Py_ssize_t)sizeof copy->waits, &copy->effort,
-                      (Py_ssize_t)sizeof copy->effort, copy->laps.list,
-                      (Py_ssize_t)(copy->laps.count * sizeof(hr_lap)), copy->events,
+                      (Py_ssize_t)sizeof copy->effort, copy->step_times.list,
+                      (Py_ssize_t)(copy->step_times.count * sizeof(hr_step_time)), copy->events,
                       (Py_ssize_t)(events * sizeof(hr_event)));
     free(copy);
     return result;

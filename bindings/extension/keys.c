@@ -145,7 +145,7 @@ PyObject *runtime_trouble(PyObject *self, PyObject *unused) {
         return NULL;
     hr_key key;
     hr_value value;
-    hr_status status = hr_loader_trouble(loader, &key, &value);
+    hr_status status = hr_loader_next_failure(loader, &key, &value);
     if (status)
         return status == HR_END ? Py_NewRef(Py_None) : PyErr_NoMemory();
     bool failed = true;
@@ -161,7 +161,8 @@ PyObject *runtime_trouble(PyObject *self, PyObject *unused) {
 PyObject *runtime_settle(PyObject *self, PyObject *replacement) {
     converted batch;
     hr_loader *loader = convert(replacement, &batch) ? loader_of(self) : NULL;
-    hr_status status = loader ? hr_loader_settle(loader, batch.count ? batch.keys : NULL) : HR_OK;
+    hr_status status =
+        loader ? hr_loader_resolve_failure(loader, batch.count ? batch.keys : NULL) : HR_OK;
     release(&batch);
     if (status == HR_ERROR_MEMORY)
         return PyErr_NoMemory();

@@ -68,12 +68,12 @@ static PyObject *port_next_job(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_port *port = &((port_object *)self)->port;
     hr_error error;
-    hr_status status = without_gil(hr_port_next_job, port, &error);
+    hr_status status = without_gil(hr_port_next_assignment, port, &error);
     if (status)
         return leave(status, &error);
-    if (port->job.type == HR_MESSAGE_COLLATE)
-        return Py_BuildValue("KO", (unsigned long long)port->job.seed,
-                             port->job.probe ? Py_True : Py_False);
+    if (port->assignment.type == HR_MESSAGE_COLLATE)
+        return Py_BuildValue("KO", (unsigned long long)port->assignment.seed,
+                             port->assignment.probe ? Py_True : Py_False);
     Py_RETURN_NONE;
 }
 
@@ -160,11 +160,12 @@ static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     int failed = 0;
     hr_port *port =
         PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
-    if (!port || (port->job.type == HR_MESSAGE_COLLATE &&
+    if (!port || (port->assignment.type == HR_MESSAGE_COLLATE &&
                   !write_result((port_object *)self, object, FOR_TRAINER)))
         return NULL;
     hr_error error;
-    hr_status status = hr_port_finish_job(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE, &error);
+    hr_status status =
+        hr_port_finish_assignment(port, failed ? HR_RESULT_ERROR : HR_RESULT_VALUE, &error);
     return status ? leave(status, &error) : Py_NewRef(Py_None);
 }
 
@@ -174,7 +175,7 @@ static PyObject *port_retry(PyObject *self, PyObject *unused) {
     if (!port)
         return NULL;
     hr_error error;
-    hr_status status = hr_port_finish_job(port, HR_RESULT_RETRY, &error);
+    hr_status status = hr_port_finish_assignment(port, HR_RESULT_RETRY, &error);
     return status ? leave(status, &error) : Py_NewRef(Py_None);
 }
 
@@ -195,7 +196,7 @@ static PyObject *port_charge(PyObject *self, PyObject *argument) {
     hr_port *port = PyArg_Parse(argument, "d", &seconds) ? port_of(self, false) : NULL;
     if (!port)
         return NULL;
-    port->job_started.cpu -= seconds;
+    port->assignment_started.cpu -= seconds;
     Py_RETURN_NONE;
 }
 
@@ -204,7 +205,7 @@ static PyObject *port_lap(PyObject *self, PyObject *arguments) {
     double seconds = 0;
     if (!PyArg_ParseTuple(arguments, "yd", &name, &seconds))
         return NULL;
-    hr_laps_add(&((port_object *)self)->port.laps, name, seconds);
+    hr_step_times_add(&((port_object *)self)->port.step_times, name, seconds);
     Py_RETURN_NONE;
 }
 

@@ -130,7 +130,7 @@ static PyObject *runtime_bury(PyObject *self, PyObject *arguments) {
     hr_loader *loader = loader_of(self);
     if (!loader || !PyArg_ParseTuple(arguments, "nyp", &slot, &cause, &from_outside))
         return NULL;
-    hr_loader_bury(loader, (size_t)slot, cause, from_outside);
+    hr_loader_reap(loader, (size_t)slot, cause, from_outside);
     Py_RETURN_NONE;
 }
 
@@ -252,7 +252,7 @@ static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
     hr_loader_state state = hr_loader_describe(loader);
     return Py_BuildValue("nNNOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
                          slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
-                         state.troubled ? Py_True : Py_False,
+                         state.has_failure ? Py_True : Py_False,
                          state.moved_samples ? Py_True : Py_False);
 }
 

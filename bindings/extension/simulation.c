@@ -33,17 +33,17 @@ PyObject *simulate(PyObject *module, PyObject *arguments) {
     if (!valid)
         return PyErr_Format(PyExc_ValueError,
                             "a count or a time of the simulated job is out of range");
-    hr_sim_job job = {(hr_policy)policy,
-                      costs,
-                      length,
-                      (size_t)batch_size,
-                      (size_t)workers,
-                      (size_t)epochs,
-                      step,
-                      seed,
-                      remote,
-                      link[0],
-                      link[1]};
+    hr_scenario job = {(hr_policy)policy,
+                       costs,
+                       length,
+                       (size_t)batch_size,
+                       (size_t)workers,
+                       (size_t)epochs,
+                       step,
+                       seed,
+                       remote,
+                       link[0],
+                       link[1]};
     hr_sim_result result;
     PyThreadState *thread = PyEval_SaveThread();
     bool done = hr_simulate(&job, &result);

@@ -109,7 +109,8 @@ hr_status hr_daemon_create(hr_daemon **daemon, const hr_daemon_settings *setting
     return status;
 }
 
-static hr_status check_offer(const hr_daemon *daemon, const hr_offer *offer, hr_error *error) {
+static hr_status check_offer(const hr_daemon *daemon, const hr_served_dataset *offer,
+                             hr_error *error) {
     const char *name = offer->name;
     if (daemon->dataset_count == HR_MAX_PARTIES)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "a daemon has at most %d datasets",
@@ -132,7 +133,7 @@ static hr_status check_offer(const hr_daemon *daemon, const hr_offer *offer, hr_
 
 /* What must stay the same for a job's state to mean the same. */
 static uint64_t identify(const hr_dataset *dataset) {
-    const hr_offer *offer = &dataset->offer;
+    const hr_served_dataset *offer = &dataset->offer;
     uint64_t identity = hr_mix(offer->fingerprint, offer->drawn ? 0 : dataset->own_round->checksum);
     identity = hr_mix(identity, (uint64_t)offer->free_order << 1 | offer->whole);
     for (const char *next = offer->name; *next; next++)
@@ -141,7 +142,7 @@ static uint64_t identify(const hr_dataset *dataset) {
     return hr_mix(identity, seed_counts ? dataset->daemon->settings.seed + 1 : 0);
 }
 
-hr_status hr_daemon_add(hr_daemon *daemon, const hr_offer *offer, hr_error *error) {
+hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *offer, hr_error *error) {
     hr_status status = check_offer(daemon, offer, error);
     if (status)
         return status;

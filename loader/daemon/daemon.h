@@ -32,7 +32,7 @@ typedef struct hr_key_list {
     const uint8_t *names;
 } hr_key_list;
 
-typedef struct hr_offer {
+typedef struct hr_served_dataset {
     const char *name;
     hr_loader *loader; /* that has had no keys; it must outlive the daemon, and go with it */
     hr_key_list keys;  /* copied */
@@ -47,7 +47,7 @@ typedef struct hr_offer {
     uint64_t max_errors, max_delay;
     uint64_t fingerprint; /* of what the keys stand for */
     double weight;
-} hr_offer;
+} hr_served_dataset;
 
 typedef struct hr_draw_request {
     size_t dataset; /* in the order of adding */
@@ -60,7 +60,7 @@ __attribute__((format(printf, 1, 2))) void hr_log(const char *format, ...);
 /* Checks that the URLs are safe, and does not listen yet. */
 hr_status hr_daemon_create(hr_daemon **daemon, const hr_daemon_settings *settings, hr_error *error);
 /* The datasets share as many workers as the largest of their loaders has. */
-hr_status hr_daemon_add(hr_daemon *daemon, const hr_offer *offer, hr_error *error);
+hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *offer, hr_error *error);
 hr_status hr_daemon_start(hr_daemon *daemon, hr_error *error);
 /* HR_OK: hr_daemon_give is to answer `request`. HR_AGAIN: the time has passed. An error is final.
  */

@@ -26,7 +26,7 @@ static hr_status find_dataset(const hr_connection *job, hr_dataset **found, hr_e
 static hr_status settle_terms(const hr_connection *job, const hr_dataset *dataset, hr_shard *shard,
                               hr_welcome *welcome, hr_error *error) {
     const hr_hello *hello = &job->hello;
-    const hr_offer *offer = &dataset->offer;
+    const hr_served_dataset *offer = &dataset->offer;
     if (hello->rank >= hello->ranks || hello->ranks > HR_MAX_RANKS ||
         hello->batch_size > HR_MAX_BATCH_SIZE || hello->drop_last > HR_WISH_YES)
         return hr_malformed(error, "the rank or the batch size is out of range");
@@ -147,7 +147,7 @@ static hr_status fetch_keys(hr_connection *job, const hr_epoch_request *request,
 
 static hr_status plan_course(hr_connection *job, const hr_epoch_request *request,
                              uint64_t set_bytes, hr_job_epoch *epoch, hr_error *error) {
-    const hr_offer *offer = &job->dataset->offer;
+    const hr_served_dataset *offer = &job->dataset->offer;
     uint64_t items = epoch->round->keys.count;
     epoch->checksum = offer->free_order ? hr_mix(0, items) | 1 : epoch->round->checksum;
     if (request->checksum && request->checksum != epoch->checksum)

@@ -80,7 +80,7 @@ static bool job_can_collate(const hr_dataset *dataset, const hr_parcel *parcel) 
 
 /* Lists the samples that go into it, and applies on_error to the others. */
 static void sort_out(hr_connection *job, hr_job_epoch *epoch, hr_parcel *parcel) {
-    const hr_offer *offer = &job->dataset->offer;
+    const hr_served_dataset *offer = &job->dataset->offer;
     for (size_t index = 0; index < parcel->count; index++) {
         hr_good *good = hr_good_of(parcel->versions[index]);
         const hr_product *product = &good->product;

@@ -40,7 +40,7 @@ typedef struct hr_good {
 typedef struct hr_dataset {
     hr_daemon *daemon;
     char name[HR_NAME_BYTES];
-    hr_offer offer;
+    hr_served_dataset offer;
     hr_factory factory;
     hr_welcome welcome; /* the parts that are the same for all jobs */
     hr_share share;

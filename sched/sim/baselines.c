@@ -11,7 +11,7 @@
 
 /* Batches go to the workers in turn, and each delivery sends one more. */
 bool hr_sim_torch(hr_sim_trainer *trainer, size_t *order) {
-    const hr_sim_job *job = trainer->job;
+    const hr_scenario *job = trainer->job;
     size_t ahead = TORCH_PREFETCH * job->workers;
     double *free_at = ahead ? calloc(job->workers + ahead, sizeof *free_at) : NULL;
     if (!free_at)
@@ -66,7 +66,7 @@ static double left_over(const minato *self, double cost) {
 }
 
 static bool calibrate(minato *self) {
-    const hr_sim_job *job = self->trainer->job;
+    const hr_scenario *job = self->trainer->job;
     double *sorted = calloc(job->keys, sizeof *sorted);
     if (!sorted)
         return false;
@@ -90,7 +90,7 @@ static size_t length(const queue *line) {
 }
 
 static void start_work(minato *self) {
-    const hr_sim_job *job = self->trainer->job;
+    const hr_scenario *job = self->trainer->job;
     for (size_t index = 0; index < job->workers && self->running.count < job->workers; index++) {
         minato_worker *worker = &self->workers[index];
         if (worker->ends.place)
@@ -138,7 +138,7 @@ static void next_batch(minato *self, size_t size) {
 }
 
 bool hr_sim_minato(hr_sim_trainer *trainer, size_t *order) {
-    const hr_sim_job *job = trainer->job;
+    const hr_scenario *job = trainer->job;
     minato self = {.trainer = trainer, .workers = calloc(job->workers, sizeof *self.workers)};
     size_t *room = calloc(job->keys, 3 * sizeof *room);
     bool able =

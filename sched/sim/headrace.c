@@ -16,7 +16,7 @@ typedef struct actor {
 
 typedef struct simulation {
     hr_sim_trainer *trainer;
-    const hr_sim_job *job;
+    const hr_scenario *job;
     hr_costs costs;
     hr_sched *sched;
     actor *actors; /* one thread, the processes, and the remote workers */
@@ -209,7 +209,7 @@ static void run(simulation *self) {
 }
 
 bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order) {
-    const hr_sim_job *job = trainer->job;
+    const hr_scenario *job = trainer->job;
     size_t *other_order = calloc(job->keys, sizeof *order);
     simulation self = {.trainer = trainer, .job = job, .order = order, .next_order = other_order};
     hr_sched_settings settings = {

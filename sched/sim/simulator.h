@@ -14,7 +14,7 @@ typedef enum hr_policy {
     HR_POLICY_MINATO
 } hr_policy;
 
-typedef struct hr_sim_job {
+typedef struct hr_scenario {
     hr_policy policy;
     const double *costs; /* of each key */
     size_t keys, batch_size, workers, epochs;
@@ -23,13 +23,13 @@ typedef struct hr_sim_job {
     /* Headrace's workers on other machines. Their samples pass one link, one at a time. */
     size_t remote;
     double passage, round_trip;
-} hr_sim_job;
+} hr_scenario;
 
 typedef struct hr_sim_result {
     double first_idleness, idleness; /* of the first epoch, and of those after it */
 } hr_sim_result;
 
 /* All counts must be above 0. False if memory is short. */
-bool hr_simulate(const hr_sim_job *job, hr_sim_result *result);
+bool hr_simulate(const hr_scenario *job, hr_sim_result *result);
 
 #endif

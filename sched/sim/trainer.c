@@ -28,7 +28,7 @@ void hr_sim_end_epoch(hr_sim_trainer *trainer) {
     }
 }
 
-bool hr_simulate(const hr_sim_job *job, hr_sim_result *result) {
+bool hr_simulate(const hr_scenario *job, hr_sim_result *result) {
     *result = (hr_sim_result){0};
     hr_sim_trainer trainer = {.job = job, .random = hr_scramble(job->seed), .result = result};
     trainer.batches = (job->keys - 1) / job->batch_size + 1;

@@ -5,7 +5,7 @@
 #include "sched/sim/simulator.h"
 
 typedef struct hr_sim_trainer {
-    const hr_sim_job *job;
+    const hr_scenario *job;
     uint64_t random;
     size_t epoch, batches; /* `batches` in an epoch */
     double free_at;        /* when it asks for its next batch */
@@ -23,7 +23,7 @@ bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order);
 bool hr_sim_torch(hr_sim_trainer *trainer, size_t *order);
 bool hr_sim_minato(hr_sim_trainer *trainer, size_t *order);
 
-static inline size_t hr_sim_batch_size(const hr_sim_job *job, size_t batch) {
+static inline size_t hr_sim_batch_size(const hr_scenario *job, size_t batch) {
     size_t left = job->keys - batch * job->batch_size;
     return left < job->batch_size ? left : job->batch_size;
 }

@@ -39,14 +39,14 @@ static inline hr_status start_serving(served *self, const hr_daemon_settings *gi
         hr_settings settings = hr_settings_default();
         settings.workers = 2;
         status = hr_loader_create(&self->loaders[index], source, &settings, &error);
-        hr_offer offer = {.name = index ? "strict" : "free",
-                          .loader = self->loaders[index],
-                          .keys.count = SERVED_KEYS,
-                          .shuffled = true,
-                          .free_order = !index,
-                          .batch_size = 4,
-                          .max_delay = 3,
-                          .weight = 1};
+        hr_served_dataset offer = {.name = index ? "strict" : "free",
+                                   .loader = self->loaders[index],
+                                   .keys.count = SERVED_KEYS,
+                                   .shuffled = true,
+                                   .free_order = !index,
+                                   .batch_size = 4,
+                                   .max_delay = 3,
+                                   .weight = 1};
         status = status ? status : hr_daemon_add(self->daemon, &offer, &error);
     }
     hr_source_release(source);

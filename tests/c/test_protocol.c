@@ -74,8 +74,8 @@ static bool fail_task(hr_port *port) {
     hr_write_string(hr_port_writer(port), HR_KIND_TEXT, "bad", 3);
     if (!hr_writer_fits(&port->writer))
         return hr_port_grow(port, NULL) == HR_OK && fail_task(port);
-    if (port->job.type == HR_MESSAGE_COLLATE)
-        return hr_port_finish_job(port, HR_RESULT_ERROR, NULL) == HR_OK;
+    if (port->assignment.type == HR_MESSAGE_COLLATE)
+        return hr_port_finish_assignment(port, HR_RESULT_ERROR, NULL) == HR_OK;
     hr_port_finish_task(port, HR_RESULT_ERROR);
     return true;
 }
@@ -88,7 +88,7 @@ static bool do_task(member *self, hr_port *port, const hr_task *task) {
         return false;
     if (team->tolerant && BAD(task->key))
         return fail_task(port);
-    bool writes = port->job.type == HR_MESSAGE_SAMPLES && task->key != team->immobile;
+    bool writes = port->assignment.type == HR_MESSAGE_SAMPLES && task->key != team->immobile;
     if ((writes && !write_sample(port, task->key)) || dies(self))
         return false;
     hr_port_finish_task(port, writes ? HR_RESULT_VALUE : HR_RESULT_IMMOBILE);
@@ -96,7 +96,7 @@ static bool do_task(member *self, hr_port *port, const hr_task *task) {
 }
 
 static bool do_job(member *self, hr_port *port) {
-    bool collating = port->job.type == HR_MESSAGE_COLLATE;
+    bool collating = port->assignment.type == HR_MESSAGE_COLLATE;
     int64_t keys[BATCH];
     int64_t count = 0;
     for (const hr_task *task = NULL; port->sheet && (task = hr_port_claim(port));) {
@@ -112,7 +112,7 @@ static bool do_job(member *self, hr_port *port) {
                      .array = {keys, {HR_SIGNED, 64}, 1, {count}}};
     if (collating)
         hr_write(hr_port_writer(port), &batch);
-    return !dies(self) && hr_port_finish_job(port, HR_RESULT_VALUE, NULL) == HR_OK;
+    return !dies(self) && hr_port_finish_assignment(port, HR_RESULT_VALUE, NULL) == HR_OK;
 }
 
 static void *serve(void *argument) {
@@ -120,8 +120,8 @@ static void *serve(void *argument) {
     hr_port port;
     bool alive = hr_port_open(&port, self->socket, NULL) == HR_OK;
     while (alive)
-        alive = hr_port_next_job(&port, NULL) == HR_OK && !dies(self) && do_job(self, &port) &&
-                !dies(self);
+        alive = hr_port_next_assignment(&port, NULL) == HR_OK && !dies(self) &&
+                do_job(self, &port) && !dies(self);
     hr_port_close(&port);
     close(self->socket);
     return NULL;
@@ -159,7 +159,7 @@ static bool do_chore(crew *team) {
         require(!pthread_join(dead->thread, NULL));
         dead->started = false;
         team->deaths++;
-        hr_loader_bury(team->loader, state.lost_slot, "it has died", team->mortality);
+        hr_loader_reap(team->loader, state.lost_slot, "it has died", team->mortality);
     } else if (state.vacant_slot != HR_NO_SLOT) {
         int ends[2];
         require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
@@ -168,11 +168,12 @@ static bool do_chore(crew *team) {
             (member){team, 0, ends[1], true, hr_scramble(team->deaths * 8 + state.vacant_slot)};
         require(!pthread_create(&recruit->thread, NULL, serve, recruit));
         assert_int_equal(hr_loader_attach(team->loader, state.vacant_slot, ends[0], NULL), HR_OK);
-    } else if (!hr_loader_trouble(team->loader, &key, &problem)) {
+    } else if (!hr_loader_next_failure(team->loader, &key, &problem)) {
         hr_value_free(&problem);
         hr_key other = {.number = key.number + KEYS};
-        assert_int_equal(hr_loader_settle(team->loader, is_replaced(key.number) ? &other : NULL),
-                         HR_OK);
+        assert_int_equal(
+            hr_loader_resolve_failure(team->loader, is_replaced(key.number) ? &other : NULL),
+            HR_OK);
     } else {
         return false;
     }

@@ -69,14 +69,14 @@ static void *serve(void *argument) {
     int socket = *(int *)argument;
     hr_port port;
     bool alive = !hr_port_open(&port, socket, NULL);
-    while (alive && !hr_port_next_job(&port, NULL)) {
+    while (alive && !hr_port_next_assignment(&port, NULL)) {
         for (const hr_task *task = NULL; alive && (task = hr_port_claim(&port));) {
             alive = task->key != 3;
             hr_write_plain(hr_port_writer(&port), HR_KIND_INTEGER, (uint64_t)task->key);
             if (alive)
                 hr_port_finish_task(&port, HR_RESULT_VALUE);
         }
-        alive = alive && !hr_port_finish_job(&port, HR_RESULT_VALUE, NULL);
+        alive = alive && !hr_port_finish_assignment(&port, HR_RESULT_VALUE, NULL);
     }
     hr_port_close(&port);
     close(socket);
@@ -101,16 +101,16 @@ static hr_status do_chore(run *self) {
     hr_loader_state state = hr_loader_describe(self->loader);
     if (state.lost_slot != HR_NO_SLOT) {
         join(self, state.lost_slot);
-        hr_loader_bury(self->loader, state.lost_slot, "it has died", false);
+        hr_loader_reap(self->loader, state.lost_slot, "it has died", false);
     } else if (state.vacant_slot != HR_NO_SLOT) {
         return recruit(self, state.vacant_slot);
-    } else if (state.troubled) {
+    } else if (state.has_failure) {
         hr_key key;
         hr_value problem = {0};
-        hr_status status = hr_loader_trouble(self->loader, &key, &problem);
+        hr_status status = hr_loader_next_failure(self->loader, &key, &problem);
         hr_value_free(&problem);
         if (!status)
-            status = hr_loader_settle(self->loader, &(hr_key){103, "name", 4, 0, 0});
+            status = hr_loader_resolve_failure(self->loader, &(hr_key){103, "name", 4, 0, 0});
         if (status)
             return HR_FAIL(&self->error, status, "no memory to settle a failure");
     }
@@ -303,7 +303,8 @@ static void the_simulator_runs_short(void **state) {
             hr_sim_result result;
             atomic_store(&calls_left, call);
             bool done = hr_simulate(
-                &(hr_sim_job){policy, costs, COUNT_OF(costs), 2, 3, 2, 1, 0, 2, 0.1, 0.1}, &result);
+                &(hr_scenario){policy, costs, COUNT_OF(costs), 2, 3, 2, 1, 0, 2, 0.1, 0.1},
+                &result);
             left = atomic_exchange(&calls_left, -1);
             assert_true(done ? result.first_idleness > 0 : left < 0);
             refusals += !done;

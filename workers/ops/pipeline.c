@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "datasets/cache.h"
-#include "workers/laps.h"
+#include "workers/step_times.h"
 
 /* By hr_move_kind. */
 static const char *const move_names[HR_MOVE_AFFINE + 1] = {"crop",
@@ -169,7 +169,7 @@ static bool apply_moves(run *self) {
         else if (!apply(self, move))
             return false;
         else
-            hr_lap_end(move_names[move->kind]);
+            hr_step_ended(move_names[move->kind]);
     }
     return self->pixels.stride == (size_t)self->pixels.width * 3 || compact(self);
 }
@@ -196,7 +196,7 @@ hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
         hr_cache_decode(cache, place, &pipeline->file, &decoding, &self.borrowed, error);
     if (status)
         return status;
-    hr_lap_end("read and decode");
+    hr_step_ended("read and decode");
     self.pixels = decoding.pixels;
     if (!apply_moves(&self))
         return hr_short_of_memory(error);

@@ -223,7 +223,7 @@ static hr_status run(const hr_routine *routine, void *memory, const hr_input *in
                            ? add_image(routine, space, input, draft, error)
                            : HR_OK;
     status = status ? status : add_target(space, self->masks, draft, error);
-    hr_lap_end("boxes and masks");
+    hr_step_ended("boxes and masks");
     return status;
 }
 

@@ -7,9 +7,9 @@
 
 #include "datasets/store.h"
 #include "workers/draft.h"
-#include "workers/laps.h"
 #include "workers/ops/mel.h"
 #include "workers/ops/random.h"
+#include "workers/step_times.h"
 
 typedef struct hr_input {
     hr_place place;

@@ -86,12 +86,12 @@ static hr_status add_features(const speech *self, workspace *space, const hr_sou
     float *features = hr_scratch_reserve(&space->features, rows * splice * mels, sizeof(float));
     if (!features || !hr_mel_run(&self->mel, sound, &space->work, features))
         return hr_short_of_memory(error);
-    hr_lap_end("log-mel");
+    hr_step_ended("log-mel");
     if (self->recipe.normalise)
         normalise(features, frames, mels);
     augment(&self->recipe, random, features, frames);
     memset(features + frames * mels, 0, (rows * splice - frames) * mels * sizeof(float));
-    hr_lap_end("normalise and mask");
+    hr_step_ended("normalise and mask");
     hr_draft_add_tensor(
         draft, (hr_array){features, {HR_FLOAT, 32}, 2, {(int64_t)rows, (int64_t)(splice * mels)}});
     return HR_OK;
@@ -106,10 +106,10 @@ static hr_status run(const hr_routine *routine, void *memory, const hr_input *in
     hr_status status = hr_place_read(&input->place, &space->file, &file, error);
     if (!status)
         status = hr_decode_audio(file, &space->samples, &sound, error);
-    hr_lap_end("read and decode");
+    hr_step_ended("read and decode");
     if (!status)
         status = hr_resample(&space->resampler, &sound, self->recipe.mel.rate, error);
-    hr_lap_end("resample");
+    hr_step_ended("resample");
     if (status)
         return status;
     draft->fields++;

@@ -109,7 +109,7 @@ static hr_status fill(void *context, void *const *places, hr_error *error) {
                                          &space->memory, places[1], error),
                             error);
     close_files(space);
-    hr_lap_end("read and augment the patch");
+    hr_step_ended("read and augment the patch");
     return status;
 }
 
@@ -124,10 +124,10 @@ static hr_status run(const hr_routine *routine, void *memory, const hr_input *in
     hr_status status = hr_volume_open(&space->image, &input->place, &routine->store, error);
     if (!status)
         status = open_mask(space, &routine->store, input, error);
-    hr_lap_end("open");
+    hr_step_ended("open");
     if (!status)
         status = choose_box(self, space, input->random, error);
-    hr_lap_end("find the foreground");
+    hr_step_ended("find the foreground");
     if (status) {
         close_files(space);
         return status;

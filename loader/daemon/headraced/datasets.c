@@ -105,7 +105,7 @@ static uint64_t fingerprint(const hr_listing *listing) {
     return print;
 }
 
-static hr_status open_files(const described *self, hr_source **source, hr_offer *offer,
+static hr_status open_files(const described *self, hr_source **source, hr_served_dataset *offer,
                             hr_error *error) {
     hr_listing files = {0};
     hr_listing masks = {0};
@@ -125,13 +125,13 @@ static hr_status open_files(const described *self, hr_source **source, hr_offer 
 }
 
 hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t *node,
-                          size_t workers, hr_offer *offer) {
+                          size_t workers, hr_served_dataset *offer) {
     hr_settings settings = hr_settings_default();
-    *offer = (hr_offer){.name = hr_node_text(name) ? hr_node_text(name) : "",
-                        .batch_size = 1,
-                        .max_errors = 100,
-                        .max_delay = settings.max_delay,
-                        .weight = 1};
+    *offer = (hr_served_dataset){.name = hr_node_text(name) ? hr_node_text(name) : "",
+                                 .batch_size = 1,
+                                 .max_errors = 100,
+                                 .max_delay = settings.max_delay,
+                                 .weight = 1};
     described self = {0};
     bool in_order = false;
     const hr_field fields[] = {

@@ -36,7 +36,7 @@ static hr_status add_datasets(service *self, hr_document *document, yaml_node_t 
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
          !status && pair < node->data.mapping.pairs.top; pair++) {
         yaml_node_t *name = yaml_document_get_node(&document->tree, pair->key);
-        hr_offer offer;
+        hr_served_dataset offer;
         hr_error cause;
         status = hr_read_dataset(
             document, name, yaml_document_get_node(&document->tree, pair->value), workers, &offer);

@@ -1,4 +1,4 @@
-#include "loader/device/stock.h"
+#include "loader/device/block_pool.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -14,15 +14,15 @@ typedef struct block {
     bool claimed;
 } block;
 
-typedef struct stock {
+typedef struct block_pool {
     hr_supplier supplier;
     pid_t process; /* in a forked child, the lock may be held by a thread that is not there */
     pthread_mutex_t lock;
     hr_link idle, lent;
-} stock;
+} block_pool;
 
 static hr_buffer *take(hr_supplier *supplier, size_t bytes) {
-    stock *self = (stock *)supplier;
+    block_pool *self = (block_pool *)supplier;
     block *best = NULL;
     pthread_mutex_lock(&self->lock);
     HR_LIST_EACH (link, &self->idle) {
@@ -40,7 +40,7 @@ static hr_buffer *take(hr_supplier *supplier, size_t bytes) {
 }
 
 static void give_back(hr_supplier *supplier, hr_buffer *buffer) {
-    stock *self = (stock *)supplier;
+    block_pool *self = (block_pool *)supplier;
     block *own = (block *)buffer;
     if (self->process != getpid())
         return;
@@ -54,17 +54,17 @@ static void give_back(hr_supplier *supplier, hr_buffer *buffer) {
 }
 
 static void destroy(hr_supplier *supplier) {
-    stock *self = (stock *)supplier;
+    block_pool *self = (block_pool *)supplier;
     if (self->process != getpid())
         return;
-    while (hr_stock_withdraw(supplier, 0))
+    while (hr_block_pool_withdraw(supplier, 0))
         continue;
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
-hr_supplier *hr_stock_create(void) {
-    stock *self = calloc(1, sizeof *self);
+hr_supplier *hr_block_pool_create(void) {
+    block_pool *self = calloc(1, sizeof *self);
     if (!self || pthread_mutex_init(&self->lock, NULL)) {
         free(self);
         return NULL;
@@ -76,8 +76,8 @@ hr_supplier *hr_stock_create(void) {
     return &self->supplier;
 }
 
-bool hr_stock_offer(hr_supplier *supplier, void *data, size_t capacity) {
-    stock *self = (stock *)supplier;
+bool hr_block_pool_add(hr_supplier *supplier, void *data, size_t capacity) {
+    block_pool *self = (block_pool *)supplier;
     block *made = calloc(1, sizeof *made);
     if (!made)
         return false;
@@ -88,8 +88,8 @@ bool hr_stock_offer(hr_supplier *supplier, void *data, size_t capacity) {
     return true;
 }
 
-void hr_stock_claim(hr_supplier *supplier, const void *data) {
-    stock *self = (stock *)supplier;
+void hr_block_pool_claim(hr_supplier *supplier, const void *data) {
+    block_pool *self = (block_pool *)supplier;
     pthread_mutex_lock(&self->lock);
     HR_LIST_EACH (link, &self->lent) {
         block *other = HR_OWNER(link, block, link);
@@ -98,8 +98,8 @@ void hr_stock_claim(hr_supplier *supplier, const void *data) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void *hr_stock_withdraw(hr_supplier *supplier, size_t keep) {
-    stock *self = (stock *)supplier;
+void *hr_block_pool_withdraw(hr_supplier *supplier, size_t keep) {
+    block_pool *self = (block_pool *)supplier;
     if (self->process != getpid())
         return NULL;
     size_t count = 0;
