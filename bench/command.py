@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 import headrace
-from headrace._arguments import check_writable
+from headrace._base.arguments import check_writable
 
 from . import traces
 from .context import Context

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headrace import _target
+from headrace._cli.target import describe
 
 from .context import Context
 from .loaders import BenchError, Epoch, check_exactly_once, epoch_of, make_loader
@@ -117,7 +117,7 @@ def _in_child(run_trial: Trial, seed: int, answer: Any) -> None:
     try:
         answer.send(run_trial())
     except Exception as error:
-        answer.send(_target.describe(error))
+        answer.send(describe(error))
 
 
 def alone(run_trial: Trial, seed: int) -> Figures:

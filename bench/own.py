@@ -5,22 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torch.utils import data
-
-import headrace
-from headrace import _inspect, _target
-from headrace._loader import InOrder
+from headrace._base.arguments import length
+from headrace._cli.target import settings_and_step
+from headrace._loader import loader_with
+from headrace._plan.settings import Settings
 
 from . import contest, peers
 from .context import Context
 from .loaders import HEADRACE, HEADRACE_STRICT, TORCH, TORCH_TUNED, BenchError, Epoch
 
 SPDL = "SPDL"
-
-_SHARED = (
-    *("collate_fn", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"),
-    *("generator", "prefetch_factor", "persistent_workers"),
-)
 
 
 @dataclass(frozen=True)
@@ -31,35 +25,48 @@ class _UsersStep(contest.Accelerator):
         self.function(batch)
 
 
-def _rebuild(name: str, ours: headrace.DataLoader[Any]) -> Any:
-    if name in (HEADRACE, HEADRACE_STRICT):
-        if name == HEADRACE_STRICT:
-            ours.order, ours.in_order = "auto", True
-        return ours
-    batching: dict[str, Any] = {"batch_size": ours.batch_size, "drop_last": ours.drop_last}
-    if ours.batch_size is None and ours.batch_sampler is not None:
-        batching = {"batch_sampler": ours.batch_sampler}
-    elif not isinstance(ours.dataset, data.IterableDataset):
-        batching["sampler"] = ours.sampler
-    options = {"num_workers": int(ours.num_workers), **batching}
-    if name == SPDL:
-        from spdl.dataloader import get_pytorch_dataloader
+def _spdl(settings: Settings) -> Any:
+    from spdl.dataloader import get_pytorch_dataloader
 
-        options["multiprocessing_context"] = ours.multiprocessing_context or "fork"
-        return get_pytorch_dataloader(ours.dataset, collate_fn=ours.collate_fn, **options)
-    options |= {key: getattr(ours, key) for key in _SHARED}
-    options["in_order"] = isinstance(ours.in_order, InOrder) or ours.in_order
+    stock = settings.stock_loader()
+    batching = {
+        "batch_size": stock.batch_size,
+        "drop_last": stock.drop_last,
+        "sampler": stock.sampler,
+    }
+    if stock.batch_size is None and settings.batched:
+        batching = {"batch_sampler": stock.batch_sampler}
+    return get_pytorch_dataloader(
+        settings.dataset,
+        collate_fn=settings.collate_fn,
+        num_workers=int(settings.num_workers),
+        multiprocessing_context=settings.multiprocessing_context or "fork",
+        **batching,
+    )
+
+
+def _rebuild(name: str, settings: Settings) -> Any:
+    if name == HEADRACE_STRICT:
+        settings = settings.replace(order="auto", in_order=True)
     if name == TORCH_TUNED:
-        options |= {"prefetch_factor": 8, "in_order": False, "persistent_workers": True}
-    return data.DataLoader(ours.dataset, **options)
+        settings = settings.replace(prefetch_factor=8, in_order=False, persistent_workers=True)
+    if name == SPDL:
+        return _spdl(settings)
+    return settings.stock_loader() if name in (TORCH, TORCH_TUNED) else loader_with(settings)
 
 
 def _trial(name: str, target: str, step: float | None, seconds: float) -> contest.Figures:
-    ours, function = _target.loader_and_step(target, step)
-    ours.num_workers = ours.num_workers or 1
-    loader, batches = _rebuild(name, ours), _inspect.length(ours._index_sampler)
+    settings, function = settings_and_step(target, step)
+    settings = settings.replace(
+        num_workers=settings.num_workers or 1, prefetch_factor=settings.prefetch_factor or 2
+    )
+    loader, ours, batches = (
+        _rebuild(name, settings),
+        settings.stock_loader(),
+        length(settings.index_sampler),
+    )
     # What a batch holds is unknown, so each counts as an average one.
-    samples = batches and not ours.drop_last and _inspect.length(ours.sampler)
+    samples = batches and not ours.drop_last and length(ours.sampler)
     size = samples / batches if samples and batches else ours.batch_size or 1
 
     def opener(_: object) -> Epoch:
@@ -73,10 +80,10 @@ def _trial(name: str, target: str, step: float | None, seconds: float) -> contes
 
 def run(context: Context) -> dict[str, Any]:
     options = context.options
-    given, _ = _target.loader_and_step(options.target, options.step)
+    given, _ = settings_and_step(options.target, options.step)
     names = [TORCH, TORCH_TUNED, HEADRACE, HEADRACE_STRICT]
     # SPDL takes neither, and sends the dataset to its workers as a pickle.
-    is_plain = given.worker_init_fn is None and not isinstance(given.dataset, data.IterableDataset)
+    is_plain = given.worker_init_fn is None and not given.is_stream
     trials = {
         name: partial(_trial, name, options.target, options.step, options.seconds)
         for name in names + [SPDL] * (is_plain and peers.is_installed("spdl"))

@@ -1,18 +1,19 @@
 """What the profiler, which is always on, costs on the ImageNet recipe.
 
 A machine's noise can hide 1%, so its two parts are also measured apart. What it does for each
-sample shows on thumbnails, which are many times cheaper. The thread that looks at a Python
-worker's stack has a CPU clock of its own."""
+sample shows on thumbnails, which are many times cheaper. The tracing of a Python worker's steps
+shows when each sample is made twice in a row, with it and without."""
 
+import itertools
 import statistics
-import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image
 
-from headrace._profiler.steps import THREAD_NAME
+from headrace._base.generators import seed_globals
+from headrace._worker import steps
 
 from .context import Context
 from .loaders import HEADRACE, make_loader
@@ -48,7 +49,7 @@ def _pair(dataset: Any, way: str, plain: int) -> tuple[float, float]:
         make_loader(HEADRACE, dataset, BATCH_SIZE, WORKERS, True, native=way == "native")
         for _ in range(2)
     ]
-    pair[plain]._profiled = False
+    pair[plain]._profiled, pair[1 - plain]._profiled = False, True
     for loader in pair:
         _seconds_for_a_sample(loader)
     turns = [
@@ -74,20 +75,34 @@ def _measure(title: str, dataset: Any, way: str, context: Context) -> dict[str, 
     }
 
 
-def _thread_clock(_: object) -> tuple[float, float]:
-    """As a collate_fn, which runs in a worker."""
-    (thread,) = (one for one in threading.enumerate() if one.name == THREAD_NAME)
-    assert thread.ident is not None
-    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident)), time.monotonic()
+class _CountingPort:
+    traces = 0
+
+    def add_step_time(self, name: bytes, seconds: float) -> None:
+        pass
+
+    def discount(self, seconds: float) -> None:
+        self.traces += 1
 
 
-def _thread_share(dataset: Any) -> float:
-    """Over a worker's first seconds, in which it looks most often."""
-    loader = make_loader(HEADRACE, dataset, BATCH_SIZE, 1, True, _thread_clock, native=False)
-    started = now = time.monotonic()
-    while now < started + FIRST_SECONDS:
-        *_, (spent, now) = loader
-    return float(spent / (now - started))
+def _tracing_share(dataset: Any) -> float:
+    """Over a worker's first seconds, in which it traces most often."""
+    port, load = _CountingPort(), dataset.__getitem__
+    spent = {load: 0.0}
+    timed = steps.timed(cast(Any, port), load)
+    added = total = 0.0
+    for turn in itertools.count():
+        traces = port.traces
+        for function in (load, timed)[:: 1 if turn % 2 else -1]:
+            seed_globals(turn)
+            started = time.thread_time()
+            function(turn % len(dataset))
+            spent[function] = time.thread_time() - started
+        total += spent[load]
+        added += (spent[timed] - spent[load]) * (port.traces > traces)
+        if total > FIRST_SECONDS:
+            break
+    return added / total
 
 
 def run(context: Context) -> dict[str, Any]:
@@ -100,4 +115,4 @@ def run(context: Context) -> dict[str, Any]:
         way: {title: _measure(title, one, way, context) for title, one in datasets.items()}
         for way in _TURNS
     }
-    return {"ways": ways, "thread_share": _thread_share(datasets["photos"])}
+    return {"ways": ways, "tracing_share": _tracing_share(datasets["photos"])}

@@ -12,7 +12,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from headrace._simulate import EPOCHS, POLICIES, Job
+from headrace._core import Policy
+from headrace._report.simulation import EPOCHS, POLICIES, Workload
 
 from . import accuracy, traces
 from .context import Context
@@ -127,26 +128,26 @@ _PAPER: dict[str, tuple[_Draw, int, int]] = {
 }
 
 
-def _job(costs: npt.NDArray[np.float64], batch_size: int, workers: int) -> Job:
-    return Job(costs, batch_size, costs.mean() * batch_size / workers / 0.85)
+def _workload(costs: npt.NDArray[np.float64], batch_size: int, workers: int) -> Workload:
+    return Workload(costs, batch_size, costs.mean() * batch_size / workers / 0.85)
 
 
 def _paper(name: str, seed: int) -> dict[str, Any]:
     draw, count, batch_size = _PAPER[name]
-    job = _job(draw(np.random.default_rng(seed), count), batch_size, 12)
-    idleness = {policy: job.idleness(policy, 12, seed) for policy in POLICIES}
+    workload = _workload(draw(np.random.default_rng(seed), count), batch_size, 12)
+    idleness = {name: workload.idleness(policy, 12, seed) for policy, name in POLICIES.items()}
     return {"idleness": idleness, "met": idleness["Headrace"] < idleness["MinatoLoader"]}
 
 
 def _microseconds_for_each_sample(workers: int, seed: int) -> float:
     """The whole simulation's, so the scheduler's own is less."""
-    job = _job(_speech(3.008)(np.random.default_rng(seed), 281_241), 24, workers)
+    workload = _workload(_speech(3.008)(np.random.default_rng(seed), 281_241), 24, workers)
     times = []
     for _ in range(3):
         started = time.thread_time()
-        job.idleness("Headrace", workers, seed)
+        workload.idleness(Policy.HEADRACE, workers, seed)
         times.append(time.thread_time() - started)
-    return statistics.median(times) / len(job.costs) / EPOCHS * 1e6
+    return statistics.median(times) / len(workload.costs) / EPOCHS * 1e6
 
 
 def run(context: Context) -> dict[str, Any]:

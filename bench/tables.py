@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from headrace._simulate import POLICIES
+from headrace._report.simulation import POLICIES
 
 from . import overhead, paper, profiling, traces, training, turns, workloads
 from .loaders import HEADRACE
@@ -133,7 +133,7 @@ def profiling_tables(result: dict[str, Any]) -> list[Table]:
         "The profiler's cost",
         "The ImageNet recipe with and without it, and the standard error. A target is unclear if "
         "it is within two of those. Thumbnails show only the cost for each sample. Besides that, "
-        f"looking at a Python worker's stack took {100 * result['thread_share']:.2f}% of its first "
+        f"tracing a Python worker's steps took {100 * result['tracing_share']:.2f}% of its first "
         f"{profiling.FIRST_SECONDS} seconds.",
         *("steps", "measured on", "a sample, us", "added, us", "% of a photo's time", "target"),
     )
@@ -257,11 +257,11 @@ def scheduling_tables(results: dict[str, Any]) -> list[Table]:
         "Simulated idleness on the paper's workloads",
         "At full scale.",
         "workload",
-        *POLICIES,
+        *POLICIES.values(),
         "target",
     )
     for name, result in results["paper"].items():
-        cells = [f"{result['idleness'][policy]:.3%}" for policy in POLICIES]
+        cells = [f"{result['idleness'][policy]:.3%}" for policy in POLICIES.values()]
         paper.add_row(name, *cells, _verdict("below MinatoLoader", result["met"]))
     accuracy = results["accuracy"]
     caption = "Accuracy was not tested; give --digits."

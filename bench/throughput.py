@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from headrace import _core, ops
-from headrace._native import catalog
+from headrace._formats import catalog
 
 from . import contest, peers, workloads
 from .context import Context

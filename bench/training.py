@@ -17,7 +17,8 @@ from torch.nn import functional
 from torch.utils import data
 
 import headrace
-from headrace import _core, _device
+from headrace import _core
+from headrace._runtime.device import choose, open_outlet
 
 from . import models, photos, workloads
 from .loaders import HEADRACE, TORCH, BenchError
@@ -139,7 +140,7 @@ def _copy_speeds(device: torch.device) -> dict[str, float]:
     for _ in range(8):
         target.copy_(pinned, non_blocking=True)
         clock.mark()
-    ring = _device.open_feeder(device).ring
+    ring = open_outlet(device).ring
     return {
         "pinned_bytes_per_second": _COPIED_BYTES / statistics.median(clock.spans()),
         "ring_bytes_per_second": statistics.median(ring.measure(_COPIED_BYTES) for _ in range(3)),
@@ -152,7 +153,7 @@ def run(
     from torchvision.models import resnet50
 
     on_gpu = torch.cuda.is_available()
-    device = _device.choose(torch.device("cuda")) if on_gpu else torch.device("cpu")
+    device = choose(torch.device("cuda")) if on_gpu else torch.device("cpu")
     size = _FULL if on_gpu else _SMALL
     torch.backends.cudnn.benchmark = True
     announce("training ResNet-50")

@@ -12,7 +12,6 @@ typedef enum hr_label_kind {
     HR_LABEL_NONE  /* the detail is for whatever makes the sample */
 } hr_label_kind;
 
-/* headrace/_native/catalog.py writes these too. */
 typedef struct hr_entry {
     uint64_t path, member; /* in the heap, each ended by a zero byte */
     uint64_t offset, size; /* of the member within its archive, or 0 and HR_WHOLE_FILE */

@@ -7,6 +7,8 @@
 
 #include <jpeglib.h>
 
+#include <jerror.h>
+
 #include "datasets/codec.h"
 #include "datasets/huffman.h"
 
@@ -21,20 +23,29 @@ typedef struct decoder {
     struct jpeg_error_mgr errors;
     jmp_buf escape;
     hr_error *error;
+    hr_status status; /* after the escape */
 } decoder;
 
-static void on_error(j_common_ptr jpeg) {
+static void fail(j_common_ptr jpeg, hr_status status) {
     decoder *self = (decoder *)jpeg;
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
-    hr_error_set(self->error, HR_ERROR_DATA, "cannot be decoded as JPEG: %s", message);
+    hr_error_set(self->error, status, "cannot be decoded as JPEG: %s", message);
+    self->status = status;
     longjmp(self->escape, 1);
+}
+
+static void on_error(j_common_ptr jpeg) {
+    fail(jpeg, HR_ERROR_DATA);
 }
 
 /* After a warning, libjpeg makes up pixels, and not the same ones in every version. */
 static void on_message(j_common_ptr jpeg, int level) {
+    int code = jpeg->err->msg_code;
+    bool only_odd = code == JWRN_ADOBE_XFORM || code == JWRN_BOGUS_PROGRESSION ||
+                    code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL;
     if (level < 0)
-        on_error(jpeg);
+        fail(jpeg, only_odd ? HR_ERROR_DATA : HR_ERROR_DAMAGED);
 }
 
 typedef struct scans {
@@ -133,7 +144,7 @@ static hr_status decode(decoder *self, hr_decoding *decoding) {
         return status;
     /* Decoding stops below the crop, so a truncated file would fail or pass by the crop's luck. */
     if (!several && !(found.ended && found.plain))
-        return HR_FAIL(self->error, HR_ERROR_DATA, "is a truncated or damaged JPEG");
+        return HR_FAIL(self->error, HR_ERROR_DAMAGED, "is a truncated or damaged JPEG");
     jpeg->out_color_space = JCS_EXT_RGB;
     jpeg->scale_num = 1;
     jpeg->scale_denom = 1U << part.halvings;
@@ -143,7 +154,7 @@ static hr_status decode(decoder *self, hr_decoding *decoding) {
 
 static hr_status guarded(decoder *self, hr_decoding *decoding) {
     if (setjmp(self->escape))
-        return HR_ERROR_DATA;
+        return self->status;
     return decode(self, decoding);
 }
 

@@ -1,8 +1,11 @@
 #ifndef HR_LOADER_HISTORY_H
 #define HR_LOADER_HISTORY_H
 
+#include <stdatomic.h>
+
+#include "loader/journal.h"
 #include "loader/private.h"
-#include "sched/cost.h"
+#include "workers/thread.h"
 
 struct hr_history {
     pthread_mutex_t lock; /* also the lock of every loader that uses this history */

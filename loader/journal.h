@@ -2,7 +2,8 @@
 #ifndef HR_LOADER_JOURNAL_H
 #define HR_LOADER_JOURNAL_H
 
-#include "sched/scheduler.h"
+#include "sched/cause.h"
+#include "sched/cost.h"
 #include "workers/step_times.h"
 
 #define HR_JOURNAL_EVENTS 32768
@@ -14,7 +15,6 @@ typedef enum hr_doing {
     HR_DOING_ASSEMBLY
 } hr_doing;
 
-/* headrace/_profiler/timeline.py reads these. */
 typedef struct hr_event {
     double start, seconds;
     int64_t key; /* the first, of samples */
@@ -23,7 +23,7 @@ typedef struct hr_event {
     uint16_t kind;
 } hr_event;
 
-/* Parts of the workers' time. headrace/_profiler/waits.py reads these. */
+/* Parts of the workers' time. */
 typedef struct hr_effort {
     double asleep;           /* in samples: neither on a core nor waiting for one */
     double queued;           /* in samples, for a core */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "loader/device/ring.h"
 #include "loader/runtime.h"
 #include "loader/source.h"
 

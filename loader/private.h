@@ -1,25 +1,16 @@
-/* What the bindings need beyond the public header: worker processes, keys that are not integers,
- * batches of any structure, measurements that outlive a loader, and the daemon. It is not
- * installed. */
+/* The loader's calls beyond the public header: worker processes, keys that are not integers,
+ * batches of any structure, and measurements that outlive a loader. It is not installed, and shows
+ * nothing of the inside of a loader or of its scheduler. */
 #ifndef HR_LOADER_PRIVATE_H
 #define HR_LOADER_PRIVATE_H
 
-#include "datasets/catalog.h"
 #include "headrace/headrace.h"
-#include "loader/daemon/client/client.h"
-#include "loader/daemon/daemon.h"
-#include "loader/device/block_pool.h"
 #include "loader/device/machine.h"
-#include "loader/device/nvml.h"
-#include "loader/device/ring.h"
-#include "loader/journal.h"
-#include "sched/guest.h"
-#include "sched/order.h"
-#include "sched/sim/simulator.h"
-#include "workers/collate.h"
-#include "workers/port.h"
-#include "workers/routines/routine.h"
-#include "workers/thread.h"
+#include "sched/cause.h"
+
+typedef struct hr_journal hr_journal;
+typedef struct hr_supplier hr_supplier;
+typedef struct hr_value hr_value;
 
 /* ---- Costs and statistics, shared by the loaders that serve one dataset in turn or at once.
  * Any thread may call. ---- */
@@ -92,7 +83,7 @@ typedef struct hr_loader_state {
     bool whole_batches, reads_ahead;
     bool failed;                   /* for good */
     bool has_failure;              /* hr_loader_next_failure has something */
-    size_t vacant_slot, lost_slot; /* to attach and to bury, or HR_NO_SLOT */
+    size_t vacant_slot, lost_slot; /* to attach and to reap, or HR_NO_SLOT */
 } hr_loader_state;
 
 /* What a worker is doing. */
@@ -100,7 +91,7 @@ typedef struct hr_activity {
     bool starting;
     bool busy, collating;
     bool abandoned; /* that epoch is not the current one */
-    double seconds; /* since the job began */
+    double seconds; /* since the assignment began */
     /* The sample in hand, or the first keys of a collation, and their places in the epoch. */
     int64_t keys[HR_MEMBERS_NAMED];
     uint64_t positions[HR_MEMBERS_NAMED];
@@ -152,14 +143,6 @@ void hr_loader_disown(hr_loader *loader);
 
 /* The default for hr_settings.memory_budget, if one more loader were made now. */
 uint64_t hr_default_budget(void);
-
-/* Runs the routine, to which it keeps a reference, on a copy of that catalog. */
-hr_status hr_source_create_catalog(hr_source **source, hr_routine *routine, hr_bytes entries,
-                                   hr_bytes heap, hr_label_kind label_kind, hr_error *error);
-/* Makes the samples from `first` on, with their keys for seeds, and keeps only their statuses. It
- * is for stand-alone commands; workers/ops/parallel.h says why. */
-hr_status hr_source_check(const hr_source *source, int64_t first, size_t count, size_t threads,
-                          uint8_t *statuses, hr_error *error);
 
 /* The batch, or if `*failed` its first error. The caller may retain its buffers. */
 hr_value *hr_batch_value(hr_batch *batch, bool *failed);

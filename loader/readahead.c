@@ -2,6 +2,7 @@
  * the window. It is only a hint: what cannot be queued or started is left out. */
 #include "loader/runtime.h"
 #include "loader/source.h"
+#include "sched/guest.h"
 
 static void *read_ahead(void *argument) {
     hr_loader *loader = argument;

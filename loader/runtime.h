@@ -21,6 +21,7 @@
 #include "loader/private.h"
 #include "sched/scheduler.h"
 #include "workers/channel.h"
+#include "workers/collate.h"
 
 typedef struct hr_item {
     hr_ticket ticket;

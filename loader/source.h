@@ -2,7 +2,7 @@
 #ifndef HR_LOADER_SOURCE_H
 #define HR_LOADER_SOURCE_H
 
-#include "loader/private.h"
+#include "loader/catalog_source.h"
 
 typedef struct hr_request {
     int64_t key;

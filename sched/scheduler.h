@@ -18,6 +18,7 @@
 #include <stdint.h>
 
 #include "headrace/order.h"
+#include "sched/cause.h"
 #include "sched/cost.h"
 #include "sched/heap.h"
 #include "sched/list.h"
@@ -159,17 +160,6 @@ const char *hr_sched_check(const hr_sched *sched);
 /* For an owner that makes batches of its own, and before any group: from now on each group is
  * delivered as soon as it is made, without assembly. Order and budget are left to the owner. */
 void hr_sched_supply_only(hr_sched *sched);
-
-/* What a waiting trainer waits for. The later ones are known only to the scheduler's owner. */
-typedef enum hr_cause {
-    HR_CAUSE_WORK,         /* every worker is busy */
-    HR_CAUSE_SLOW_SAMPLES, /* workers are idle while the next batch lacks samples */
-    HR_CAUSE_COLLATION,
-    HR_CAUSE_COPYING,
-    HR_CAUSE_EPOCH_START,
-    HR_CAUSE_SAMPLER,
-    HR_CAUSE_COUNT
-} hr_cause;
 
 hr_cause hr_sched_holdup(const hr_sched *sched);
 

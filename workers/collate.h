@@ -7,7 +7,7 @@
 #include "workers/buffer.h"
 #include "workers/record.h"
 
-/* What is still to be done to one sample's image. headrace/_device.py reads these. */
+/* What is still to be done to one sample's image. */
 typedef struct hr_unfinished {
     hr_finish finish;
     int32_t height, width;

@@ -49,10 +49,18 @@ def _most_actors(passage: float, seed: int) -> int:
         costs = np.random.default_rng(seed).lognormal(0, 0.5, max(20_000, 100 * actors))
         costs *= COST / costs.mean()
         step = COST * _BATCH_SIZE / actors / LOAD
-        link = actors, passage, ROUND_TRIP
-        return (
-            _core.simulate(0, costs.tobytes(), _BATCH_SIZE, 1, 3, step, seed, *link)[1] <= _ENOUGH
+        scenario = _core.Scenario(
+            policy=_core.Policy.HEADRACE,
+            batch_size=_BATCH_SIZE,
+            workers=1,
+            epochs=3,
+            step=step,
+            seed=seed,
+            remote=actors,
+            passage=passage,
+            round_trip=ROUND_TRIP,
         )
+        return _core.simulate(scenario, costs.tobytes()).later <= _ENOUGH
 
     low, high = 0, _MOST_ACTORS + 1
     while high - low > 1:

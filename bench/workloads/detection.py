@@ -17,7 +17,7 @@ from torch.utils import data
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from headrace._native.detection import usual_root
+from headrace._datasets.detection import usual_root
 from headrace.datasets import CocoDetection
 from headrace.ops import PaddedBatch
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.utils import data
 from torchaudio import transforms
 
-from headrace._native.sources import find_files
+from headrace._formats.folders import find_files
 from headrace.datasets import FileList
 from headrace.ops import PaddedBatch, SpeechPipeline
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from headrace._native.sources import find_files
+from headrace._formats.folders import find_files
 from headrace.datasets import Volumes
 from headrace.ops import VolumePipeline
 

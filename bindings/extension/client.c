@@ -2,6 +2,8 @@
  * at a time use it, but `close` may come from any thread at any time. */
 #include "bindings/extension/extension.h"
 
+#include "loader/daemon/client/client.h"
+
 typedef struct client_object {
     PyObject_HEAD
     hr_client *client;
@@ -71,14 +73,12 @@ static PyObject *describe(hr_batch *batch) {
     bool failed = false;
     const hr_value *value = hr_batch_value(batch, &failed);
     PyObject *keys = PyList_New((Py_ssize_t)hr_batch_size(batch));
-    for (size_t index = 0; keys && index < hr_batch_size(batch); index++) {
-        PyObject *key = PyLong_FromLongLong(hr_batch_key(batch, index));
-        if (!key || PyList_SetItem(keys, (Py_ssize_t)index, key))
-            Py_CLEAR(keys);
-    }
+    for (size_t index = 0; keys && index < hr_batch_size(batch); index++)
+        set_item(&keys, index, PyLong_FromLongLong(hr_batch_key(batch, index)));
     PyObject *data = keys ? decode_value(value, &failed) : NULL;
-    return Py_BuildValue("NNNy#", data, PyBool_FromLong(failed), keys, value->unfinished,
-                         (Py_ssize_t)(value->unfinished_count * sizeof *value->unfinished));
+    return build_tuple(TUPLE_DELIVERY, "iNNN()iy#", HR_OK, data, PyBool_FromLong(failed), keys, 0,
+                       value->unfinished,
+                       (Py_ssize_t)(value->unfinished_count * sizeof *value->unfinished));
 }
 
 /* Waits for the daemon's welcome, or for a batch. */
@@ -94,15 +94,22 @@ static PyObject *wait_for(PyObject *self, PyObject *argument, bool for_batch) {
     hr_status status = for_batch ? hr_client_peek(client, timeout, &batch, &error)
                                  : hr_client_await(client, timeout, &error);
     PyEval_RestoreThread(thread);
-    return end_use(self, status == HR_END     ? Py_NewRef(Py_None)
-                         : status == HR_AGAIN ? PyUnicode_FromFormat("%s", error.message)
-                         : status             ? raise_error(&error)
-                         : for_batch          ? describe(batch)
-                                              : Py_BuildValue("kk", hr_client_length(client),
-                                                              hr_client_batch_size(client)));
+    if (status == HR_AGAIN)
+        return end_use(self, no_delivery(status, PyUnicode_FromFormat("%s", error.message)));
+    if (status && status != HR_END)
+        return end_use(self, raise_error(&error));
+    return end_use(self, batch ? describe(batch) : no_delivery(status, Py_NewRef(Py_None)));
 }
 
-static PyObject *client_terms(PyObject *self, PyObject *argument) {
+static PyObject *client_terms(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_client *client = client_of(self);
+    return client ? build_tuple(TUPLE_TERMS, "kk", hr_client_length(client),
+                                hr_client_batch_size(client))
+                  : NULL;
+}
+
+static PyObject *client_join(PyObject *self, PyObject *argument) {
     return wait_for(self, argument, false);
 }
 
@@ -147,7 +154,8 @@ static PyObject *client_restore(PyObject *self, PyObject *argument) {
                : Py_NewRef(Py_None);
 }
 
-static PyMethodDef methods[] = {{"terms", client_terms, METH_O, NULL},
+static PyMethodDef methods[] = {{"join", client_join, METH_O, NULL},
+                                {"terms", client_terms, METH_NOARGS, NULL},
                                 {"begin_epoch", client_begin_epoch, METH_NOARGS, NULL},
                                 {"peek", client_peek, METH_O, NULL},
                                 {"accept", client_accept, METH_NOARGS, NULL},

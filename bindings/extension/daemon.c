@@ -1,6 +1,8 @@
 /* _core.Daemon: one hr_daemon, for one thread. headrace/_core.pyi describes the methods. */
 #include "bindings/extension/extension.h"
 
+#include "loader/daemon/daemon.h"
+
 typedef struct daemon_object {
     PyObject_HEAD
     hr_daemon *daemon;
@@ -13,7 +15,7 @@ static hr_daemon *daemon_of(PyObject *object) {
     return ((daemon_object *)object)->daemon;
 }
 
-/* A tuple of the count and three bytes objects, which are empty where the list has NULL. */
+/* A KeyList, whose bytes are empty where the list has NULL. */
 static int parse_keys(PyObject *given, void *result) {
     hr_key_list *keys = result;
     PyObject *parts[3] = {0};
@@ -67,27 +69,27 @@ static PyObject *daemon_add(PyObject *self, PyObject *arguments, PyObject *keywo
                             "shuffled",  "free_order",  "whole",    "collate",
                             "drop_last", "batch_size",  "on_error", "max_errors",
                             "max_delay", "fingerprint", "weight",   NULL};
-    hr_served_dataset offer = {0};
+    hr_served_dataset served = {0};
     PyObject *runtime = NULL;
     int flags[6] = {0};
     int on_error = 0;
     if (!daemon_of(self) ||
-        !PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O&ppppppkikkkd", names, &offer.name,
-                                     runtime_type, &runtime, parse_keys, &offer.keys, flags,
+        !PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O&ppppppkikkkd", names, &served.name,
+                                     runtime_type, &runtime, parse_keys, &served.keys, flags,
                                      flags + 1, flags + 2, flags + 3, flags + 4, flags + 5,
-                                     &offer.batch_size, &on_error, &offer.max_errors,
-                                     &offer.max_delay, &offer.fingerprint, &offer.weight) ||
-        !(offer.loader = loader_of(runtime)) ||
+                                     &served.batch_size, &on_error, &served.max_errors,
+                                     &served.max_delay, &served.fingerprint, &served.weight) ||
+        !(served.loader = loader_of(runtime)) ||
         PyList_Append(((daemon_object *)self)->runtimes, runtime))
         return NULL;
-    bool *targets[] = {&offer.drawn, &offer.shuffled, &offer.free_order,
-                       &offer.whole, &offer.collate,  &offer.drop_last};
+    bool *targets[] = {&served.drawn, &served.shuffled, &served.free_order,
+                       &served.whole, &served.collate,  &served.drop_last};
     for (size_t index = 0; index < sizeof flags / sizeof *flags; index++)
         *targets[index] = flags[index];
-    offer.on_error = (hr_on_error)on_error;
+    served.on_error = (hr_on_error)on_error;
     hr_error error;
-    return hr_daemon_add(daemon_of(self), &offer, &error) ? raise_error(&error)
-                                                          : Py_NewRef(Py_None);
+    return hr_daemon_add(daemon_of(self), &served, &error) ? raise_error(&error)
+                                                           : Py_NewRef(Py_None);
 }
 
 static PyObject *daemon_start(PyObject *self, PyObject *unused) {
@@ -110,7 +112,7 @@ static PyObject *daemon_wait(PyObject *self, PyObject *argument) {
     PyEval_RestoreThread(thread);
     if (status)
         return status == HR_AGAIN ? Py_NewRef(Py_None) : raise_error(&error);
-    return Py_BuildValue("kk", request.dataset, request.epoch);
+    return tuple_of(TUPLE_KEY_REQUEST, &request);
 }
 
 static PyObject *daemon_give(PyObject *self, PyObject *arguments) {

@@ -1,11 +1,10 @@
-/* _core.Ring and _core.Stock, the two suppliers of memory for batches; and what C can tell of the
- * machine. headrace/_core.pyi describes them. */
+/* _core.Ring and _core.BlockPool, the two suppliers of memory for batches; and what C can tell of
+ * the machine. headrace/_core.pyi describes them. */
 #include "bindings/extension/extension.h"
 
-static int parse_address(PyObject *number, void *address) {
-    *(void **)address = PyLong_AsVoidPtr(number);
-    return !PyErr_Occurred();
-}
+#include "loader/device/block_pool.h"
+#include "loader/device/nvml.h"
+#include "loader/device/ring.h"
 
 static hr_supplier *supplier_of(PyObject *self) {
     return ((supplier_object *)self)->supplier;
@@ -13,10 +12,10 @@ static hr_supplier *supplier_of(PyObject *self) {
 
 int parse_supplier(PyObject *given, void *supplier) {
     PyObject *type = (PyObject *)Py_TYPE(given);
-    if (type == ring_type || type == stock_type)
+    if (type == ring_type || type == block_pool_type)
         *(hr_supplier **)supplier = ((supplier_object *)given)->supplier;
     else if (given != Py_None)
-        PyErr_SetString(PyExc_TypeError, "supplier must be a Ring, a Stock or None");
+        PyErr_SetString(PyExc_TypeError, "supplier must be a Ring, a BlockPool or None");
     return !PyErr_Occurred();
 }
 
@@ -55,9 +54,7 @@ static PyObject *ring_place(PyObject *self, PyObject *argument) {
 static PyObject *ring_describe(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_ring_state state = hr_ring_describe(supplier_of(self));
-    return Py_BuildValue("NiNNn", PyUnicode_DecodeFSDefault(state.bus_id), (int)state.pinning,
-                         PyBool_FromLong(state.lacks_twins), PyBool_FromLong(state.failed),
-                         (Py_ssize_t)state.host_bytes);
+    return tuple_of(TUPLE_RING_STATE, &state);
 }
 
 static PyObject *ring_receive(PyObject *self, PyObject *arguments) {
@@ -101,7 +98,7 @@ static PyType_Slot ring_slots[] = {{Py_tp_new, ring_new},
 PyType_Spec ring_spec = {"headrace._core.Ring", sizeof(supplier_object), 0, Py_TPFLAGS_DEFAULT,
                          ring_slots};
 
-static PyObject *stock_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+static PyObject *block_pool_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)arguments;
     (void)keywords;
     supplier_object *self = new_instance(type);
@@ -111,7 +108,7 @@ static PyObject *stock_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
     return PyErr_NoMemory();
 }
 
-static PyObject *stock_offer(PyObject *self, PyObject *arguments) {
+static PyObject *block_pool_add(PyObject *self, PyObject *arguments) {
     void *data = NULL;
     Py_ssize_t size = 0;
     if (!PyArg_ParseTuple(arguments, "O&n", parse_address, &data, &size))
@@ -120,7 +117,7 @@ static PyObject *stock_offer(PyObject *self, PyObject *arguments) {
                                                                     : PyErr_NoMemory();
 }
 
-static PyObject *stock_claim(PyObject *self, PyObject *address) {
+static PyObject *block_pool_claim(PyObject *self, PyObject *address) {
     void *data = NULL;
     if (!parse_address(address, &data))
         return NULL;
@@ -128,25 +125,25 @@ static PyObject *stock_claim(PyObject *self, PyObject *address) {
     Py_RETURN_NONE;
 }
 
-static PyObject *stock_withdraw(PyObject *self, PyObject *argument) {
+static PyObject *block_pool_withdraw(PyObject *self, PyObject *argument) {
     Py_ssize_t keep = 0;
     return PyArg_Parse(argument, "n", &keep)
                ? PyLong_FromVoidPtr(hr_block_pool_withdraw(supplier_of(self), (size_t)keep))
                : NULL;
 }
 
-static PyMethodDef stock_methods[] = {{"offer", stock_offer, METH_VARARGS, NULL},
-                                      {"claim", stock_claim, METH_O, NULL},
-                                      {"withdraw", stock_withdraw, METH_O, NULL},
-                                      {NULL, NULL, 0, NULL}};
+static PyMethodDef block_pool_methods[] = {{"add", block_pool_add, METH_VARARGS, NULL},
+                                           {"claim", block_pool_claim, METH_O, NULL},
+                                           {"withdraw", block_pool_withdraw, METH_O, NULL},
+                                           {NULL, NULL, 0, NULL}};
 
-static PyType_Slot stock_slots[] = {{Py_tp_new, stock_new},
-                                    {Py_tp_dealloc, supplier_dealloc},
-                                    {Py_tp_methods, stock_methods},
-                                    {0, NULL}};
+static PyType_Slot block_pool_slots[] = {{Py_tp_new, block_pool_new},
+                                         {Py_tp_dealloc, supplier_dealloc},
+                                         {Py_tp_methods, block_pool_methods},
+                                         {0, NULL}};
 
-PyType_Spec stock_spec = {"headrace._core.Stock", sizeof(supplier_object), 0, Py_TPFLAGS_DEFAULT,
-                          stock_slots};
+PyType_Spec block_pool_spec = {"headrace._core.BlockPool", sizeof(supplier_object), 0,
+                               Py_TPFLAGS_DEFAULT, block_pool_slots};
 
 PyObject *list_gpus(PyObject *module, PyObject *argument) {
     (void)module;
@@ -155,26 +152,21 @@ PyObject *list_gpus(PyObject *module, PyObject *argument) {
         return NULL;
     hr_gpu gpus[HR_MOST_GPUS];
     int count = hr_gpus_list(library, gpus);
-    PyObject *list = count < 0 ? Py_NewRef(Py_None) : PyList_New(count);
-    for (int index = 0; list && index < count; index++) {
-        const hr_gpu *gpu = &gpus[index];
-        PyObject *entry = Py_BuildValue("yyiii", gpu->name, gpu->bus_id, gpu->virtualisation,
-                                        gpu->licensed, gpu->partitioned);
-        if (!entry || PyList_SetItem(list, index, entry))
-            Py_CLEAR(list);
-    }
-    return list;
+    return count < 0 ? Py_NewRef(Py_None) : list_of(TUPLE_GPU, gpus, (size_t)count);
 }
 
-PyObject *read_machine(PyObject *module, PyObject *argument) {
+static PyObject *limit_or_none(uint64_t limit) {
+    return limit == UINT64_MAX ? Py_NewRef(Py_None) : PyLong_FromUnsignedLongLong(limit);
+}
+
+PyObject *read_limits(PyObject *module, PyObject *argument) {
     (void)module;
     const char *root = NULL;
     if (!PyArg_Parse(argument, "y", &root))
         return NULL;
     char signatures[HR_SIGNATURE_BYTES];
     size_t size = hr_hypervisor_signatures(signatures);
-    return Py_BuildValue("y#nKKK", signatures, (Py_ssize_t)size, (Py_ssize_t)hr_own_cores(root),
-                         (unsigned long long)hr_quota_cores(root),
-                         (unsigned long long)hr_free_memory(root),
-                         (unsigned long long)hr_local_ranks());
+    return build_tuple(TUPLE_LIMITS, "y#nNNK", signatures, (Py_ssize_t)size,
+                       (Py_ssize_t)hr_own_cores(root), limit_or_none(hr_quota_cores(root)),
+                       limit_or_none(hr_free_memory(root)), (unsigned long long)hr_local_ranks());
 }

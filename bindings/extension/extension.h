@@ -2,12 +2,13 @@
 #ifndef HR_BINDINGS_EXTENSION_H
 #define HR_BINDINGS_EXTENSION_H
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
+#include "bindings/extension/tuples.h"
 #include "loader/private.h"
+#include "workers/collate.h"
 
-/* What only Python can do; headrace._transport supplies it and describes each entry. */
+typedef struct hr_routine hr_routine;
+
+/* What only Python can do; headrace._base.transport supplies it and describes each entry. */
 typedef struct py_hooks {
     PyObject *tensor_type, *ndarray_type, *scalar_types;
     PyObject *export_tensor, *import_tensor, *dumps, *loads, *describe_key;
@@ -17,8 +18,9 @@ extern py_hooks hooks;
 extern PyObject *too_large; /* the exception for a record past the limit */
 
 extern PyType_Spec history_spec, source_spec, routine_spec, runtime_spec, port_spec, ring_spec,
-    stock_spec, daemon_spec, client_spec;
-extern PyObject *history_type, *source_type, *routine_type, *ring_type, *stock_type, *runtime_type;
+    block_pool_spec, daemon_spec, client_spec, return_watch_spec;
+extern PyObject *history_type, *source_type, *routine_type, *ring_type, *block_pool_type,
+    *runtime_type;
 
 typedef struct history_object {
     PyObject_HEAD
@@ -52,12 +54,15 @@ typedef struct runtime_object {
 /* runtime.c. NULL, with an exception set, if the runtime is closed or in use. */
 hr_loader *loader_of(PyObject *object);
 
+/* A Delivery without a batch. Takes over `note`, which stands in its place. */
+PyObject *no_delivery(hr_status status, PyObject *note);
+
 /* keys.c */
 PyObject *runtime_draw(PyObject *self, PyObject *keys);
 PyObject *runtime_submit(PyObject *self, PyObject *arguments);
 PyObject *runtime_guess(PyObject *self, PyObject *arguments);
-PyObject *runtime_trouble(PyObject *self, PyObject *unused);
-PyObject *runtime_settle(PyObject *self, PyObject *replacement);
+PyObject *runtime_next_failure(PyObject *self, PyObject *unused);
+PyObject *runtime_resolve_failure(PyObject *self, PyObject *replacement);
 /* The key as the sampler gave it. */
 PyObject *original_key(runtime_object *self, int64_t number, uint64_t position, bool forget);
 PyObject *batch_keys(runtime_object *self, const hr_batch *batch);
@@ -69,9 +74,14 @@ PyObject *batch_positions(const hr_batch *batch);
 PyObject *raise_error(const hr_error *error);
 /* For "O&": bytes without a zero, or None for NULL. */
 int parse_optional_bytes(PyObject *given, void *text);
+/* For "O&". */
+int parse_address(PyObject *number, void *address);
 /* A zeroed instance, and its release at the end of a tp_dealloc. */
 void *new_instance(PyTypeObject *type);
 void free_instance(PyObject *self);
+
+/* definitions.c */
+bool add_definitions(PyObject *module);
 
 /* simulation.c */
 PyObject *simulate(PyObject *module, PyObject *arguments);
@@ -81,15 +91,15 @@ PyObject *decode_costs(PyObject *module, PyObject *arguments);
 PyObject *ask_status(PyObject *module, PyObject *arguments);
 
 /* device.c */
-/* For "O&": a Ring, a Stock or None. */
+/* For "O&": a Ring, a BlockPool or None. */
 int parse_supplier(PyObject *given, void *supplier);
 PyObject *list_gpus(PyObject *module, PyObject *argument);
-PyObject *read_machine(PyObject *module, PyObject *argument);
+PyObject *read_limits(PyObject *module, PyObject *argument);
 
 /* recipes.c */
 PyObject *image_routine(PyObject *module, PyObject *arguments);
 PyObject *decoding_routine(PyObject *module, PyObject *arguments);
-PyObject *speech_routine(PyObject *module, PyObject *arguments);
+PyObject *speech_routine(PyObject *module, PyObject *described);
 PyObject *volume_routine(PyObject *module, PyObject *arguments);
 PyObject *volume_check_routine(PyObject *module, PyObject *unused);
 PyObject *finish_image(PyObject *module, PyObject *arguments);

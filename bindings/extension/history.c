@@ -1,6 +1,8 @@
 /* _core.History: the costs and statistics of one DataLoader. */
 #include "bindings/extension/extension.h"
 
+#include "loader/journal.h"
+
 static PyObject *history_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     unsigned long long key_count = 0;
@@ -21,43 +23,32 @@ static void history_dealloc(PyObject *self) {
     free_instance(self);
 }
 
-static PyObject *list_slowest(const hr_stats *stats, void *const *names, const size_t *sizes) {
-    PyObject *list = PyList_New((Py_ssize_t)stats->slowest_count);
-    for (size_t index = 0; list && index < stats->slowest_count; index++) {
-        PyObject *entry = Py_BuildValue("Ly#d", (long long)stats->slowest[index].key, names[index],
-                                        (Py_ssize_t)sizes[index], stats->slowest[index].seconds);
-        if (!entry || PyList_SetItem(list, (Py_ssize_t)index, entry))
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-#define COUNT(name, field) name, (unsigned long long)stats.field
-
-static PyObject *history_read(PyObject *self, PyObject *unused) {
-    (void)unused;
+/* The totals, or else the slowest keys. */
+static PyObject *read_stats(PyObject *self, bool totals) {
     hr_stats stats;
     void *names[HR_SLOWEST];
     size_t sizes[HR_SLOWEST];
-    PyObject *slowest = hr_history_read(((history_object *)self)->history, &stats, names, sizes)
-                            ? PyErr_NoMemory()
-                            : list_slowest(&stats, names, sizes);
+    PyObject *result = hr_history_read(((history_object *)self)->history, &stats, names, sizes)
+                           ? PyErr_NoMemory()
+                       : totals ? tuple_of(TUPLE_TOTALS, &stats)
+                                : PyList_New((Py_ssize_t)stats.slowest_count);
+    for (size_t index = 0; !totals && result && index < stats.slowest_count; index++)
+        set_item(&result, index,
+                 build_tuple(TUPLE_SLOW_KEY, "Ly#d", (long long)stats.slowest[index].key,
+                             names[index], (Py_ssize_t)sizes[index], stats.slowest[index].seconds));
     for (size_t index = 0; index < HR_SLOWEST; index++)
         free(names[index]);
-    if (!slowest)
-        return NULL;
-    return Py_BuildValue(
-        "{sK sK sL sK sK sK sK sK sK sK sK sd sd sd sd sd sd sd sd sd sd sd sN}",
-        COUNT("total_shift", total_shift), COUNT("slow_samples", slow_samples), "slow_delay",
-        (long long)stats.slow_delay, COUNT("epochs", epochs), COUNT("batches", batches),
-        COUNT("samples", samples), COUNT("native_samples", native_samples),
-        COUNT("moved_samples", moved_samples), COUNT("longest_delay", longest_delay),
-        COUNT("peak_bytes", peak_bytes), COUNT("replaced_workers", replaced_workers),
-        "elapsed_seconds", stats.elapsed, "wait_seconds", stats.waited, "first_batch_wait_seconds",
-        stats.waited_for_first, "sample_seconds", stats.sample_seconds, "sample_cpu_seconds",
-        stats.sample_cpu_seconds, "collate_seconds", stats.collate_seconds, "stolen_seconds",
-        stats.stolen_seconds, "mean_cost", stats.mean, "median_cost", stats.median, "p90_cost",
-        stats.p90, "p99_cost", stats.p99, "slowest", slowest);
+    return result;
+}
+
+static PyObject *history_totals(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return read_stats(self, true);
+}
+
+static PyObject *history_slowest(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return read_stats(self, false);
 }
 
 static PyObject *history_export(PyObject *self, PyObject *unused) {
@@ -65,9 +56,9 @@ static PyObject *history_export(PyObject *self, PyObject *unused) {
     hr_cost_states copy;
     PyObject *result =
         hr_history_export(((history_object *)self)->history, &copy)
-            ? Py_BuildValue("y#y#", copy.keys, (Py_ssize_t)(copy.sparse * sizeof *copy.keys),
-                            copy.states,
-                            (Py_ssize_t)((copy.dense + copy.sparse) * sizeof *copy.states))
+            ? build_tuple(TUPLE_COST_STATES, "y#y#", copy.keys,
+                          (Py_ssize_t)(copy.sparse * sizeof *copy.keys), copy.states,
+                          (Py_ssize_t)((copy.dense + copy.sparse) * sizeof *copy.states))
             : PyErr_NoMemory();
     free(copy.keys);
     free(copy.states);
@@ -92,19 +83,32 @@ static PyObject *history_restore(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+/* Without a journal, all is zero. */
 static PyObject *history_journal(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_journal *copy = hr_history_copy_journal(((history_object *)self)->history);
-    if (!copy)
-        Py_RETURN_NONE;
-    size_t events = copy->event_count < HR_JOURNAL_EVENTS ? copy->event_count : HR_JOURNAL_EVENTS;
-    PyObject *result =
-        Py_BuildValue("y#y#y#y#", copy->waits, (Py_ssize_t)sizeof copy->waits, &copy->effort,
-                      (Py_ssize_t)sizeof copy->effort, copy->step_times.list,
-                      (Py_ssize_t)(copy->step_times.count * sizeof(hr_step_time)), copy->events,
-                      (Py_ssize_t)(events * sizeof(hr_event)));
+    PyObject *waits = PyTuple_New(HR_CAUSE_COUNT);
+    for (size_t cause = 0; waits && cause < HR_CAUSE_COUNT; cause++)
+        set_item(&waits, cause, PyFloat_FromDouble(copy ? copy->waits[cause] : 0));
+    PyObject *effort =
+        waits ? tuple_of(TUPLE_EFFORT, copy ? &copy->effort : &(hr_effort){0}) : NULL;
+    PyObject *steps = !effort ? NULL
+                      : copy
+                          ? list_of(TUPLE_STEP_TIME, copy->step_times.list, copy->step_times.count)
+                          : PyList_New(0);
     free(copy);
-    return result;
+    return build_tuple(TUPLE_JOURNAL, "NNN", waits, effort, steps);
+}
+
+static PyObject *history_events(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_journal *copy = hr_history_copy_journal(((history_object *)self)->history);
+    if (!copy)
+        return PyList_New(0);
+    size_t count = copy->event_count < HR_JOURNAL_EVENTS ? copy->event_count : HR_JOURNAL_EVENTS;
+    PyObject *events = list_of(TUPLE_EVENT, copy->events, count);
+    free(copy);
+    return events;
 }
 
 static PyObject *history_charge(PyObject *self, PyObject *arguments) {
@@ -122,7 +126,9 @@ static PyMethodDef methods[] = {{"journal", history_journal, METH_NOARGS, NULL},
                                 {"charge", history_charge, METH_VARARGS, NULL},
                                 {"export", history_export, METH_NOARGS, NULL},
                                 {"restore", history_restore, METH_VARARGS, NULL},
-                                {"read", history_read, METH_NOARGS, NULL},
+                                {"events", history_events, METH_NOARGS, NULL},
+                                {"totals", history_totals, METH_NOARGS, NULL},
+                                {"slowest", history_slowest, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {{Py_tp_new, history_new},

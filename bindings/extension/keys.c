@@ -50,12 +50,6 @@ static void release(converted *batch) {
     free(batch->keys);
 }
 
-/* Takes over `item`, and gives up the list if there is none. */
-static void set_or_clear(PyObject **list, size_t index, PyObject *item) {
-    if (!item || PyList_SetItem(*list, (Py_ssize_t)index, item))
-        Py_CLEAR(*list);
-}
-
 PyObject *runtime_draw(PyObject *self, PyObject *keys) {
     converted batch;
     hr_loader *loader = convert(keys, &batch) ? loader_of(self) : NULL;
@@ -63,9 +57,9 @@ PyObject *runtime_draw(PyObject *self, PyObject *keys) {
         hr_loader_draw(loader, batch.keys, batch.count);
     PyObject *list = loader ? PyList_New((Py_ssize_t)batch.count) : NULL;
     for (size_t index = 0; list && index < batch.count; index++)
-        set_or_clear(&list, index,
-                     Py_BuildValue("KK", (unsigned long long)batch.keys[index].position,
-                                   (unsigned long long)batch.keys[index].seed));
+        set_item(&list, index,
+                 build_tuple(TUPLE_DRAWN, "KK", (unsigned long long)batch.keys[index].position,
+                             (unsigned long long)batch.keys[index].seed));
     release(&batch);
     return list;
 }
@@ -138,7 +132,7 @@ PyObject *runtime_guess(PyObject *self, PyObject *arguments) {
     return status ? raise_error(&error) : loader ? Py_NewRef(Py_None) : NULL;
 }
 
-PyObject *runtime_trouble(PyObject *self, PyObject *unused) {
+PyObject *runtime_next_failure(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_loader *loader = loader_of(self);
     if (!loader)
@@ -153,12 +147,12 @@ PyObject *runtime_trouble(PyObject *self, PyObject *unused) {
     hr_value_free(&value);
     if (!problem)
         return NULL;
-    return Py_BuildValue("KKNN", (unsigned long long)key.position, (unsigned long long)key.seed,
-                         original_key((runtime_object *)self, key.number, key.position, false),
-                         problem);
+    return build_tuple(
+        TUPLE_FAILED_SAMPLE, "KKNN", (unsigned long long)key.position, (unsigned long long)key.seed,
+        original_key((runtime_object *)self, key.number, key.position, false), problem);
 }
 
-PyObject *runtime_settle(PyObject *self, PyObject *replacement) {
+PyObject *runtime_resolve_failure(PyObject *self, PyObject *replacement) {
     converted batch;
     hr_loader *loader = convert(replacement, &batch) ? loader_of(self) : NULL;
     hr_status status =
@@ -184,7 +178,7 @@ PyObject *batch_keys(runtime_object *self, const hr_batch *batch) {
     size_t count = hr_batch_size(batch);
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t index = 0; list && index < count; index++)
-        set_or_clear(
+        set_item(
             &list, index,
             original_key(self, hr_batch_key(batch, index), hr_batch_position(batch, index), true));
     return list;
@@ -200,6 +194,6 @@ PyObject *batch_positions(const hr_batch *batch) {
         return PyObject_CallFunction((PyObject *)&PyRange_Type, "KK", first, first + count);
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t index = 0; list && index < count; index++)
-        set_or_clear(&list, index, PyLong_FromUnsignedLongLong(hr_batch_position(batch, index)));
+        set_item(&list, index, PyLong_FromUnsignedLongLong(hr_batch_position(batch, index)));
     return list;
 }

@@ -6,13 +6,17 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "sched/guest.h"
+#include "sched/order.h"
+#include "workers/port.h"
+
 py_hooks hooks;
 PyObject *too_large;
 PyObject *history_type;
 PyObject *source_type;
 PyObject *routine_type;
 PyObject *ring_type;
-PyObject *stock_type;
+PyObject *block_pool_type;
 PyObject *runtime_type;
 
 PyObject *raise_error(const hr_error *error) {
@@ -27,6 +31,11 @@ PyObject *raise_error(const hr_error *error) {
 
 int parse_optional_bytes(PyObject *given, void *text) {
     return given == Py_None || PyArg_Parse(given, "y", text);
+}
+
+int parse_address(PyObject *number, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
 }
 
 void *new_instance(PyTypeObject *type) {
@@ -63,7 +72,7 @@ static PyObject *choose_order(PyObject *module, PyObject *arguments, PyObject *k
     const char *reason = NULL;
     hr_order order = hr_order_choose(
         &(hr_order_signs){sign[0], sign[1], sign[2], sign[3], sign[4], sign[5]}, &reason);
-    return Py_BuildValue("is", (int)order, reason);
+    return build_tuple(TUPLE_ORDER_CHOICE, "is", (int)order, reason);
 }
 
 static PyObject *most_lead(PyObject *module, PyObject *max_delay) {
@@ -131,7 +140,8 @@ static PyMethodDef functions[] = {
     {"binds_near", binds_near, METH_VARARGS, NULL},
     {"image_routine", image_routine, METH_VARARGS, NULL},
     {"decoding_routine", decoding_routine, METH_VARARGS, NULL},
-    {"speech_routine", speech_routine, METH_VARARGS, NULL},
+    {"speech_routine", speech_routine, METH_O, NULL},
+    {"pack", pack, METH_O, NULL},
     {"volume_routine", volume_routine, METH_VARARGS, NULL},
     {"volume_check_routine", volume_check_routine, METH_NOARGS, NULL},
     {"finish_image", finish_image, METH_VARARGS, NULL},
@@ -140,7 +150,7 @@ static PyMethodDef functions[] = {
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
     {"list_gpus", list_gpus, METH_O, NULL},
-    {"read_machine", read_machine, METH_O, NULL},
+    {"read_limits", read_limits, METH_O, NULL},
     {"simulate", simulate, METH_VARARGS, NULL},
     {"decode_costs", decode_costs, METH_VARARGS, NULL},
     {"ask_status", ask_status, METH_VARARGS, NULL},
@@ -170,10 +180,11 @@ PyMODINIT_FUNC PyInit__core(void) {
     source_type = history_type ? add_type(module, &source_spec) : NULL;
     routine_type = source_type ? add_type(module, &routine_spec) : NULL;
     ring_type = routine_type ? add_type(module, &ring_spec) : NULL;
-    stock_type = ring_type ? add_type(module, &stock_spec) : NULL;
-    runtime_type = stock_type ? add_type(module, &runtime_spec) : NULL;
+    block_pool_type = ring_type ? add_type(module, &block_pool_spec) : NULL;
+    runtime_type = block_pool_type ? add_type(module, &runtime_spec) : NULL;
     if (!runtime_type || !add_type(module, &daemon_spec) || !add_type(module, &client_spec) ||
-        !add_type(module, &port_spec) || PyModule_AddObjectRef(module, "TooLargeError", too_large))
+        !add_type(module, &port_spec) || !add_type(module, &return_watch_spec) ||
+        !add_definitions(module) || PyModule_AddObjectRef(module, "TooLargeError", too_large))
         Py_CLEAR(module);
     return module;
 }

@@ -3,6 +3,8 @@
  * If the port itself fails, the SystemExit's code is that error. */
 #include "bindings/extension/extension.h"
 
+#include "workers/port.h"
+
 typedef struct port_object {
     PyObject_HEAD
     hr_port port;
@@ -55,26 +57,26 @@ static void port_dealloc(PyObject *self) {
     free_instance(self);
 }
 
-/* The port, if it has a job, and with `task` a claimed task. */
+/* The port, if it has an assignment, and with `task` a claimed task. */
 static hr_port *port_of(PyObject *self, bool task) {
     hr_port *port = &((port_object *)self)->port;
     if (port->sheet && (port->task || !task))
         return port;
-    PyErr_SetString(PyExc_SystemError, "the worker has no job or no task");
+    PyErr_SetString(PyExc_SystemError, "the worker has no assignment or no task");
     return NULL;
 }
 
-static PyObject *port_next_job(PyObject *self, PyObject *unused) {
+static PyObject *port_next_assignment(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_port *port = &((port_object *)self)->port;
     hr_error error;
     hr_status status = without_gil(hr_port_next_assignment, port, &error);
     if (status)
         return leave(status, &error);
-    if (port->assignment.type == HR_MESSAGE_COLLATE)
-        return Py_BuildValue("KO", (unsigned long long)port->assignment.seed,
-                             port->assignment.probe ? Py_True : Py_False);
-    Py_RETURN_NONE;
+    const hr_message *given = &port->assignment;
+    return build_tuple(TUPLE_ASSIGNMENT, "OKO",
+                       given->type == HR_MESSAGE_COLLATE ? Py_True : Py_False,
+                       (unsigned long long)given->seed, given->probe ? Py_True : Py_False);
 }
 
 static PyObject *describe_task(hr_port *port, const hr_task *task) {
@@ -83,8 +85,8 @@ static PyObject *describe_task(hr_port *port, const hr_task *task) {
     hr_status status = task->name.size ? hr_port_read(port, task->name, &name, &error) : HR_OK;
     if (status)
         return leave(status, &error);
-    return Py_BuildValue("Ly#KO", (long long)task->key, name.data, (Py_ssize_t)name.size,
-                         (unsigned long long)task->seed, task->record.size ? Py_True : Py_False);
+    return build_tuple(TUPLE_TASK, "Ly#KO", (long long)task->key, name.data, (Py_ssize_t)name.size,
+                       (unsigned long long)task->seed, task->record.size ? Py_True : Py_False);
 }
 
 static PyObject *port_claim(PyObject *self, PyObject *unused) {
@@ -183,11 +185,8 @@ static PyObject *port_tasks(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_port *port = port_of(self, false);
     PyObject *list = port ? PyList_New((Py_ssize_t)port->sheet->count) : NULL;
-    for (size_t index = 0; list && index < port->sheet->count; index++) {
-        PyObject *task = describe_task(port, &port->sheet->tasks[index]);
-        if (!task || PyList_SetItem(list, (Py_ssize_t)index, task))
-            Py_CLEAR(list);
-    }
+    for (size_t index = 0; list && index < port->sheet->count; index++)
+        set_item(&list, index, describe_task(port, &port->sheet->tasks[index]));
     return list;
 }
 
@@ -200,7 +199,7 @@ static PyObject *port_charge(PyObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
-static PyObject *port_lap(PyObject *self, PyObject *arguments) {
+static PyObject *port_add_step_time(PyObject *self, PyObject *arguments) {
     const char *name = NULL;
     double seconds = 0;
     if (!PyArg_ParseTuple(arguments, "yd", &name, &seconds))
@@ -209,8 +208,17 @@ static PyObject *port_lap(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"lap", port_lap, METH_VARARGS, NULL},
-                                {"next_job", port_next_job, METH_NOARGS, NULL},
+static PyObject *port_discount(PyObject *self, PyObject *argument) {
+    double seconds = 0;
+    if (!PyArg_Parse(argument, "d", &seconds))
+        return NULL;
+    ((port_object *)self)->port.task_started += seconds;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"discount", port_discount, METH_O, NULL},
+                                {"add_step_time", port_add_step_time, METH_VARARGS, NULL},
+                                {"next_assignment", port_next_assignment, METH_NOARGS, NULL},
                                 {"claim", port_claim, METH_NOARGS, NULL},
                                 {"load", port_load, METH_NOARGS, NULL},
                                 {"put", port_put, METH_VARARGS, NULL},

@@ -4,37 +4,38 @@
 
 #include <fcntl.h>
 
+#include "workers/routines/routine.h"
+
 typedef struct workspace {
     void *local;
     hr_scratch record;
     struct workspace *next;
 } workspace;
 
-/* An address and a size, of memory that the caller keeps alive. */
-static int parse_memory(PyObject *pair, void *result) {
-    PyObject *address = NULL;
-    Py_ssize_t size = 0;
-    if (!PyArg_Parse(pair, "(On)", &address, &size))
-        return 0;
-    *(hr_bytes *)result = (hr_bytes){PyLong_AsVoidPtr(address), (size_t)size};
-    return !PyErr_Occurred();
+/* The object holds its attributes, so what is borrowed from them stays valid. */
+static bool parse_attribute(PyObject *object, const char *name, const char *format, ...) {
+    PyObject *arguments = Py_BuildValue("(N)", PyObject_GetAttrString(object, name));
+    va_list targets;
+    va_start(targets, format);
+    bool parsed = arguments && PyArg_VaParse(arguments, format, targets);
+    va_end(targets);
+    Py_XDECREF(arguments);
+    return parsed;
 }
 
-static int parse_place(PyObject *description, void *result) {
+static int parse_place(PyObject *given, void *result) {
     hr_place *place = result;
-    PyObject *path = NULL;
     PyObject *head = NULL;
-    unsigned long long offset = 0;
-    unsigned long long size = 0;
-    if (!PyArg_Parse(description, "(OKKSO&)", &path, &offset, &size, &head, parse_memory,
-                     &place->body) ||
-        (path != Py_None && !PyArg_Parse(path, "y", &place->path)))
-        return 0;
     place->directory = AT_FDCWD;
-    place->offset = offset;
-    place->size = size;
-    place->head = bytes_of(head);
-    return 1;
+    bool parsed = parse_attribute(given, "path", "O&", parse_optional_bytes, &place->path) &&
+                  parse_attribute(given, "offset", "k", &place->offset) &&
+                  parse_attribute(given, "size", "k", &place->size) &&
+                  parse_attribute(given, "head", "S", &head) &&
+                  parse_attribute(given, "body_address", "O&", parse_address, &place->body.data) &&
+                  parse_attribute(given, "body_size", "k", &place->body.size);
+    if (parsed)
+        place->head = bytes_of(head);
+    return parsed;
 }
 
 static int parse_random(PyObject *given, void *random) {
@@ -88,7 +89,7 @@ static PyObject *routine_run(PyObject *object, PyObject *arguments) {
         status ? PyUnicode_DecodeFSDefault(error.message)
                : decode_record((hr_reader){.data = value.record, .size = value.size}, &value);
     hr_value_free(&value);
-    return Py_BuildValue("iNI", (int)status, result, random.draws);
+    return build_tuple(TUPLE_OUTCOME, "iNI", (int)status, result, random.draws);
 }
 
 static void routine_dealloc(PyObject *object) {

@@ -5,6 +5,8 @@
  * `close` may come from any thread at any time, as at the interpreter's exit. */
 #include "bindings/extension/extension.h"
 
+#include "workers/thread.h"
+
 hr_loader *loader_of(PyObject *object) {
     runtime_object *self = (runtime_object *)object;
     if (!self->closed && !self->taking)
@@ -68,9 +70,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     int whole = 0;
     int spare = 0;
     int tolerant = 0;
-    int kind = 0;
-    int channels_last = 0;
-    unsigned short multiple = 0;
+    PyObject *described = NULL;
+    hr_collation collation;
     unsigned long long workers = 0;
     unsigned long long delay = 0;
     unsigned long long budget = 0;
@@ -79,11 +80,12 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long cores = 0;
     int time_sliced = 0;
     hr_process_settings more = {0};
-    if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OiKKKKpKppppK(iHp)O&pO&k", names, history_type, &history,
-            &source, &order, &workers, &delay, &budget, &window, &deepen, &rank, &collate, &whole,
-            &spare, &tolerant, &cores, &kind, &multiple, &channels_last, parse_supplier,
-            &more.supplier, &time_sliced, parse_cpus, &more.cpus, &more.remote))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppKOO&pO&k", names,
+                                     history_type, &history, &source, &order, &workers, &delay,
+                                     &budget, &window, &deepen, &rank, &collate, &whole, &spare,
+                                     &tolerant, &cores, &described, parse_supplier, &more.supplier,
+                                     &time_sliced, parse_cpus, &more.cpus, &more.remote) ||
+        !read_tuple(TUPLE_COLLATION, described, &collation))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
         return PyErr_Format(PyExc_TypeError, "source must be a Source or None");
@@ -92,15 +94,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
         Py_XDECREF((PyObject *)self);
         return NULL;
     }
-    hr_settings settings = {(hr_order)order,
-                            workers,
-                            delay,
-                            budget,
-                            window,
-                            deepen,
-                            0,
-                            rank,
-                            {(hr_collation_kind)kind, multiple, channels_last}};
+    hr_settings settings = {(hr_order)order, workers, delay, budget,   window,
+                            deepen,          0,       rank,  collation};
     hr_error error;
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
@@ -123,7 +118,7 @@ static PyObject *runtime_attach(PyObject *self, PyObject *arguments) {
                                                                   : Py_NewRef(Py_None);
 }
 
-static PyObject *runtime_bury(PyObject *self, PyObject *arguments) {
+static PyObject *runtime_reap(PyObject *self, PyObject *arguments) {
     Py_ssize_t slot = 0;
     const char *cause = NULL;
     int from_outside = 0;
@@ -172,6 +167,10 @@ static PyObject *runtime_collate_seed(PyObject *self, PyObject *argument) {
     return loader ? PyLong_FromUnsignedLongLong(hr_loader_collate_seed(loader, number)) : NULL;
 }
 
+PyObject *no_delivery(hr_status status, PyObject *note) {
+    return build_tuple(TUPLE_DELIVERY, "iNO()()iO", (int)status, note, Py_False, 0, Py_None);
+}
+
 /* Takes over `data`. */
 static PyObject *describe_batch(runtime_object *self, hr_batch *batch, PyObject *data,
                                 bool failed) {
@@ -179,9 +178,10 @@ static PyObject *describe_batch(runtime_object *self, hr_batch *batch, PyObject 
     PyObject *positions = keys ? batch_positions(batch) : NULL;
     const hr_value *value = hr_batch_value(batch, &(bool){false});
     PyObject *result =
-        positions ? Py_BuildValue("OOOOKy#", data, failed ? Py_True : Py_False, keys, positions,
-                                  (unsigned long long)hr_batch_number(batch), value->unfinished,
-                                  (Py_ssize_t)(value->unfinished_count * sizeof *value->unfinished))
+        positions ? build_tuple(TUPLE_DELIVERY, "iOOOOKy#", HR_OK, data,
+                                failed ? Py_True : Py_False, keys, positions,
+                                (unsigned long long)hr_batch_number(batch), value->unfinished,
+                                (Py_ssize_t)(value->unfinished_count * sizeof *value->unfinished))
                   : NULL;
     Py_DECREF(data);
     Py_XDECREF(positions);
@@ -227,16 +227,16 @@ static PyObject *runtime_take(PyObject *object, PyObject *argument) {
         self->pending = batch;
     }
     if (self->closed)
-        return runtime_close(object, NULL);
+        return no_delivery(HR_AGAIN, runtime_close(object, NULL));
     if (status == HR_AGAIN || status == HR_END)
-        return Py_NewRef(status == HR_END ? Py_False : Py_None);
+        return no_delivery(status, Py_NewRef(Py_None));
     if (status)
         return raise_error(&error);
     /* A signal that came during the wait would otherwise be handled in the middle of unpacking. */
     if (PyErr_CheckSignals())
         return NULL;
     if (self->pending != batch) /* the handler has used the iterator */
-        Py_RETURN_NONE;
+        return no_delivery(HR_AGAIN, Py_NewRef(Py_None));
     return unpack(self);
 }
 
@@ -250,10 +250,10 @@ static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
     if (!loader)
         return NULL;
     hr_loader_state state = hr_loader_describe(loader);
-    return Py_BuildValue("nNNOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
-                         slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
-                         state.has_failure ? Py_True : Py_False,
-                         state.moved_samples ? Py_True : Py_False);
+    return build_tuple(
+        TUPLE_NEEDS, "nNNOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
+        slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
+        state.has_failure ? Py_True : Py_False, state.moved_samples ? Py_True : Py_False);
 }
 
 static PyObject *runtime_has_failed(PyObject *object, PyObject *unused) {
@@ -268,26 +268,26 @@ static PyObject *runtime_describe(PyObject *object, PyObject *unused) {
     if (self->closed)
         Py_RETURN_NONE;
     hr_loader_state state = hr_loader_describe(self->loader);
-    return Py_BuildValue("nnnKOOnK", (Py_ssize_t)state.workers, (Py_ssize_t)state.window,
-                         (Py_ssize_t)state.slow_pool, (unsigned long long)state.memory_budget,
-                         state.whole_batches ? Py_True : Py_False,
-                         state.reads_ahead ? Py_True : Py_False, (Py_ssize_t)state.burst,
-                         (unsigned long long)hr_loader_bytes(self->loader));
+    return tuple_of(TUPLE_RUNTIME_STATE, &state);
+}
+
+static PyObject *runtime_bytes(PyObject *object, PyObject *unused) {
+    (void)unused;
+    runtime_object *self = (runtime_object *)object;
+    return PyLong_FromUnsignedLongLong(self->closed ? 0 : hr_loader_bytes(self->loader));
 }
 
 static PyObject *describe_activity(runtime_object *self, size_t index,
                                    const hr_activity *activity) {
     if (activity->starting)
-        return Py_BuildValue("ndO", (Py_ssize_t)index, 0.0, Py_None);
-    Py_ssize_t count = (Py_ssize_t)activity->count;
-    PyObject *keys = activity->collating ? PyList_New(count) : PyTuple_New(count);
-    for (Py_ssize_t place = 0; keys && place < count; place++) {
+        return build_tuple(TUPLE_ACTIVITY, "ndOO", (Py_ssize_t)index, 0.0, Py_None, Py_False);
+    PyObject *keys = PyList_New((Py_ssize_t)activity->count);
+    for (size_t place = 0; keys && place < activity->count; place++) {
         uint64_t position = activity->abandoned ? UINT64_MAX : activity->positions[place];
-        PyObject *key = original_key(self, activity->keys[place], position, false);
-        if (!key || (activity->collating ? PyList_SetItem : PyTuple_SetItem)(keys, place, key))
-            Py_CLEAR(keys);
+        set_item(&keys, place, original_key(self, activity->keys[place], position, false));
     }
-    return Py_BuildValue("ndN", (Py_ssize_t)index, activity->seconds, keys);
+    return build_tuple(TUPLE_ACTIVITY, "ndNO", (Py_ssize_t)index, activity->seconds, keys,
+                       activity->collating ? Py_True : Py_False);
 }
 
 static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
@@ -310,9 +310,9 @@ static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
 static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"disown", runtime_disown, METH_NOARGS, NULL},
                                 {"attach", runtime_attach, METH_VARARGS, NULL},
-                                {"bury", runtime_bury, METH_VARARGS, NULL},
-                                {"trouble", runtime_trouble, METH_NOARGS, NULL},
-                                {"settle", runtime_settle, METH_O, NULL},
+                                {"reap", runtime_reap, METH_VARARGS, NULL},
+                                {"next_failure", runtime_next_failure, METH_NOARGS, NULL},
+                                {"resolve_failure", runtime_resolve_failure, METH_O, NULL},
                                 {"has_failed", runtime_has_failed, METH_NOARGS, NULL},
                                 {"declare_dead", runtime_declare_dead, METH_O, NULL},
                                 {"begin_epoch", runtime_begin_epoch, METH_VARARGS, NULL},
@@ -324,6 +324,7 @@ static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"take", runtime_take, METH_O, NULL},
                                 {"needs", runtime_needs, METH_NOARGS, NULL},
                                 {"describe", runtime_describe, METH_NOARGS, NULL},
+                                {"bytes_in_use", runtime_bytes, METH_NOARGS, NULL},
                                 {"activity", runtime_activity, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 

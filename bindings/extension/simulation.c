@@ -1,6 +1,9 @@
 /* The simulator, and the costs that it replays. headrace/_core.pyi describes the functions. */
 #include "bindings/extension/extension.h"
 
+#include "sched/cost.h"
+#include "sched/sim/simulator.h"
+
 #define MOST_SIMULATED_WORKERS 100000
 #define LONGEST_SECONDS 1e6
 
@@ -8,47 +11,40 @@ static bool is_time(double seconds) {
     return seconds >= 0 && seconds <= LONGEST_SECONDS;
 }
 
+static bool is_count(size_t count, size_t most) {
+    return count > 0 && count <= most;
+}
+
+static bool is_valid(const hr_scenario *scenario) {
+    for (size_t key = 0; key < scenario->keys; key++)
+        if (!is_time(scenario->costs[key]))
+            return false;
+    return scenario->policy <= HR_POLICY_MINATO && scenario->keys &&
+           is_count(scenario->batch_size, INT32_MAX) && is_count(scenario->epochs, INT32_MAX) &&
+           is_count(scenario->workers, MOST_SIMULATED_WORKERS) &&
+           scenario->remote <= MOST_SIMULATED_WORKERS && is_time(scenario->step) &&
+           is_time(scenario->passage) && is_time(scenario->round_trip);
+}
+
 PyObject *simulate(PyObject *module, PyObject *arguments) {
     (void)module;
-    int policy = 0;
+    PyObject *described = NULL;
     const double *costs = NULL;
     Py_ssize_t size = 0;
-    Py_ssize_t batch_size = 0;
-    Py_ssize_t workers = 0;
-    Py_ssize_t epochs = 0;
-    double step = 0;
-    unsigned long long seed = 0;
-    size_t remote = 0;
-    double link[2] = {0};
-    if (!PyArg_ParseTuple(arguments, "iy#nnndK|kdd", &policy, &costs, &size, &batch_size, &workers,
-                          &epochs, &step, &seed, &remote, link, link + 1))
+    hr_scenario scenario;
+    if (!PyArg_ParseTuple(arguments, "Oy#", &described, &costs, &size) ||
+        !read_tuple(TUPLE_SCENARIO, described, &scenario))
         return NULL;
-    size_t length = (size_t)size / sizeof *costs;
-    bool valid = policy >= 0 && policy <= HR_POLICY_MINATO && is_time(step) && length &&
-                 batch_size > 0 && batch_size <= INT32_MAX && workers > 0 &&
-                 workers <= MOST_SIMULATED_WORKERS && epochs > 0 &&
-                 remote <= MOST_SIMULATED_WORKERS && is_time(link[0]) && is_time(link[1]);
-    for (size_t index = 0; valid && index < length; index++)
-        valid = is_time(costs[index]);
-    if (!valid)
+    scenario.costs = costs;
+    scenario.keys = (size_t)size / sizeof *costs;
+    if (!is_valid(&scenario))
         return PyErr_Format(PyExc_ValueError,
                             "a count or a time of the simulated job is out of range");
-    hr_scenario job = {(hr_policy)policy,
-                       costs,
-                       length,
-                       (size_t)batch_size,
-                       (size_t)workers,
-                       (size_t)epochs,
-                       step,
-                       seed,
-                       remote,
-                       link[0],
-                       link[1]};
     hr_sim_result result;
     PyThreadState *thread = PyEval_SaveThread();
-    bool done = hr_simulate(&job, &result);
+    bool done = hr_simulate(&scenario, &result);
     PyEval_RestoreThread(thread);
-    return done ? Py_BuildValue("dd", result.first_idleness, result.idleness) : PyErr_NoMemory();
+    return done ? tuple_of(TUPLE_IDLENESS, &result) : PyErr_NoMemory();
 }
 
 PyObject *decode_costs(PyObject *module, PyObject *arguments) {
@@ -58,16 +54,13 @@ PyObject *decode_costs(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "y#", &states, &size))
         return NULL;
     size_t count = (size_t)size / sizeof *states;
-    double *pairs = calloc(count + 1, 2 * sizeof *pairs);
-    if (!pairs)
+    if (count > PY_SSIZE_T_MAX / sizeof(hr_cost))
         return PyErr_NoMemory();
-    for (size_t index = 0; index < count; index++) {
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(count * sizeof(hr_cost)));
+    char *costs = bytes ? PyBytes_AsString(bytes) : NULL;
+    for (size_t index = 0; costs && index < count; index++) {
         hr_cost cost = hr_cost_of_state(states[index]);
-        pairs[2 * index] = cost.wall;
-        pairs[2 * index + 1] = cost.cpu;
+        memcpy(costs + index * sizeof cost, &cost, sizeof cost);
     }
-    PyObject *bytes =
-        PyBytes_FromStringAndSize((const char *)pairs, (Py_ssize_t)(count * 2 * sizeof *pairs));
-    free(pairs);
     return bytes;
 }

@@ -1,6 +1,8 @@
 /* _core.Source: a routine with a catalog of its own, for the loader's threads. */
 #include "bindings/extension/extension.h"
 
+#include "loader/catalog_source.h"
+
 static PyObject *source_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     routine_object *routine = NULL;

@@ -1,5 +1,439 @@
+"""The extension. bindings/extension/definitions.c takes its enums, limits and tuples from C."""
+
+import enum
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, NamedTuple
+
+WHOLE_FILE: int
+SMALLEST_SUPPLIED: int
+SMALLEST_STORE: int
+MAX_WORKERS: int
+MAX_BATCH_SIZE: int
+MAX_RANKS: int
+MAX_DIMENSIONS: int
+MAX_IMAGE_SIDE: int
+MAX_CPUS: int
+NAME_BYTES: int
+POLYGON_GRID: int
+# Of Entry, Unfinished and Cost, for numpy.dtype.
+ENTRY_LAYOUT: Any
+UNFINISHED_LAYOUT: Any
+COST_LAYOUT: Any
+
+class Status(enum.IntEnum):
+    OK = ...
+    AGAIN = ...
+    END = ...
+    MEMORY = ...
+    SYSTEM = ...
+    LIMIT = ...
+    DAMAGED = ...
+
+class Order(enum.IntEnum):
+    STRICT = ...
+    BATCHES = ...
+    SAMPLES = ...
+
+class OnError(enum.IntEnum):
+    RAISE = ...
+    SKIP = ...
+    REPLACE = ...
+
+class Cause(enum.IntEnum):
+    WORK = ...
+    SLOW_SAMPLES = ...
+    COLLATION = ...
+    COPYING = ...
+    EPOCH_START = ...
+    SAMPLER = ...
+
+class Doing(enum.IntEnum):
+    SAMPLES = ...
+    COLLATION = ...
+    ASSEMBLY = ...
+
+class Policy(enum.IntEnum):
+    HEADRACE = ...
+    HEADRACE_STRICT = ...
+    TORCH = ...
+    MINATO = ...
+
+class CollationKind(enum.IntEnum):
+    STACKED = ...
+    PADDED = ...
+    LISTED = ...
+
+class LabelKind(enum.IntEnum):
+    INTEGER = ...
+    REAL = ...
+    TEXT = ...
+    NONE = ...
+
+class ShapeKind(enum.IntEnum):
+    POLYGON = ...
+    RUNS = ...
+    PACKED_RUNS = ...
+
+class StepKind(enum.IntEnum):
+    RANDOM_RESIZED_CROP = ...
+    RANDOM_FLIP = ...
+    RESIZE = ...
+    RESIZE_SHORTER = ...
+    CENTER_CROP = ...
+    RANDOM_VERTICAL_FLIP = ...
+    PAD = ...
+    RANDOM_CROP = ...
+    COLOR_JITTER = ...
+    GRAYSCALE = ...
+    RANDOM_GRAYSCALE = ...
+    GAUSSIAN_BLUR = ...
+    RAND_AUGMENT = ...
+    TRIVIAL_AUGMENT_WIDE = ...
+    RANDOM_APPLY = ...
+    RANDOM_ERASING = ...
+    RANDOM_SHORTER = ...
+
+class Filter(enum.IntEnum):
+    BILINEAR = ...
+    BICUBIC = ...
+    NEAREST = ...
+
+class PadMode(enum.IntEnum):
+    CONSTANT = ...
+    EDGE = ...
+    REFLECT = ...
+    SYMMETRIC = ...
+
+class Passes(enum.IntEnum):
+    PILLOW_13 = ...
+    PILLOW_12_2 = ...
+    ROWS_FIRST = ...
+
+class Output(enum.IntEnum):
+    FLOATS = ...
+    BYTES = ...
+    PIXELS = ...
+    HALVES = ...
+
+class Pinning(enum.IntEnum):
+    REGISTERED = ...
+    ALLOCATED = ...
+    NONE = ...
+
+class Virtualisation(enum.IntEnum):
+    BARE = ...
+    PASSED_THROUGH = ...
+    VIRTUAL = ...
+    VGPU_HOST = ...
+    VSGA_HOST = ...
+
+# What Python gives to C. Each has the fields of a struct, and zeros for its defaults.
+
+class Step(NamedTuple):
+    kind: int = ...
+    filter: int = ...
+    height: int = ...
+    width: int = ...
+    shorter: int = ...
+    longest: int = ...
+    scale: tuple[float, ...] = ...
+    ratio: tuple[float, ...] = ...
+    probability: float = ...
+    v2: bool = ...
+    padding: tuple[int, ...] = ...
+    pad_mode: int = ...
+    pad_if_needed: bool = ...
+    fill: tuple[int, ...] = ...
+    number: int = ...
+    magnitude: int = ...
+    bins: int = ...
+    jitter: tuple[float, ...] = ...
+    value: tuple[float, ...] = ...
+    rows_first: bool = ...
+    choices: tuple[int, ...] = ...
+
+class ImageRecipe(NamedTuple):
+    steps: tuple[Step, ...] = ...
+    mean: tuple[float, ...] = ...
+    deviation: tuple[float, ...] = ...
+    max_pixels: int = ...
+    passes: int = ...
+    output: int = ...
+    upright: bool = ...
+    reduce: bool = ...
+
+class SpeechRecipe(NamedTuple):
+    rate: int = ...
+    mels: int = ...
+    fft: int = ...
+    window: int = ...
+    hop: int = ...
+    low: float = ...
+    high: float = ...
+    slaney: bool = ...
+    floor: float = ...
+    normalise: bool = ...
+    frequency_masks: int = ...
+    frequency_width: int = ...
+    time_masks: int = ...
+    time_width: int = ...
+    time_share: float = ...
+    splice: int = ...
+
+class VolumeRecipe(NamedTuple):
+    sides: tuple[int, ...] = ...
+    foreground: float = ...
+    flip: float = ...
+    brighten: float = ...
+    add_noise: float = ...
+    gain: tuple[float, ...] = ...
+    noise: float = ...
+    halves: bool = ...
+
+class Collation(NamedTuple):
+    kind: int = ...
+    multiple: int = ...
+    channels_last: bool = ...
+
+class StoreFile(NamedTuple):
+    descriptor: int = ...
+    size: int = ...
+
+class SceneHead(NamedTuple):
+    id: int = ...
+    width: int = ...
+    height: int = ...
+    objects: int = ...
+
+class SceneObject(NamedTuple):
+    id: int = ...
+    label: int = ...
+    box: tuple[float, ...] = ...
+    crowd: int = ...
+    shapes: int = ...
+
+class ShapeHead(NamedTuple):
+    kind: int = ...
+    size: int = ...
+
+class Scenario(NamedTuple):
+    policy: int = ...
+    batch_size: int = ...
+    workers: int = ...
+    epochs: int = ...
+    step: float = ...
+    seed: int = ...
+    remote: int = ...
+    passage: float = ...
+    round_trip: float = ...
+
+class KeyList(NamedTuple):
+    """An hr_key_list, with empty bytes for NULL."""
+
+    length: int
+    numbers: bytes
+    ends: bytes
+    names: bytes
+
+# What C gives to Python.
+
+class Entry(NamedTuple):
+    path: int
+    member: int
+    offset: int
+    size: int
+    detail: int
+    detail_size: int
+    label: int
+
+class Unfinished(NamedTuple):
+    mean: Any
+    deviation: Any
+    value: Any
+    erased_left: int
+    erased_top: int
+    erased_width: int
+    erased_height: int
+    output: int
+    height: int
+    width: int
+
+class Totals(NamedTuple):
+    epochs: int
+    batches: int
+    samples: int
+    native_samples: int
+    moved_samples: int
+    longest_delay: int
+    peak_bytes: int
+    replaced_workers: int
+    total_shift: int
+    slow_samples: int
+    slow_delay: int
+    elapsed_seconds: float
+    wait_seconds: float
+    waited_for_first: float
+    sample_seconds: float
+    sample_cpu_seconds: float
+    collate_seconds: float
+    stolen_seconds: float
+    mean_cost: float
+    median_cost: float
+    p90_cost: float
+    p99_cost: float
+
+class Effort(NamedTuple):
+    asleep: float
+    queued: float
+    excess: float
+    excess_asleep: float
+    writing_samples: float
+    writing_batches: float
+    collating_asleep: float
+    assembling: float
+
+class StepTime(NamedTuple):
+    name: str
+    seconds: float
+
+class Event(NamedTuple):
+    """`kind` is a Cause or a Doing."""
+
+    start: float
+    seconds: float
+    key: int
+    samples: int
+    lane: int
+    kind: int
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+
+class RuntimeState(NamedTuple):
+    workers: int
+    window: int
+    slow_pool: int
+    memory_budget: int
+    whole_batches: bool
+    reads_ahead: bool
+    burst: int
+
+class RingState(NamedTuple):
+    bus_id: str
+    pinning: int
+    lacks_twins: bool
+    failed: bool
+    host_bytes: int
+
+class Gpu(NamedTuple):
+    name: str
+    bus_id: str
+    virtualisation: int
+    licensed: int
+    partitioned: int
+
+class Idleness(NamedTuple):
+    first: float
+    later: float
+
+class KeyRequest(NamedTuple):
+    dataset: int
+    epoch: int
+
+class OrderChoice(NamedTuple):
+    order: int
+    why: str
+
+class Limits(NamedTuple):
+    signatures: bytes
+    cores: int
+    quota: int | None
+    free_memory: int | None
+    local_ranks: int
+
+class SlowKey(NamedTuple):
+    number: int
+    name: bytes | None
+    seconds: float
+
+class CostStates(NamedTuple):
+    """The int64 keys that are no indices; and uint32 states, the indices' first."""
+
+    keys: bytes
+    states: bytes
+
+class Journal(NamedTuple):
+    """`waits` is by Cause."""
+
+    waits: tuple[float, ...]
+    effort: Effort
+    steps: list[StepTime]
+
+class Outcome(NamedTuple):
+    """The fields, or the cause of failure; and how many random numbers it took."""
+
+    status: int
+    result: Any
+    draws: int
+
+class Drawn(NamedTuple):
+    position: int
+    seed: int
+
+class FailedSample(NamedTuple):
+    position: int
+    seed: int
+    key: Any
+    problem: Any
+
+class Delivery(NamedTuple):
+    """Only with Status.OK is there a batch, or if `failed` its error. With AGAIN, a client has in
+    its place a text that says what it waits for."""
+
+    status: int
+    batch: Any
+    failed: bool
+    keys: list[Any]
+    positions: Sequence[int]
+    number: int
+    unfinished: bytes | None
+
+class Needs(NamedTuple):
+    """Batches to submit or guess, a slot to reap, and one to attach."""
+
+    batches: int
+    lost_slot: int | None
+    vacant_slot: int | None
+    has_failure: bool
+    has_moved: bool
+
+class Activity(NamedTuple):
+    """A busy worker. It has no keys while it starts."""
+
+    slot: int
+    seconds: float
+    keys: list[Any] | None
+    collating: bool
+
+class Assignment(NamedTuple):
+    """Loose samples, or a collation with its seed. `probes`: try each sample alone first."""
+
+    collates: bool
+    seed: int
+    probes: bool
+
+class Task(NamedTuple):
+    """`name` is the pickled key, unless that is its number."""
+
+    number: int
+    name: bytes | None
+    seed: int
+    made: bool
+
+class Terms(NamedTuple):
+    batches: int
+    batch_size: int
 
 class TooLargeError(ValueError): ...
 
@@ -22,50 +456,37 @@ def choose_order(
     own_generator: bool,
     deterministic: bool,
     ranks_may_share: bool,
-) -> tuple[int, str]:
+) -> OrderChoice:
     """What order="auto" means here, and why."""
 
 def most_lead(max_delay: int, /) -> int: ...
 def binds_near(workers: int, ranks: int, gpus_near: int, near: int, cpus: int, /) -> bool: ...
 def image_routine(
-    recipe: tuple[object, ...], store: tuple[int, int] = ..., masks: bool | None = None, /
+    recipe: ImageRecipe, store: StoreFile = ..., masks: bool | None = None, /
 ) -> Routine:
-    """`store` is a descriptor and a size. Unless `masks` is None, it is for detection."""
+    """Unless `masks` is None, it is for detection."""
 
-def decoding_routine(recipe: tuple[object, ...], stock: bool, /) -> Routine: ...
-def speech_routine(*recipe: object) -> Routine: ...
-def volume_routine(*recipe_and_store: object) -> Routine: ...
+def decoding_routine(recipe: ImageRecipe, stock: bool, /) -> Routine: ...
+def speech_routine(recipe: SpeechRecipe, /) -> Routine: ...
+def volume_routine(recipe: VolumeRecipe, store: StoreFile, /) -> Routine: ...
 def volume_check_routine() -> Routine: ...
 def finish_image(
     pixels: bytes, size: tuple[int, int], mean: tuple[float, ...], deviation: tuple[float, ...], /
 ) -> Any:
     """Only the conversion to normalised floats, of an RGB image."""
 
-def list_gpus(library: str | None, /) -> list[tuple[bytes, bytes, int, int, int]] | None:
-    """The fields of each hr_gpu; None without a driver."""
+def pack(fields: SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
+def list_gpus(library: str | None, /) -> list[Gpu] | None:
+    """None without a driver."""
 
-def read_machine(root: bytes, /) -> tuple[bytes, int, int, int, int]:
-    """The hypervisor's signatures, own cores, the quota's cores, free memory and local ranks."""
-
+def read_limits(root: bytes, /) -> Limits: ...
 def default_budget() -> int: ...
 def own_cores() -> int: ...
-def simulate(
-    policy: int,
-    costs: bytes,
-    batch_size: int,
-    workers: int,
-    epochs: int,
-    step: float,
-    seed: int,
-    remote: int = 0,
-    passage: float = 0,
-    round_trip: float = 0,
-    /,
-) -> tuple[float, float]:
-    """The idleness of the first epoch and of the later ones. `costs` are doubles."""
+def simulate(scenario: Scenario, costs: bytes, /) -> Idleness:
+    """`costs` are doubles."""
 
 def decode_costs(states: bytes, /) -> bytes:
-    """Two doubles for each: the wall time and the CPU time."""
+    """In COST_LAYOUT."""
 
 def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
     """Ties this process's life to the descriptor's far end, and to its parent."""
@@ -83,24 +504,19 @@ def ask_status(url: bytes, token_file: bytes | None, ca_file: bytes | None, /) -
 
 class History:
     def __init__(self, key_count: int, journal: bool = False, /) -> None: ...
-    def journal(self) -> tuple[bytes, bytes, bytes, bytes] | None:
-        """The waits, the effort, the laps and the events of its hr_journal."""
+    def journal(self) -> Journal: ...
+    def events(self) -> list[Event]: ...
+    def charge(self, cause: Cause, since: float, /) -> None:
+        """The trainer has waited, for that cause, since then on the monotonic clock."""
 
-    def charge(self, cause: int, since: float, /) -> None:
-        """The trainer has waited, for that hr_cause, since then on the monotonic clock."""
-
-    def read(self) -> dict[str, Any]: ...
-    def export(self) -> tuple[bytes, bytes]:
-        """The int64 keys that are no indices; and uint32 states, the indices' first."""
-
+    def totals(self) -> Totals: ...
+    def slowest(self) -> list[SlowKey]: ...
+    def export(self) -> CostStates: ...
     def restore(self, keys: bytes, states: bytes, /) -> None: ...
 
 class Routine:
-    def run(
-        self, place: tuple[Any, ...], detail: bytes, mask: tuple[Any, ...], random: bytes | int, /
-    ) -> tuple[int, Any, int]:
-        """The status; the fields, or the cause of failure; and how many random numbers it took.
-        `random` is the state of torch's generator, or a seed."""
+    def run(self, place: object, detail: bytes, mask: object, random: bytes | int, /) -> Outcome:
+        """`place` and `mask` are Places. `random` is the state of torch's generator, or a seed."""
 
 class Source:
     def __init__(self, routine: Routine, entries: bytes, heap: bytes, labels: int, /) -> None: ...
@@ -110,14 +526,12 @@ class Source:
 class Ring:
     def __init__(self, library: str | None, device: int, /) -> None: ...
     def place(self, node: int, /) -> None: ...
-    def describe(self) -> tuple[str, int, bool, bool, int]:
-        """The fields of hr_ring_state."""
-
+    def describe(self) -> RingState: ...
     def receive(self, source: int, size: int, target: int, stream: int, /) -> None: ...
     def measure(self, size: int, /) -> float: ...
 
-class Stock:
-    def offer(self, address: int, size: int, /) -> None: ...
+class BlockPool:
+    def add(self, address: int, size: int, /) -> None: ...
     def claim(self, address: int, /) -> None: ...
     def withdraw(self, keep: int, /) -> int:
         """An address, or 0."""
@@ -137,12 +551,12 @@ class Runtime:
         deepen: bool,
         rank: int,
         collate: bool,
-        collation: tuple[int, int, bool],
+        collation: Collation,
         whole_batches: bool,
         spare: bool,
         tolerant: bool,
         cores: int,
-        supplier: Ring | Stock | None,
+        supplier: Ring | BlockPool | None,
         time_sliced: bool,
         cpus: tuple[int, ...],
     ) -> None: ...
@@ -155,26 +569,24 @@ class Runtime:
         """Takes over the socket."""
 
     def declare_dead(self, slot: int, /) -> None: ...
-    def bury(self, slot: int, cause: bytes, from_outside: bool, /) -> None: ...
-    def trouble(self) -> tuple[int, int, Any, Any] | None:
-        """The next failed sample: its position, its seed, its key and its error."""
-
-    def settle(self, replacement: tuple[Any, ...], /) -> None:
+    def reap(self, slot: int, cause: bytes, from_outside: bool, /) -> None: ...
+    def next_failure(self) -> FailedSample | None: ...
+    def resolve_failure(self, replacement: tuple[Any, ...], /) -> None:
         """Makes the one key in that sample's place, or with none skips it."""
 
     def begin_epoch(self, seed: int, epoch: int, /) -> int:
         """Returns how many guesses at this epoch have been begun."""
 
     def guess(self, keys: Iterable[int], number: int, loose: bool, /) -> None: ...
-    def draw(self, keys: Iterable[object], /) -> list[tuple[int, int]]:
-        """Counts the sampler's next keys without submitting them: each one's position and seed."""
+    def draw(self, keys: Iterable[object], /) -> list[Drawn]:
+        """Counts the sampler's next keys without submitting them."""
 
     def submit(
         self,
         keys: Iterable[object],
         number: int,
         firm: bool,
-        drawn: list[tuple[int, int]] | None,
+        drawn: list[Drawn] | None,
         lateness: bytes,
         /,
     ) -> None:
@@ -182,43 +594,30 @@ class Runtime:
 
     def collate_seed(self, number: int, /) -> int: ...
     def end_of_keys(self) -> None: ...
-    def take(
-        self, timeout: float, /
-    ) -> tuple[Any, bool, list[Any], Sequence[int], int, bytes | None] | Literal[False] | None:
-        """None for not yet, False at the end, or else: the batch or its error, whether it is an
-        error, its keys, their positions, its number, and its hr_unfinished."""
-
-    def needs(self) -> tuple[int, int | None, int | None, bool, bool]:
-        """Batches to submit or guess, a slot to bury, a slot to attach, whether there is trouble,
-        and whether a sample has been moved."""
-
-    def describe(self) -> tuple[int, int, int, int, bool, bool, int, int] | None:
-        """Workers, window, slow pool, budget, whether batches stay whole, whether files are read
-        ahead, the burst, and the bytes of its memory; or None."""
-
-    def activity(self) -> list[tuple[int, float, tuple[Any] | list[Any] | None]]:
-        """For each busy worker: its slot, its job's age, and (key,) for a sample, a list of keys
-        for a collation, or None while it starts."""
+    def take(self, timeout: float, /) -> Delivery: ...
+    def needs(self) -> Needs: ...
+    def describe(self) -> RuntimeState | None: ...
+    def bytes_in_use(self) -> int: ...
+    def activity(self) -> list[Activity]: ...
 
 class Port:
     def __init__(self, socket: int, stacked: bool, relays: bool = False, /) -> None:
         """One that relays is given records, from `encode`, in the place of objects."""
 
-    def tasks(self) -> list[tuple[int, bytes | None, int, bool]]:
-        """All of the job's, without claiming any."""
+    def tasks(self) -> list[Task]:
+        """All of the assignment's, without claiming any."""
 
-    def lap(self, name: bytes, seconds: float, /) -> None:
+    def add_step_time(self, name: bytes, seconds: float, /) -> None:
         """Tells the loader what a step has taken."""
 
     def charge(self, cpu_seconds: float, /) -> None:
-        """Adds to the job's CPU time what it took elsewhere."""
+        """Adds to the assignment's CPU time what it took elsewhere."""
 
-    def next_job(self) -> tuple[int, bool] | None:
-        """Waits for a job: None for loose samples, or a collation's seed and whether to probe."""
+    def discount(self, seconds: float, /) -> None:
+        """That much of the claimed task's time was not its own."""
 
-    def claim(self) -> tuple[int, bytes | None, int, bool] | None:
-        """The next task: its key, its pickled key, its seed, and whether it is made already."""
-
+    def next_assignment(self) -> Assignment: ...
+    def claim(self) -> Task | None: ...
     def load(self) -> Any: ...
     def put(self, sample: object, failed: bool, /) -> None: ...
     def keep(self) -> None:
@@ -228,10 +627,12 @@ class Port:
     def retry(self) -> None:
         """Ends a collation, which will come again as one to probe."""
 
-_KeyList = tuple[int, bytes, bytes, bytes]
+class ReturnWatch:
+    def __init__(self, ended: list[float], tracer: Callable[..., object], /) -> None:
+        """Released while `ended` is empty, it appends the time and installs the tracer."""
 
 class Daemon:
-    """The arguments are the fields of hr_daemon_settings and hr_offer."""
+    """The arguments are the fields of hr_daemon_settings and hr_served_dataset."""
 
     def __init__(
         self,
@@ -251,7 +652,7 @@ class Daemon:
         *,
         name: str,
         runtime: Runtime,
-        keys: _KeyList,
+        keys: KeyList,
         drawn: bool,
         shuffled: bool,
         free_order: bool,
@@ -266,16 +667,12 @@ class Daemon:
         weight: float,
     ) -> None: ...
     def start(self) -> None: ...
-    def wait(self, timeout: float, /) -> tuple[int, int] | None:
-        """A dataset's index and an epoch, whose keys are wanted."""
-
-    def give(self, request: tuple[int, int], keys: _KeyList, problem: str | None, /) -> None: ...
+    def wait(self, timeout: float, /) -> KeyRequest | None: ...
+    def give(self, request: KeyRequest, keys: KeyList, problem: str | None, /) -> None: ...
     def close(self) -> None:
         """Before any of its runtimes is closed."""
 
 class Client:
-    """A str from a method that waits means not yet, and says why."""
-
     def __init__(
         self,
         *,
@@ -292,14 +689,10 @@ class Client:
         timeout: float,
         supplier: Ring | None,
     ) -> None: ...
-    def terms(self, timeout: float, /) -> tuple[int, int] | str:
-        """The batches in an epoch, and their size."""
-
+    def join(self, timeout: float, /) -> Delivery: ...
+    def terms(self) -> Terms: ...
     def begin_epoch(self) -> None: ...
-    def peek(self, timeout: float, /) -> tuple[Any, bool, list[int], bytes | None] | str | None:
-        """None at the end, or else: the batch or its error, whether it is an error, its keys, and
-        its hr_unfinished."""
-
+    def peek(self, timeout: float, /) -> Delivery: ...
     def accept(self) -> None:
         """That batch now counts as delivered."""
 

@@ -1,5 +1,5 @@
 """Workers on other machines, for `DataLoader(..., remote=Workers(n))`. They need Ray."""
 
-from headrace._remote import Workers
+from headrace._plan.remote import Workers
 
 __all__ = ["Workers"]

@@ -17,7 +17,8 @@ typedef enum hr_status {
     HR_ERROR_LIMIT,      /* a file is past a limit, and no other decoder should try it either */
     HR_ERROR_DEVICE,     /* there is no GPU, or a call of CUDA failed */
     HR_ERROR_CONNECTION, /* the daemon cannot be reached, or is not understood */
-    HR_ERROR_DENIED      /* the daemon does not trust the job, or the job the daemon */
+    HR_ERROR_DENIED,     /* the daemon does not trust the job, or the job the daemon */
+    HR_ERROR_DAMAGED /* another decoder would make up pixels; a loader gives HR_ERROR_DATA for it */
 } hr_status;
 
 typedef struct hr_error {

@@ -17,6 +17,8 @@
 #include "loader/factory.h"
 #include "sched/fair.h"
 #include "sched/share.h"
+#include "workers/collate.h"
+#include "workers/thread.h"
 
 /* A list of keys: a dataset's own, or those of one epoch. */
 typedef struct hr_round {

@@ -7,8 +7,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define HR_MAX_CPUS 8192
+
 typedef struct hr_cpus {
-    cpu_set_t sets[8192 / CPU_SETSIZE];
+    cpu_set_t sets[HR_MAX_CPUS / CPU_SETSIZE];
 } hr_cpus;
 
 /* The bytes that are free or can be reclaimed, within the machine and within each cgroup, v1 or

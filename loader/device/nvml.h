@@ -41,10 +41,19 @@ typedef struct hr_nvml_licence {
     F(int, nvmlDeviceGetGridLicensableFeatures_v4, (hr_nvml_device, hr_nvml_licence *))
 /* clang-format on */
 
+/* NVML's values. */
+typedef enum hr_virtualisation {
+    HR_GPU_BARE,
+    HR_GPU_PASSED_THROUGH,
+    HR_GPU_VIRTUAL,
+    HR_GPU_VGPU_HOST,
+    HR_GPU_VSGA_HOST
+} hr_virtualisation;
+
 /* What is not known is empty, or -1. */
 typedef struct hr_gpu {
     char name[128], bus_id[33];
-    int virtualisation; /* 0 for none, 1 passthrough, 2 vGPU, 3 and 4 a host of vGPUs */
+    int virtualisation; /* an hr_virtualisation */
     int licensed, partitioned;
 } hr_gpu;
 

@@ -5,7 +5,9 @@
 #ifndef HR_SCHED_SIM_SIMULATOR_H
 #define HR_SCHED_SIM_SIMULATOR_H
 
-#include "sched/scheduler.h"
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 typedef enum hr_policy {
     HR_POLICY_HEADRACE,        /* in "samples" order, with a shuffle that cannot be foreseen */

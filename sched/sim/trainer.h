@@ -2,6 +2,7 @@
 #ifndef HR_SCHED_SIM_TRAINER_H
 #define HR_SCHED_SIM_TRAINER_H
 
+#include "sched/scheduler.h"
 #include "sched/sim/simulator.h"
 
 typedef struct hr_sim_trainer {

@@ -7,6 +7,7 @@
 #include "loader/daemon/state.h"
 #include "tests/c/served.h"
 #include "tests/c/support.h"
+#include "workers/thread.h"
 
 #define JOBS 6
 #define RESTARTS 24

@@ -6,6 +6,8 @@
 
 #include "loader/private.h"
 #include "tests/c/support.h"
+#include "workers/collate.h"
+#include "workers/port.h"
 
 #define KEYS 600
 #define BATCH 6

@@ -1,9 +1,12 @@
 /* The ring, against the stand-in for CUDA, on the loader's own threads. */
 #include <math.h>
 
+#include "loader/device/ring.h"
 #include "loader/private.h"
 #include "tests/c/support.h"
 #include "tests/gpu/cudart.h"
+#include "workers/collate.h"
+#include "workers/thread.h"
 
 #define BATCH 2
 #define LONGEST 60000

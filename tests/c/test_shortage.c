@@ -10,8 +10,12 @@
 #include <unistd.h>
 
 #include "loader/private.h"
+#include "sched/sim/simulator.h"
 #include "tests/c/files.h"
+#include "workers/collate.h"
 #include "workers/ops/parallel.h"
+#include "workers/port.h"
+#include "workers/routines/routine.h"
 
 #define KEYS 8
 #define BATCH 2

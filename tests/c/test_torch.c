@@ -3,8 +3,10 @@
 #include <math.h>
 
 #include "headrace/torch.h"
+#include "loader/device/library.h"
 #include "loader/private.h"
 #include "tests/c/support.h"
+#include "workers/collate.h"
 
 static hr_status make(void *context, void **local, int64_t key, uint64_t seed, hr_sample *sample,
                       hr_error *error) {

@@ -6,8 +6,8 @@ import warnings
 
 import atheris
 
-with atheris.instrument_imports(include=["headrace._native"]):
-    from headrace._native import catalog, coco, labels, lists, shards
+with atheris.instrument_imports(include=["headrace._formats"]):
+    from headrace._formats import catalog, coco, labels, lists, shards
 
 FILE = os.memfd_create("listing")
 PATH = f"/proc/self/fd/{FILE}"

@@ -6,7 +6,7 @@ import sys
 
 import atheris
 
-from headrace._order_log import Reader
+from headrace._epoch.order_log import Reader
 
 FILE = os.memfd_create("log")
 PATH = f"/proc/self/fd/{FILE}"

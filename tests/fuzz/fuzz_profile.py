@@ -8,7 +8,8 @@ import sys
 
 import atheris
 
-from headrace import _core, _profile
+from headrace import _core
+from headrace._runtime import cost_file
 
 FILE = os.memfd_create("profile")
 
@@ -17,7 +18,7 @@ def with_checksum(data):
     line, _, body = data.partition(b"\n")
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         header = json.loads(line)
-        header = {**header, "checksum": _profile._checksum(header, body)}
+        header = {**header, "checksum": cost_file._checksum(header, body)}
         return json.dumps(header).encode() + b"\n" + body
     return data
 
@@ -25,16 +26,16 @@ def with_checksum(data):
 def read(data):
     os.ftruncate(FILE, os.pwrite(FILE, with_checksum(data), 0))
     try:
-        costs = _profile.read(f"/proc/self/fd/{FILE}")
+        costs = cost_file.read(f"/proc/self/fd/{FILE}")
     except ValueError:
         return
     history = _core.History(3)
     history.restore(costs.keys.tobytes(), costs.states.tobytes())
     assert math.isfinite(history.read()["mean_cost"])
-    assert _profile.encode(_profile._merge(costs, None, costs))
+    assert cost_file.encode(cost_file._merge(costs, None, costs))
     assert all(map(math.isfinite, memoryview(_core.decode_costs(costs.states.tobytes())).cast("d")))
 
 
-atheris.instrument_func(_profile.read)
+atheris.instrument_func(cost_file.read)
 atheris.Setup(sys.argv, read)
 atheris.Fuzz()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from headrace import _device
+from headrace._runtime import device as devices
 
 PROJECT = Path(__file__).parents[2]
 INCLUDES = [f"-I{PROJECT}", f"-I{PROJECT / 'include'}"]
@@ -39,7 +39,7 @@ class Cuda:
     def install(self, monkeypatch):
         cuda = self
 
-        class Feeder(_device.Feeder):
+        class DeviceOutlet(devices.DeviceOutlet):
             def __init__(self, device):
                 super().__init__(device, cuda.path)
 
@@ -55,6 +55,6 @@ class Cuda:
                 return super()._finish(images, samples)
 
         monkeypatch.setattr(
-            _device, "choose", lambda wanted: torch.device("cpu", wanted.index or 0)
+            devices, "choose", lambda wanted: torch.device("cpu", wanted.index or 0)
         )
-        monkeypatch.setattr(_device, "Feeder", Feeder)
+        monkeypatch.setattr(devices, "DeviceOutlet", DeviceOutlet)

@@ -18,7 +18,7 @@ from torchvision import transforms as tv
 
 import datasets as hugging_face
 import headrace
-from headrace._daemon.servants import plain
+from headrace._daemon.worker_loops import plain
 
 TCP = "tcp://127.0.0.1:0"
 

@@ -19,7 +19,8 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 import headrace
-from headrace import _cli, _watch
+from headrace import _cli
+from headrace._base import stalls
 
 FIRST_STATE = Path(__file__).with_name("formats") / "job_state_1.pt"
 KEYS = list(range(60))
@@ -89,7 +90,7 @@ def test_a_paused_job_holds_up_no_other_and_stays_within_the_budget(daemons, shu
 
 
 def test_ready_samples_pass_a_stuck_one_which_is_named(daemons, tmp_path, monkeypatch):
-    monkeypatch.setattr(_watch, "FIRST_WARNING_SECONDS", 1.5)
+    monkeypatch.setattr(stalls, "FIRST_WARNING_SECONDS", 1.5)
     gate = Gate(tmp_path)
     daemons.serve(lambda: data.DataLoader(Keys(60, gate, [7]), 4, True), "--workers", 3)
     batches = iter(daemons.connect())
@@ -99,7 +100,7 @@ def test_ready_samples_pass_a_stuck_one_which_is_named(daemons, tmp_path, monkey
         if "loading sample 7 for" in str(message):
             gate.open()
 
-    monkeypatch.setattr(_watch.warnings, "warn", on_warning)
+    monkeypatch.setattr(stalls.warnings, "warn", on_warning)
     assert sorted(keys + flatten(batches)) == KEYS
 
 

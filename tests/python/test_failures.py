@@ -13,7 +13,8 @@ import torch
 from support import Computed, Gate, Keys, eventually, failing_at, flatten, linger, throw
 from torch.utils import data
 
-from headrace import DataLoader, _watch
+from headrace import DataLoader
+from headrace._base import stalls
 
 
 @pytest.mark.parametrize("options", [{}, {"collate_fn": list}])
@@ -89,7 +90,7 @@ def test_workers_are_set_up_once_each_as_under_torch(tmp_path, request):
 
 @pytest.mark.parametrize("order", ["strict", "torch"])
 def test_a_stuck_sample_brings_a_warning_with_its_stack(tmp_path, monkeypatch, order):
-    monkeypatch.setattr(_watch, "FIRST_WARNING_SECONDS", 0.05)
+    monkeypatch.setattr(stalls, "FIRST_WARNING_SECONDS", 0.05)
     gate = Gate(tmp_path)
     iterator = iter(DataLoader(Keys(4, gate, [2]), 4, num_workers=2, order=order))
     eventually(gate.visits)

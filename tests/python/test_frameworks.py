@@ -71,7 +71,7 @@ def assert_two_epochs_resume(ranks):
 def test_an_unedited_script_under_torchrun(tmp_path, outermost):
     launcher = HEADRACE_RUN + torchrun(2) if outermost == "headrace" else torchrun(2) + HEADRACE_RUN
     ranks, errors = run(launcher, "plain_ddp.py", tmp_path)
-    assert [rank["loader"] for rank in ranks] == ["headrace._loader"] * 2
+    assert [rank["loader"] for rank in ranks] == ["headrace"] * 2
     for epoch in range(2):
         shards = [keys(rank["epochs"][epoch]) for rank in ranks]
         assert shards == [sorted(rank["drawn"][epoch]) for rank in ranks]

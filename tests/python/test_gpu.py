@@ -17,8 +17,10 @@ from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory
 from torchvision import transforms as tv
 
-from headrace import DataLoader, _core, _device, _gpu_tests, _pinning
+from headrace import DataLoader, _core, _gpu_tests
 from headrace._gpu_tests import Nested
+from headrace._runtime import device as devices
+from headrace._runtime import pinning
 from headrace.datasets import Folder
 
 
@@ -61,7 +63,7 @@ def allocator(monkeypatch):
     monkeypatch.setattr(asked, "is_available", lambda: True)
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     monkeypatch.setattr(
-        _pinning, "_allocate", lambda size: own.note(torch.empty(size, dtype=torch.uint8))
+        pinning, "_allocate", lambda size: own.note(torch.empty(size, dtype=torch.uint8))
     )
     return own
 
@@ -193,16 +195,16 @@ def test_each_rank_feeds_its_own_gpu(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, lambda name=name: state[name])
     monkeypatch.setenv("LOCAL_RANK", "2")
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: True, raising=False)
-    assert _device.choose(torch.device("cuda")).index == 0
+    assert devices.choose(torch.device("cuda")).index == 0
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: False)
-    assert _device.choose(torch.device("cuda")).index == 2
-    assert _device.choose(torch.device("cuda:0")).index == 0
+    assert devices.choose(torch.device("cuda")).index == 2
+    assert devices.choose(torch.device("cuda:0")).index == 0
     state["current_device"] = 3
-    assert _device.choose(torch.device("cuda")).index == 3
+    assert devices.choose(torch.device("cuda")).index == 3
     state.update(current_device=0, device_count=1)  # each rank sees only its own
-    assert _device.choose(torch.device("cuda")).index == 0
+    assert devices.choose(torch.device("cuda")).index == 0
     with pytest.raises(RuntimeError, match="sees only 1 GPU"):
-        _device.choose(torch.device("cuda:1"))
+        devices.choose(torch.device("cuda:1"))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

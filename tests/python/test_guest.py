@@ -13,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Computed
 
-from headrace import DataLoader, _cli, _doctor, _machine
+from headrace import DataLoader, _cli
+from headrace._base import machine as machines
+from headrace._cli import doctor
 
 VENDOR, PRODUCT = "sys/class/dmi/id/sys_vendor", "sys/class/dmi/id/product_name"
 # Two sockets with four GPUs each.
@@ -35,7 +37,7 @@ def machine(tmp_path, nvml, monkeypatch):
             )
         if gpus is not None:
             monkeypatch.setenv("STAND_IN_GPUS", gpus)
-        found = _machine.read(tmp_path, nvml, cpuid)
+        found = machines.read(tmp_path, nvml, cpuid)
         return dataclasses.replace(found, cpus=list(range(cpus)), local_ranks=ranks)
 
     return make
@@ -49,7 +51,7 @@ def tree(nodes, gpus):
 
 
 def report(machine):
-    return _doctor.as_text(machine, _doctor.examine(machine))
+    return doctor.as_text(machine, doctor.examine(machine))
 
 
 def test_the_doctor_agrees_with_the_system_about_this_machine(capsys):
@@ -85,7 +87,7 @@ def test_the_doctor_agrees_with_the_system_about_this_machine(capsys):
     ],
 )
 def test_each_hypervisor_is_named(machine, cpuid, files, name):
-    assert _doctor.examine(machine(files, cpuid=cpuid))["hypervisor"] == name
+    assert doctor.examine(machine(files, cpuid=cpuid))["hypervisor"] == name
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_an_odd_file_is_no_crash(machine, content):
     names = [*tree([0], {"1a": 0}), VENDOR, "proc/stat", "proc/meminfo", "proc/self/cgroup"]
     found = machine(dict.fromkeys([*names, "run/systemd/container"], content), "1a 2 1 0")
     assert "steal      unknown" in report(found)
-    assert json.dumps(_doctor.examine(found))
+    assert json.dumps(doctor.examine(found))
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
@@ -178,8 +180,8 @@ def test_workers_go_near_their_gpu_and_a_vgpu_gets_a_deeper_queue(machine, tmp_p
     cpus = sorted(os.sched_getaffinity(0))
     found = machine(tree([cpus[0], cpus[1]], {"1a": 1}), "1a 2 1 0")
     stand_ins.Cuda(tmp_path).install(monkeypatch)
-    monkeypatch.setattr(_machine, "this_machine", lambda: dataclasses.replace(found, cpus=cpus))
-    monkeypatch.setattr(_machine, "numa_node_of", lambda bus_id: found.gpu_at(bus_id).numa_node)
+    monkeypatch.setattr(machines, "this_machine", lambda: dataclasses.replace(found, cpus=cpus))
+    monkeypatch.setattr(machines, "numa_node_of", lambda bus_id: found.gpu_at(bus_id).numa_node)
     dataset = Computed(2, lambda key: torch.tensor(sorted(os.sched_getaffinity(0))))
     loader = DataLoader(dataset, 2, num_workers=1, persistent_workers=True, device="cuda")
     assert next(iter(loader)).tolist() == [[cpus[1]]] * 2
@@ -192,7 +194,9 @@ def test_workers_go_near_their_gpu_and_a_vgpu_gets_a_deeper_queue(machine, tmp_p
 
 @pytest.mark.parametrize("persistent", [False, True])
 def test_the_working_set_counts_the_workers(persistent, monkeypatch):
-    monkeypatch.setattr("headrace._session.Session.check_processes", lambda _: None)  # no long wait
+    monkeypatch.setattr(
+        "headrace._runtime.session.Session.check_processes", lambda _: None
+    )  # no long wait
     dataset = Computed(2, lambda key: (globals().update(ballast=torch.ones(20_000_000)), key)[1])
     loader = DataLoader(dataset, num_workers=1, persistent_workers=persistent)
     list(loader)

@@ -82,10 +82,10 @@ def test_a_held_sample_is_waited_for_at_max_delay(tmp_path, order):
     loader = DataLoader(Keys(80, gate, [9]), 4, num_workers=2, order=order, max_delay=5)
     iterator = iter(loader)
     take(iterator, 2 if order == "strict" else 7)
-    iterator._timeout = 0.2
+    iterator._settings = iterator._settings.replace(timeout=0.2)
     with pytest.raises(RuntimeError, match=r"timed out after 0\.2 seconds.*sample 9"):
         next(iterator)
-    iterator._timeout = 0
+    iterator._settings = iterator._settings.replace(timeout=0)
     gate.open()
     assert 9 in next(iterator)
 

@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 import headrace
-from headrace import _cli, _core, _parser
-
-COMMANDS = list(_parser.make_parser()._subparsers._group_actions[0].choices)
+from headrace import _cli, _core
 
 
 def test_only_the_intended_names_are_public():
@@ -53,7 +51,7 @@ def test_a_repaired_wheel_needs_only_the_systems_core_and_credits_the_rest():
     assert [name for name in bundled if f"\n{name}.so" not in notices] == []
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", _cli.COMMANDS)
 def test_each_command_has_help_a_version_and_a_code_for_misuse(command, capsys):
     for flag, code, text in (
         ("--help", 0, f"usage: headrace {command}"),

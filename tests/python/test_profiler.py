@@ -20,9 +20,9 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 from headrace import DataLoader, _cli, _core
-from headrace._profiler import advice
-from headrace._profiler.files import WRITERS
-from headrace._simulate import Job
+from headrace._report import advice
+from headrace._report.files import WRITERS
+from headrace._report.simulation import Workload
 
 ODD_NAMES = ["<script>alert(1)<b>", '=HYPERLINK("x",\n1)', "\udcff\x1b[2J&amp;"]
 
@@ -118,7 +118,8 @@ def test_an_epoch_without_batches_has_a_report_in_every_form(tmp_path):
 def test_more_workers_are_not_said_to_hide_a_sample_that_is_longer_than_the_rest_of_its_epoch():
     costs = np.array([1.0] + [0.001] * 255)
     paces = [
-        advice._Setup(Job(costs, 16, 0.02), 10, "Headrace", ahead).pace() for ahead in (False, True)
+        advice._Setup(Workload(costs, 16, 0.02), 10, _core.Policy.HEADRACE, ahead).pace()
+        for ahead in (False, True)
     ]
     assert paces[0] <= 16 * 0.02 / 1.0 < paces[1]
 
@@ -193,7 +194,7 @@ def test_the_journal_keeps_only_the_latest_events():
     history = _core.History(0, True)
     for _ in range(40_000):
         history.charge(0, time.monotonic() - 1)
-    assert len(history.journal()[3]) == 1 << 20
+    assert len(history.events()) == 32768
 
 
 def profile(monkeypatch, make, *arguments):

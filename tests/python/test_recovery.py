@@ -15,7 +15,7 @@ import torch
 from support import Computed, Keys, crash, eventually, failing_at, flatten, linger, workers
 
 from headrace import DataLoader
-from headrace._worker import birth_of
+from headrace._worker.process import birth_of
 
 KILLS = int(os.environ.get("HEADRACE_CHAOS_KILLS", "60"))
 

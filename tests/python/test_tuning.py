@@ -13,8 +13,9 @@ import pytest
 from support import Computed, Gate, Keys, eventually, flatten
 from torch.utils import data
 
-from headrace import DataLoader, _cli, _core, _profile
-from headrace._simulate import Job
+from headrace import DataLoader, _cli, _core
+from headrace._report.simulation import Workload
+from headrace._runtime import cost_file
 
 FIRST_PROFILE = Path(__file__).with_name("formats") / "profile_1"
 
@@ -28,7 +29,8 @@ class Uneven(Keys):
 
 
 def seen_keys(path):
-    return sorted(_profile.read(str(path)).seen()[0].tolist())
+    costs = cost_file.read(str(path))
+    return sorted(cost_file.seen(costs.keys, costs.states)[0].tolist())
 
 
 def test_a_profile_of_version_1_informs_the_first_epoch(tmp_path):
@@ -64,7 +66,7 @@ def test_costs_are_saved_at_an_epochs_end_and_when_the_loader_goes(tmp_path):
 def test_a_glance_at_one_batch_is_saved_and_leaves_the_pace_alone(tmp_path):
     path = shutil.copy(FIRST_PROFILE, tmp_path / "costs")
     next(iter(DataLoader(Uneven(40), 4, num_workers=1, profile=path)))
-    before, after = (_profile.read(str(file)) for file in (FIRST_PROFILE, path))
+    before, after = (cost_file.read(str(file)) for file in (FIRST_PROFILE, path))
     assert (after.batch_size, after.step) == (before.batch_size, before.step)
     assert (after.states != before.states).any()
 
@@ -147,15 +149,15 @@ def test_auto_is_a_number_to_torch_and_survives_a_copy():
 
 
 def test_the_simulator_agrees_with_arithmetic():
-    even = Job(np.full(400, 0.01), batch_size=4, step=0.01)
+    even = Workload(np.full(400, 0.01), batch_size=4, step=0.01)
     # Two workers make a batch every 20 ms, so the trainer waits half the time.
-    for policy in ("Headrace", "in order", "torch", "MinatoLoader"):
+    for policy in _core.Policy:
         assert even.idleness(policy, 2) == pytest.approx(0.5, abs=0.01)
     # With plenty, torch waits for each epoch's first batch: 40 ms, in 100 steps of 10 ms.
-    assert even.idleness("torch", 8) == pytest.approx(0.04 / 1.04)
-    assert even.idleness("MinatoLoader", 8) == pytest.approx(0.01 / 1.01)
-    assert even.idleness("Headrace", 8) == 0
-    assert even.workers_needed("Headrace") == 4
+    assert even.idleness(_core.Policy.TORCH, 8) == pytest.approx(0.04 / 1.04)
+    assert even.idleness(_core.Policy.MINATO, 8) == pytest.approx(0.01 / 1.01)
+    assert even.idleness(_core.Policy.HEADRACE, 8) == 0
+    assert even.workers_needed(_core.Policy.HEADRACE) == 4
 
 
 def test_simulate_answers_from_a_profile(capsys, tmp_path):

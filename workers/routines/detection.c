@@ -5,30 +5,13 @@
 
 #include "workers/ops/masks.h"
 #include "workers/routines/image.h"
-
-/* The detail, as headrace/_native/coco.py writes it, is a scene, its objects, and each one's
- * shapes. A shape is this head and then its bytes. */
-typedef struct scene {
-    int64_t id;
-    int32_t width, height;
-    uint64_t count;
-} scene;
-
-typedef struct object {
-    int64_t id, label;
-    float box[4];
-    uint32_t crowd, shapes;
-} object;
-
-typedef struct shape_head {
-    uint32_t kind, size;
-} shape_head;
+#include "workers/routines/scene.h"
 
 typedef struct workspace {
     hr_pipeline pipeline;
     hr_scratch targets, places;
     hr_mask mask;
-    scene scene;
+    hr_scene_head scene;
     const uint8_t *objects;
     hr_bytes shapes;
     const hr_move *moves;
@@ -45,8 +28,8 @@ static bool take(hr_bytes *from, size_t size, const uint8_t **taken) {
     return true;
 }
 
-static object object_at(const workspace *space, size_t index) {
-    object result;
+static hr_scene_object object_at(const workspace *space, size_t index) {
+    hr_scene_object result;
     memcpy(&result, space->objects + index * sizeof result, sizeof result);
     return result;
 }
@@ -95,9 +78,9 @@ static void trace_back(const workspace *space, size_t axis, int count, int *plac
 static hr_status draw_object(workspace *space, size_t index, hr_error *error) {
     if (!hr_mask_clear(&space->mask, space->scene.width, space->scene.height))
         return hr_short_of_memory(error);
-    object found = object_at(space, index);
+    hr_scene_object found = object_at(space, index);
     for (uint32_t left = found.shapes; left--;) {
-        shape_head head = {0};
+        hr_shape_head head = {0};
         const uint8_t *data = NULL;
         bool valid = take(&space->shapes, sizeof head, &data);
         if (valid)
@@ -148,7 +131,7 @@ static hr_status add_target(workspace *space, bool masks, hr_draft *draft, hr_er
     int64_t *crowds = labels + count;
     float(*boxes)[4] = (float(*)[4])(crowds + count);
     for (size_t index = 0; index < count; index++) {
-        object found = object_at(space, index);
+        hr_scene_object found = object_at(space, index);
         for (size_t move = 0; move < space->move_count; move++)
             move_box(&space->moves[move], found.box);
         memcpy(boxes[index], found.box, sizeof found.box);
@@ -181,7 +164,7 @@ static hr_status add_target(workspace *space, bool masks, hr_draft *draft, hr_er
 
 static bool read_scene(workspace *space, hr_bytes detail, uint64_t max_pixels) {
     const uint8_t *data = NULL;
-    scene *found = &space->scene;
+    hr_scene_head *found = &space->scene;
     if (!take(&detail, sizeof *found, &data))
         return false;
     memcpy(found, data, sizeof *found);
@@ -193,7 +176,7 @@ static bool read_scene(workspace *space, hr_bytes detail, uint64_t max_pixels) {
            found->height <= HR_MAX_IMAGE_SIDE &&
            (uint64_t)found->width * (uint64_t)found->height <= max_pixels &&
            found->count <= detail.size &&
-           take(&space->shapes, found->count * sizeof(object), &space->objects);
+           take(&space->shapes, found->count * sizeof(hr_scene_object), &space->objects);
 }
 
 static hr_status add_image(const hr_routine *routine, workspace *space, const hr_input *input,

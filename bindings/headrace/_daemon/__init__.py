@@ -1,1 +1,1 @@
-"""The Python ends of loader/daemon/: `connect`, `headrace serve` and `headrace status`."""
+"""The Python ends of loader/daemon/: a job's connection, and a dataset that is served."""

@@ -13,15 +13,17 @@ from typing import Any
 
 import torch
 
-from headrace import _core, _device, _inspect, _lightning
-from headrace._arguments import whole_number
-from headrace._watch import Watch
+from headrace import _core
+from headrace._base import ranks
+from headrace._base.arguments import parse_gpu, whole_number
+from headrace._base.stalls import StallTimer
+from headrace._compat import lightning
+from headrace._runtime.device import DeviceOutlet, open_outlet
 
 FORMAT = "headrace job state"
 VERSION = 1
 
 _POLL_SECONDS = 0.1  # how often a waiting trainer lets Python handle signals
-_MOST = 65536  # HR_MAX_BATCH_SIZE and HR_MAX_RANKS
 
 _Path = str | os.PathLike[str]
 
@@ -32,13 +34,20 @@ def as_bytes(path: _Path | None) -> bytes | None:
 
 def _shard(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if world_size is None:
-        world_size = _inspect.world_size()
-    world_size = whole_number("world_size", world_size, 1, _MOST)
-    if rank is None and world_size not in (1, _inspect.world_size()):
+        world_size = ranks.world_size()
+    world_size = whole_number("world_size", world_size, 1, _core.MAX_RANKS)
+    if rank is None and world_size not in (1, ranks.world_size()):
         raise ValueError(f"world_size={world_size} needs a rank")
     if rank is None:
         rank = torch.distributed.get_rank() if world_size > 1 else 0
     return whole_number("rank", rank, 0, world_size - 1), world_size
+
+
+def _wait(poll: Callable[[float], _core.Delivery]) -> _core.Delivery:
+    timer = StallTimer(0)
+    while (found := poll(_POLL_SECONDS)).status == _core.Status.AGAIN:
+        timer.check(found.batch.__str__)
+    return found
 
 
 class Connection:
@@ -48,9 +57,9 @@ class Connection:
         self,
         start: Callable[..., _core.Client],
         shard: tuple[int | None, int | None],
-        feeder: _device.Feeder | None,
+        outlet: DeviceOutlet | None,
     ) -> None:
-        self._start, self._feeder = start, feeder
+        self._start, self._outlet = start, outlet
         self._process, self._lock = os.getpid(), threading.RLock()
         self._turn = 0  # that of the one iterator which may go on
         self._is_untouched = False  # an epoch has begun, and nothing has come of it
@@ -63,14 +72,12 @@ class Connection:
         rank, world_size = self._shard = _shard(*self._asked)
         self._client = self._start(rank=rank, world_size=world_size)
         self._close = weakref.finalize(self, self._client.close)
-        watch = Watch(0)
         try:
-            while isinstance(terms := self._client.terms(_POLL_SECONDS), str):
-                watch.check(terms.__str__)
+            _wait(self._client.join)
         except BaseException:
             self.close()
             raise
-        self._length, self._batch_size = terms
+        self._terms = self._client.terms()
 
     def _exclusively(self) -> threading.RLock:
         if os.getpid() != self._process:
@@ -84,11 +91,11 @@ class Connection:
 
     def __len__(self) -> int:
         with self._exclusively():
-            return self._length
+            return self._terms.batches
 
     @property
     def batch_size(self) -> int:
-        return self._batch_size
+        return self._terms.batch_size
 
     @property
     def last_keys(self) -> list[int] | None:
@@ -109,19 +116,17 @@ class Connection:
         with self._exclusively():
             if turn != self._turn:
                 raise RuntimeError("this iterator's epoch has given way to another")
-            watch = Watch(0)
-            while isinstance(found := self._client.peek(_POLL_SECONDS), str):
-                watch.check(found.__str__)
-            self._is_untouched, self._is_within_epoch = False, found is not None
-            if found is None:
+            found = _wait(self._client.peek)
+            self._is_untouched, self._is_within_epoch = False, found.status != _core.Status.END
+            if not self._is_within_epoch:
                 raise StopIteration
-            batch, failed, keys, unfinished = found
+            batch, keys = found.batch, found.keys
             # First, so that the batch stays for the next call if the GPU's memory is short.
-            if self._feeder is not None and not failed:
-                batch = self._feeder.deliver(batch, unfinished)
+            if self._outlet is not None and not found.failed:
+                batch = self._outlet.deliver(batch, found.unfinished)
             self._client.accept()
             self._last_keys = keys if min(keys, default=0) >= 0 else None
-        if failed:
+        if found.failed:
             raise RuntimeError(str(batch))
         return batch
 
@@ -130,13 +135,15 @@ class Connection:
         with self._exclusively():
             states = [torch.frombuffer(self._client.save(), dtype=torch.uint8)]
         ends_epoch = False
-        if trainer := _lightning.saving_trainer():
-            states = _lightning.of_all_ranks(states[0])
-            ends_epoch = _lightning.ends_epoch(trainer) and self._is_within_epoch
+        if not lightning.is_unknown_caller() and (trainer := lightning.saving_trainer()):
+            states = ranks.of_all_ranks(states[0])
+            ends_epoch = lightning.ends_epoch(trainer) and self._is_within_epoch
         return {"format": FORMAT, "version": VERSION, "states": states, "ends_epoch": ends_epoch}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next iteration goes on where that state was taken."""
+        if lightning.is_unknown_caller():
+            return
         if not isinstance(state_dict, Mapping) or state_dict.get("format") != FORMAT:
             raise ValueError("this is not a state from headrace.connect().state_dict()")
         if (version := state_dict.get("version")) != VERSION:
@@ -224,8 +231,8 @@ def connect(
         raise ValueError(f"drop_last should be True, False or None, but got {drop_last!r}")
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
         raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
-    wanted = _device.parse(device)
-    feeder = _device.open_feeder(wanted) if wanted else None
+    wanted = parse_gpu(device)
+    outlet = open_outlet(wanted) if wanted else None
     start = functools.partial(
         _core.Client,
         url=os.fsencode(url),
@@ -234,9 +241,11 @@ def connect(
         token=token,
         token_file=as_bytes(token_file),
         ca_file=as_bytes(ca_file),
-        batch_size=0 if batch_size is None else whole_number("batch_size", batch_size, 1, _MOST),
+        batch_size=0
+        if batch_size is None
+        else whole_number("batch_size", batch_size, 1, _core.MAX_BATCH_SIZE),
         drop_last=-1 if drop_last is None else drop_last,
         timeout=timeout,
-        supplier=feeder.ring if feeder else None,
+        supplier=outlet.ring if outlet else None,
     )
-    return Connection(start, (rank, world_size), feeder)
+    return Connection(start, (rank, world_size), outlet)

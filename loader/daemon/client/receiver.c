@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "loader/daemon/client/state.h"
+#include "loader/device/ring.h"
 #include "sched/items.h"
 
 #define FIRST_REST 0.02

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include "datasets/folder.h"
+#include "loader/catalog_source.h"
 #include "loader/daemon/headraced/pipelines.h"
+#include "loader/private.h"
 #include "sched/keytable.h"
+#include "sched/order.h"
 
 #define VOLUME_INDEX_BYTES ((uint64_t)512 << 20)
 

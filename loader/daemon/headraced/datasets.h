@@ -1,8 +1,8 @@
 #ifndef HR_LOADER_DAEMON_HEADRACED_DATASETS_H
 #define HR_LOADER_DAEMON_HEADRACED_DATASETS_H
 
+#include "loader/daemon/daemon.h"
 #include "loader/daemon/headraced/document.h"
-#include "loader/private.h"
 
 /* Lists the files of one dataset of a config file, and makes its loader. That is the caller's to
  * destroy if `offer->loader` is set. */

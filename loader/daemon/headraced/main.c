@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "loader/daemon/headraced/datasets.h"
+#include "loader/device/machine.h"
 #include "sched/fair.h"
 
 #define FAILED 1

@@ -1,0 +1,65 @@
+"""Saving and restoring the global generators, in forms that a weights-only load accepts."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+Snapshot = dict[str, Any]
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    # NumPy and torch run the same generator on 32 bits of seed, so each gets its own half.
+    np.random.seed(seed >> 32)
+    torch.default_generator.manual_seed(seed)
+
+
+def save_globals() -> tuple[Any, ...]:
+    """The three global generators, in a form that is quick to take and to pickle."""
+    return random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
+
+
+def load_globals(saved: tuple[Any, ...]) -> None:
+    random.setstate(saved[0])
+    np.random.set_state(saved[1])
+    torch.set_rng_state(torch.from_numpy(saved[2]))
+
+
+def _pack(words: Any) -> torch.Tensor:
+    return torch.from_numpy(np.array(words, np.uint32).view(np.int32))
+
+
+def _unpack(words: torch.Tensor) -> Any:
+    return words.cpu().numpy().view(np.uint32)
+
+
+def export_globals(saved: tuple[Any, ...]) -> Snapshot:
+    (version, words, gauss), (name, keys, *rest), torch_state = saved
+    return {
+        "python": [version, _pack(words), gauss],
+        "numpy": [name, _pack(keys), *rest],
+        "torch": torch.from_numpy(torch_state),
+    }
+
+
+def import_globals(exported: Snapshot) -> None:
+    """Generators that the snapshot leaves out stay as they are."""
+    if "python" in exported:
+        version, words, gauss = exported["python"]
+        random.setstate((version, tuple(_unpack(words).tolist()), gauss))
+        name, keys, *rest = exported["numpy"]
+        np.random.set_state((name, _unpack(keys), *rest))
+    torch.set_rng_state(exported["torch"].cpu())
+
+
+@contextlib.contextmanager
+def globals_preserved() -> Iterator[None]:
+    saved = save_globals()
+    try:
+        yield
+    finally:
+        load_globals(saved)

@@ -1,0 +1,112 @@
+"""`headrace check`: decodes whole datasets, and lists what is wrong with them."""
+
+import argparse
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from headrace import _core
+from headrace._base.format import printable
+from headrace._cli.arguments import positive
+from headrace._datasets.survey import FileGroup, Survey
+
+# C takes no signals, so it gets about this much work at a time.
+_SECONDS_AT_ONCE = 0.2
+
+_Finding = tuple[bool, str]  # whether the file is bad, and what to say
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "check",
+        help="decode a whole dataset and list its bad files",
+        description="Decodes every file, in parallel, and prints a line for each bad one. Exits "
+        "with 1 if there is any, and with 2 if it could not check.",
+    )
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a folder, a CSV or JSON Lines list, a tar shard, COCO's JSON, or one file",
+    )
+    parser.add_argument(
+        "--root",
+        metavar="FOLDER",
+        help="where the paths in a list or in COCO's JSON start (default: beside it)",
+    )
+    parser.add_argument("--path-column", default="auto", metavar="NAME", help="in a list")
+    parser.add_argument("--label-column", default="auto", metavar="NAME", help="in a list")
+    parser.add_argument(
+        "--workers", type=positive(int), metavar="COUNT", help="default: one for each core"
+    )
+
+
+def _retry(group: FileGroup, key: int) -> _Finding:
+    try:
+        return False, group.retry(key) or ""
+    except Exception as error:
+        name, cause = group.files.get(key)[0].name, getattr(error, "strerror", None) or str(error)
+        return True, cause if name in cause else f"{name} cannot be read: {cause or repr(error)}"
+
+
+def _findings(group: FileGroup, workers: int, advance: Callable[[int], None]) -> Iterator[_Finding]:
+    source = group.files.open(group.routine)
+    first, count = 0, workers
+    with ThreadPoolExecutor(workers if group.retries_in_parallel else 1) as pool:
+        while count := min(count, len(group.files) - first):
+            started = time.monotonic()
+            statuses = source.check(first, count, workers)
+            declined = [key for key, status in enumerate(statuses, first) if status]
+            yield from pool.map(partial(_retry, group), declined)
+            advance(count)
+            first += count
+            is_quick = time.monotonic() - started < _SECONDS_AT_ONCE
+            count = 2 * count if is_quick else max(count * 3 // 4, 4 * workers)
+
+
+def _check(paths: Sequence[str], survey: Survey, workers: int) -> bool:
+    """Whether all is well. Findings go to standard output, one to a line."""
+    warnings.filterwarnings("ignore", module="PIL")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as progress:
+        task = progress.add_task("", total=None)
+        for path in paths:
+            survey.add(path)
+        for fault in survey.faults:
+            print(printable(fault), flush=True)
+        total, bad = sum(len(group.files) for group in survey.groups), 0
+        progress.update(task, total=total)
+        for group in survey.groups:
+            for is_bad, message in _findings(group, workers, partial(progress.advance, task)):
+                bad += is_bad
+                if message:
+                    print(printable(message), flush=True)
+    others = f"; faulty lists, shards or annotations: {len(survey.faults)}" * bool(survey.faults)
+    console.print(f"Files checked: {total:,}; bad: {bad:,}{others}")
+    return not bad and not survey.faults
+
+
+def run(options: argparse.Namespace) -> int:
+    survey = Survey(options.root, options.path_column, options.label_column)
+    try:
+        return int(not _check(options.paths, survey, options.workers or _core.own_cores()))
+    except BrokenPipeError:
+        raise
+    except OSError as error:  # 1 is for bad files
+        raise ValueError(error) from None

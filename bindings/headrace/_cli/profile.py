@@ -1,0 +1,93 @@
+"""`headrace profile`: runs the user's loader for a while, and reports."""
+
+import argparse
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from headrace._base.arguments import check_writable
+from headrace._cli import target
+from headrace._cli.arguments import add_step, positive
+from headrace._epoch.state import state_of
+from headrace._loader import DataLoader, findings_of, loader_with
+from headrace._plan.decide import choose_engine
+from headrace._plan.decisions import Engine
+from headrace._report import files, text
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "profile",
+        help="tell why a trainer waits for its loader, and what to change",
+        description="Runs the loader that a function returns, torch's or Headrace's, under "
+        "Headrace. The function may return a pair: the loader, and a training step that takes a "
+        "batch. Ctrl-C ends the run early, with a report.",
+    )
+    parser.add_argument("target", metavar="MODULE:FUNCTION", help="looked for in this folder too")
+    add_step(parser)
+    parser.add_argument("--epochs", type=positive(int), default=2, metavar="N", help="default: 2")
+    parser.add_argument(
+        "--seconds", type=positive(float), default=30, help="stop after so many (default: 30)"
+    )
+    parser.add_argument("--workers", type=positive(int), metavar="N", help="default: the loader's")
+    for form, content in (
+        ("html", "one page with the timeline and the costs"),
+        ("json", "the report as data"),
+        ("csv", "each sample's cost"),
+        ("trace", "a trace for Perfetto"),
+    ):
+        text = f"write {content}, to FILE or else to standard output"
+        parser.add_argument(f"--{form}", nargs="?", const="-", metavar="FILE", help=text)
+
+
+def _train(
+    loader: DataLoader[Any], step: Callable[[Any], object], epochs: int, seconds: float
+) -> None:
+    deadline = None
+    for _ in range(epochs):
+        for batch in loader:
+            deadline = deadline or time.monotonic() + seconds
+            step(batch)
+            if time.monotonic() > deadline:
+                return
+
+
+def run(options: argparse.Namespace) -> None:
+    paths = {form: getattr(options, form) for form in files.WRITERS}
+    piped = [form for form, path in paths.items() if path == "-"]
+    if len(piped) > 1:
+        raise ValueError("only one of the forms can go to standard output")
+    paths = {form: check_writable(path) for form, path in paths.items() if path not in (None, "-")}
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise ValueError("each form needs a file of its own")
+    with contextlib.redirect_stdout(sys.stderr if piped else sys.stdout):
+        given, step = target.settings_and_step(options.target, options.step)
+        if not (options.workers or given.num_workers):
+            print("The loader has no workers, so it is profiled with one.", file=sys.stderr)
+        settings = given.replace(
+            num_workers=options.workers or given.num_workers or 1,
+            order="strict" if given.options.order == "torch" else given.options.order,
+        )
+        if (engine := choose_engine(settings)).value is not Engine.RUNTIME:
+            raise ValueError(
+                f"this loader cannot be profiled, since {engine.why}; try `headrace bench`"
+            )
+        loader = loader_with(settings)
+        state_of(loader).announced_move = True  # the report tells
+        try:
+            _train(loader, step, options.epochs, options.seconds)
+        except KeyboardInterrupt:
+            if not loader.stats().batches:
+                raise
+        except Exception as error:
+            raise RuntimeError(target.describe(error)) from None
+        findings = findings_of(loader)
+        if not findings.stats.batches:
+            raise RuntimeError("the loader gives no batch")
+        print(f"{findings.plan}\n{text.write(findings)}")
+    files.save(findings, paths)
+    for form in piped:
+        files.WRITERS[form](findings, sys.stdout)

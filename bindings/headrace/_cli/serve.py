@@ -1,0 +1,165 @@
+"""`headrace serve`: runs the daemon for Python's loaders, and draws their keys for it."""
+
+import argparse
+import contextlib
+import logging
+import os
+import re
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from headrace import _core
+from headrace._cli import target
+from headrace._cli.arguments import URL, positive
+from headrace._daemon.connection import as_bytes
+from headrace._daemon.served_dataset import NO_KEYS, ServedDataset
+from headrace._plan.options import AutoWorkers
+
+_POLL_SECONDS = 0.05
+_ENDINGS = (signal.SIGTERM, signal.SIGINT)
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) *(?:([kmgt])(i?)b)?", text.strip().lower())
+    unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ") if match else 0
+    if not match or not 1 <= float(match[1]) * unit < 2**53:
+        raise argparse.ArgumentTypeError(f"{text!r} should be bytes, such as 2GiB")
+    return int(float(match[1]) * unit)
+
+
+def _weight(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    if not name or not re.fullmatch(r"\d*\.?\d+", number):
+        raise argparse.ArgumentTypeError(f"{text!r} should be NAME=NUMBER")
+    return name, float(number)
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "serve",
+        help="preprocess once for many training jobs",
+        description="Serves the loader that a function returns, or a dict of loaders by name, to "
+        "jobs that call headrace.connect(URL), until SIGTERM or Ctrl-C. Exits with 2 for a mistake "
+        "in the command, and with 1 if it cannot go on.",
+    )
+    parser.add_argument("target", metavar="MODULE:FUNCTION", help="looked for in this folder too")
+    parser.add_argument(
+        "--listen", action="append", required=True, metavar="URL", help=f"{URL}; may be repeated"
+    )
+    for flag, text in (
+        ("--wait-for", "hold the first epoch until so many jobs have connected"),
+        ("--workers", "default: the loader's, or else one for each core"),
+        ("--max-jobs", "default: 256"),
+    ):
+        parser.add_argument(flag, type=positive(int), default=0, metavar="N", help=text)
+    parser.add_argument(
+        "--weight",
+        type=_weight,
+        action="append",
+        default=[],
+        metavar="NAME=NUMBER",
+        help="a dataset's share of the workers (default: 1)",
+    )
+    parser.add_argument(
+        "--memory-budget",
+        type=_size,
+        metavar="BYTES",
+        help="for prepared samples, such as 8GiB (default: as a loader's)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for shuffling and augmentation")
+    parser.add_argument(
+        "--token-file", metavar="FILE", help="the secret for TCP (default: HEADRACE_TOKEN)"
+    )
+    parser.add_argument("--tls-cert", metavar="FILE", help="the PEM certificate for tls+tcp://")
+    parser.add_argument("--tls-key", metavar="FILE", help="its key, if that is in another file")
+    parser.add_argument(
+        "--without-tls", action="store_true", help="allow tcp:// beyond loopback, unencrypted"
+    )
+
+
+def _leave(*_: object) -> None:
+    for number in _ENDINGS:  # a second one must not interrupt the clean-up
+        signal.signal(number, lambda *_: None)
+    sys.exit(0)
+
+
+def _create(options: argparse.Namespace, memory_budget: int) -> _core.Daemon:
+    return _core.Daemon(
+        urls=tuple(map(os.fsencode, options.listen)),
+        token_file=as_bytes(options.token_file),
+        certificate_file=as_bytes(options.tls_cert),
+        key_file=as_bytes(options.tls_key),
+        without_tls=options.without_tls,
+        wait_for=options.wait_for,
+        max_jobs=options.max_jobs,
+        memory_budget=options.memory_budget or min(memory_budget, 2**62),
+        seed=options.seed % 2**64,
+    )
+
+
+def _workers_of(loader: Any) -> int:
+    count = getattr(loader, "num_workers", 0)
+    return count if count and not isinstance(count, AutoWorkers) else _core.own_cores()
+
+
+def _answer(daemon: _core.Daemon, dataset: ServedDataset, request: _core.KeyRequest) -> None:
+    try:
+        keys, problem = dataset.draw(request.epoch), None
+    except Exception as error:
+        keys, problem = NO_KEYS, ascii(error)
+    daemon.give(request, keys, problem)
+
+
+def _open(
+    options: argparse.Namespace, stack: contextlib.ExitStack
+) -> tuple[_core.Daemon, list[ServedDataset]]:
+    _create(options, 0).close()  # so that a mistake shows before a dataset takes minutes to load
+    result = target.call(options.target)
+    name = (
+        options.target.rpartition(":")[2].encode()[: _core.NAME_BYTES - 1].decode(errors="ignore")
+    )
+    loaders = dict(result) if isinstance(result, Mapping) else {name: result}
+    weights = dict(options.weight)
+    if unknown := weights.keys() - map(str, loaders):
+        raise ValueError(f"--weight names {min(unknown)}, but the datasets are {list(loaders)}")
+    workers = options.workers or max(map(_workers_of, loaders.values()), default=1)
+    budgets = [getattr(loader, "memory_budget", None) or 0 for loader in loaders.values()]
+    sessions = stack.enter_context(contextlib.ExitStack())  # they must outlive the daemon
+    daemon = _create(options, sum(budgets) if all(budgets) else 0)
+    stack.callback(daemon.close)
+    served = []
+    for name, loader in loaders.items():
+        try:
+            served.append(ServedDataset(target.settings_of(loader), workers, options.seed % 2**64))
+            sessions.callback(served[-1].session.resources.close)
+            served[-1].add_to(daemon, str(name), weights.get(str(name), 1))
+        except ValueError as error:
+            raise ValueError(f"{name} cannot be served: {error}") from None
+        except Exception as error:
+            raise RuntimeError(f"{name} cannot be served: {target.describe(error)}") from None
+    return daemon, served
+
+
+def _supervise(served: list[ServedDataset]) -> None:
+    try:
+        for dataset in served:
+            dataset.session.check_processes()
+            dataset.session.supervise()
+    except Exception as error:
+        raise RuntimeError(f"the workers cannot go on: {target.describe(error)}") from None
+
+
+def run(options: argparse.Namespace) -> None:
+    """SIGTERM and Ctrl-C end it by SystemExit, even within a sampler."""
+    logging.basicConfig(format="%(name)s: %(message)s")
+    for number in _ENDINGS:
+        signal.signal(number, _leave)
+    with contextlib.ExitStack() as stack:
+        daemon, served = _open(options, stack)
+        daemon.start()
+        while True:
+            _supervise(served)
+            if request := daemon.wait(_POLL_SECONDS):
+                _answer(daemon, served[request.dataset], request)

@@ -1,0 +1,39 @@
+"""Hugging Face's streams and its Trainer."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from headrace._compat.probe import Probe
+
+STREAMS = Probe("", {"datasets.iterable_dataset": "self._starting_state_dict"})
+TRAINER = Probe(
+    "the Trainer's loaders keep their order, and resume by skipping batches",
+    {"transformers.trainer": "Trainer._save_rng_state"},
+)
+
+
+def _is_stream(dataset: object) -> bool:
+    return isinstance(dataset, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
+
+
+def check_resumable(dataset: object) -> None:
+    if _is_stream(dataset):
+        STREAMS.require("resuming a Hugging Face stream")
+
+
+def unpin_state(dataset: Any) -> None:
+    """Once it has resumed. Such a stream would start every later epoch there too."""
+    if _is_stream(dataset):
+        dataset._starting_state_dict = None
+
+
+def after_each_ranks_checkpoint(trainer: Any, action: Callable[[str], None]) -> None:
+    """The generators' states are the one part of a checkpoint that every rank writes."""
+    original = trainer._save_rng_state
+
+    def save_rng_state(folder: str) -> None:
+        original(folder)
+        action(folder)
+
+    trainer._save_rng_state = save_rng_state

@@ -1,0 +1,168 @@
+"""The format of DataLoader.state_dict(), and the checks on loading one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils import data
+
+from headrace._base.arguments import length
+from headrace._base.ranks import world_size
+from headrace._epoch.cursor import Cursor
+from headrace._epoch.sampler_state import load_samplers, save_samplers
+from headrace._plan import samplers
+from headrace._plan.decide import choose_engine
+from headrace._plan.decisions import Engine, Order
+from headrace._plan.settings import Settings
+
+FORMAT = "headrace loader state"
+VERSION = 1
+
+State = dict[str, Any]
+
+_EPOCH_FIELDS = {
+    "base_seed": int,
+    "number": int,
+    "finished": bool,
+    "batches": int,
+    "frontier": int,
+    "missing": list,
+    "checksum": int,
+    "start": dict,
+}
+
+
+def _identity(settings: Settings) -> dict[str, Any]:
+    """What must be the same for the state's positions to mean the same."""
+    batches: Any = settings.batch_sampler
+    return {
+        "dataset": type(settings.dataset).__name__,
+        "dataset length": length(settings.dataset),
+        "batch size": getattr(batches, "batch_size", None),
+        "drop_last": getattr(batches, "drop_last", False),
+        "number of batches": None if settings.is_stream else length(settings.index_sampler),
+    }
+
+
+def _torch_workers(settings: Settings) -> int | None:
+    """The worker count, where it decides what is delivered."""
+    counts = settings.is_stream or choose_engine(settings).value is Engine.TORCH_WORKERS
+    return int(settings.num_workers) if counts else None
+
+
+def save(
+    settings: Settings, cursor: Cursor | None, finished: bool = False, one_back: bool = False
+) -> State:
+    """With `finished`, the epoch counts as over even if batches are left. With `one_back`, the
+    last batch counts as not delivered."""
+    epoch = cursor and ((one_back and cursor.before_last) or cursor.save(finished))
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "identity": _identity(settings),
+        "rank": samplers.own_rank(settings),
+        "order": (cursor.order if cursor else Order.STRICT).value,
+        "torch_workers": _torch_workers(cursor.settings if cursor else settings),
+        "epoch": epoch,
+        "samplers": save_samplers(settings),
+    }
+
+
+def as_finished(state: State) -> State:
+    return {**state, "epoch": state["epoch"] and {**state["epoch"], "finished": True}}
+
+
+def before_iterating(settings: Settings, state: State) -> State:
+    """Unless the state's epoch is to go on, puts the samplers where that epoch left them."""
+    epoch = state["epoch"]
+    if (
+        epoch
+        and not epoch["finished"]
+        and epoch["batches"] == state["identity"]["number of batches"]
+    ):
+        # Nothing is left of it, and set_epoch shows that the program has gone on to the next.
+        pairs = zip(save_samplers(settings), epoch["start"]["samplers"], strict=False)
+        if any(now.get("epoch", 0) > then.get("epoch", 0) for now, then in pairs):
+            state = as_finished(state)
+    if not epoch or state["epoch"]["finished"]:
+        load_samplers(settings, state["samplers"], epochs=False)
+    return state
+
+
+def bundle(states: list[State]) -> State:
+    """Every rank's state in one, for a framework that writes only the first rank's."""
+    return {"format": FORMAT, "version": VERSION, "ranks": states}
+
+
+def _check_format(state: object) -> None:
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+        raise ValueError("this is not a state from headrace.DataLoader.state_dict()")
+    if state.get("version") != VERSION:
+        raise ValueError(
+            f"the loader state has version {state.get('version')!r}, and this Headrace reads "
+            f"version {VERSION}; upgrade Headrace"
+        )
+
+
+def _check_fields(fields: object, kinds: Mapping[str, Any]) -> None:
+    for name, kind in kinds.items():
+        if not isinstance(fields, Mapping) or not isinstance(fields.get(name, ...), kind):
+            raise ValueError(
+                f"the loader state is damaged: {name!r} is missing or of the wrong type"
+            )
+
+
+def _is_for_any_rank(settings: Settings, state: State) -> bool:
+    """Positions in a DistributedSampler's own order mean the same on every rank."""
+    epoch = state["epoch"]
+    return epoch is None or (
+        state["order"] in (Order.STRICT.value, Order.TORCH.value)
+        and not epoch["missing"]
+        and "workers" not in epoch
+        and type(samplers.key_sampler(settings)) is data.DistributedSampler
+    )
+
+
+def accept(settings: Settings, given: Mapping[str, Any]) -> State:
+    """This rank's state, checked against the loader."""
+    _check_format(given)
+    rank = samplers.own_rank(settings)
+    if "ranks" in given:
+        ranks, world = len(given["ranks"]), world_size()
+        if ranks != world:
+            raise ValueError(f"the loader state is of {ranks} ranks, and this job has {world}")
+        given = given["ranks"][rank]
+    state = dict(given)
+    optional = type(None)
+    _check_fields(state, {"identity": dict, "rank": int, "order": str, "samplers": list})
+    _check_fields(state, {"epoch": (dict, optional), "torch_workers": (int, optional)})
+    if state["epoch"] is not None:
+        _check_fields(state["epoch"], _EPOCH_FIELDS)
+    for name, ours in _identity(settings).items():
+        if (theirs := state["identity"].get(name)) != ours:
+            raise ValueError(
+                f"the loader state is from another loader: its {name} was {theirs!r}, "
+                f"and this one's is {ours!r}"
+            )
+    if state["rank"] != rank and not _is_for_any_rank(settings, state):
+        raise ValueError(
+            f"the loader state belongs to rank {state['rank']}, and this is rank {rank}; "
+            "save and load each rank's own"
+        )
+    return _for_workers(settings, state)
+
+
+def hand_over(cursor: Cursor, settings: Settings) -> State:
+    """For new workers that are to go on after the cursor's epoch. The samplers stay as they are."""
+    return _for_workers(settings, {**save(cursor.settings, cursor, True), "samplers": []})
+
+
+def _for_workers(settings: Settings, state: State) -> State:
+    epoch = state["epoch"]
+    if epoch and state["torch_workers"] != _torch_workers(settings):
+        if not epoch["finished"]:
+            raise ValueError(
+                'an epoch in "torch" order, or of an IterableDataset, resumes only in that order '
+                f"with the same num_workers; the state's was {state['torch_workers']!r}"
+            )
+        state["epoch"] = {name: epoch[name] for name in _EPOCH_FIELDS}
+    return state

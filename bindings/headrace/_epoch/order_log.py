@@ -1,0 +1,174 @@
+"""The order log: which keys made up each batch, so that a reordered run can be repeated.
+
+It is JSON Lines, and only ever appended to. docs/resume.md describes it.
+"""
+
+import codecs
+import json
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from headrace._base.transport import key_numbers
+from headrace._epoch.cursor import Cursor
+
+_FORMAT = "headrace order log"
+_VERSION = 1
+_HEADER = json.dumps({"format": _FORMAT, "version": _VERSION}).encode() + b"\n"
+_LONGEST_LINE = 1 << 28
+_LONGEST_HEADER = 1024
+
+
+class LoggedBatch(NamedTuple):
+    line: int
+    number: int
+    positions: list[int]
+    keys: list[int]
+    lead: list[int]
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        entry = json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
+    except (ValueError, RecursionError):
+        return None
+    return entry if isinstance(entry, dict) else None
+
+
+def _check_header(path: str, entry: dict[str, Any] | None) -> None:
+    if entry is None or entry.get("format") != _FORMAT:
+        raise ValueError(f"{path} is not a Headrace order log in UTF-8")
+    if entry.get("version") != _VERSION:
+        raise ValueError(f"{path} has version {entry.get('version')!r}; upgrade Headrace to use it")
+
+
+def _first_line(file: Any) -> bytes:
+    head: bytes = file.read(_LONGEST_HEADER).removeprefix(codecs.BOM_UTF8).lstrip()
+    file.seek(0)
+    return head.split(b"\n")[0]
+
+
+class EpochLog:
+    """Records or replays one epoch, or both."""
+
+    def __init__(self, record: Any, replay: Any, rank: int, reader: "Reader | None") -> None:
+        self._record, self._replay = (
+            path and os.fsdecode(path).replace("{rank}", str(rank)) for path in (record, replay)
+        )
+        self._rank = rank
+        self.reader = reader if reader and reader.path == self._replay else None
+        self.recorder: Recorder | None = None
+        self.name = ""
+
+    def begin(self, cursor: Cursor, first: Sequence[Any]) -> None:
+        # What sets this epoch apart from the others in a log.
+        checksum = zlib.crc32(key_numbers(first))
+        self.name = f"{self._rank}-{cursor.base_seed:x}-{cursor.epoch}-{checksum:x}"
+        if self._record is not None:
+            self.recorder = Recorder(self._record, self.name)
+        if self._replay is not None:
+            self.reader = self.reader or Reader(self._replay)
+            cursor.lead = next(self.reader.batches(self.name)).lead
+
+
+class Recorder:
+    def __init__(self, path: str, epoch: str) -> None:
+        self._path, self._epoch = os.path.abspath(path), epoch
+        with open(path, "a+b", buffering=0) as file:
+            size = file.tell()
+            if size:
+                file.seek(0)
+                _check_header(path, _parse(_first_line(file)))
+                file.seek(size - 1)
+            # After a run that died in mid-line, the header tells a reader to pass over that line.
+            if file.read(1) != b"\n":
+                file.write(b"\n" + _HEADER if size else _HEADER)
+
+    def write(
+        self,
+        index: int,
+        number: int,
+        positions: Sequence[int],
+        keys: list[Any],
+        lead: Sequence[int],
+    ) -> None:
+        entry = {
+            "epoch": self._epoch,
+            "batch": index,
+            "number": number,
+            "positions": list(positions),
+            "keys": key_numbers(keys).tolist(),
+        }
+        if not index and len(lead):
+            entry["lead"] = list(map(int, lead))
+        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+        # One write, so that the lines of several loaders do not mix.
+        with open(self._path, "ab", buffering=0) as file:
+            if file.write(line) != len(line):
+                raise OSError(f"{self._path}: the disk is full")
+
+
+def _is_batch(entry: dict[str, Any]) -> bool:
+    lists = [entry.get("positions"), entry.get("keys"), entry.get("lead", [])]
+    if not isinstance(entry.get("epoch"), str) or not all(isinstance(x, list) for x in lists):
+        return False
+    counts = [entry.get("batch"), entry.get("number"), *entry["positions"]]
+    if not all(type(key) is int and 0 <= key < 2**31 for key in entry.get("lead", ())):
+        return False
+    paired = len(entry["positions"]) == len(entry["keys"])
+    return paired and all(type(count) is int and 0 <= count < 2**63 for count in counts)
+
+
+class Reader:
+    """Keeps only where each batch's line is."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._absolute = os.path.abspath(path)
+        self._epochs: dict[str, list[tuple[int, int]]] = {}
+        broken = 0
+        with open(path, "rb") as file:
+            _check_header(path, _parse(_first_line(file)))
+            offset = 0
+            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+                place, offset = (number, offset), offset + len(line)
+                if not line.removeprefix(codecs.BOM_UTF8).strip():
+                    continue
+                entry = _parse(line)
+                if entry is not None and "format" in entry:
+                    _check_header(path, entry)
+                    broken = 0
+                elif broken or (entry is not None and not _is_batch(entry)):
+                    raise ValueError(f"{path}, line {broken or number}: this is not a batch")
+                elif entry is None:
+                    broken = number
+                else:
+                    self._add(entry, place)
+
+    def _add(self, entry: dict[str, Any], place: tuple[int, int]) -> None:
+        batches = self._epochs.setdefault(entry["epoch"], [])
+        # A later recording, of a repeated or a resumed epoch, replaces the earlier from there on.
+        # One that was resumed from a run without a log has no beginning, and is of no use.
+        if entry["batch"] <= len(batches):
+            batches[entry["batch"] :] = [place]
+
+    def batches(self, epoch: str) -> Iterator[LoggedBatch]:
+        if not self._epochs.get(epoch):
+            raise ValueError(
+                f"{self.path} has no record of this epoch from its start; seed the run as the "
+                "recorded one was seeded, and give it the same sampler"
+            )
+        with open(self._absolute, "rb") as file:
+            for number, offset in self._epochs[epoch]:
+                file.seek(offset)
+                entry = _parse(file.readline())
+                if entry is None or not _is_batch(entry):
+                    raise ValueError(f"{self.path} has changed since it was opened")
+                yield LoggedBatch(
+                    number,
+                    entry["number"],
+                    entry["positions"],
+                    entry["keys"],
+                    entry.get("lead", []),
+                )

@@ -1,0 +1,1 @@
+"""Headrace in other people's programs."""

@@ -1,0 +1,207 @@
+"""headrace.verify: does Headrace give, on this dataset, what torch's loader gives?"""
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from headrace._base.generators import seed_globals
+from headrace._epoch import sampler_state
+from headrace._epoch.state import state_of
+from headrace._loader import DataLoader, loader_with
+from headrace._plan.datasets import fetches_batches
+from headrace._plan.decide import choose_engine, require_engine
+from headrace._plan.decisions import Engine
+from headrace._plan.options import Options
+from headrace._plan.settings import Settings
+
+_MOST_DIFFERENCES = 10
+_NATIVE_LEVELS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Verification:
+    """What `verify` returns. It is true if nothing differs."""
+
+    batches: int
+    differences: list[str]
+
+    def __bool__(self) -> bool:
+        return not self.differences
+
+    def __str__(self) -> str:
+        if self:
+            return f"Headrace gave what torch gives, in all {self.batches} batches compared."
+        return "\n  ".join(
+            [
+                f"Headrace and torch differ, within {self.batches} batches:",
+                *self.differences,
+                "The usual cause is a generator or other state that the dataset or collate_fn "
+                'owns. order="torch" keeps it as under torch.',
+            ]
+        )
+
+
+def _array_differences(ours: Any, theirs: Any, tolerance: float) -> Iterator[str]:
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+        yield f"is {ours.dtype} {tuple(ours.shape)}, not {theirs.dtype} {tuple(theirs.shape)}"
+        return
+    levels = {torch.float32: tolerance, torch.uint8: _NATIVE_LEVELS * bool(tolerance)}
+    try:
+        if isinstance(ours, torch.Tensor):
+            atol = levels.get(ours.dtype, 0)
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=atol, equal_nan=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+    except AssertionError as error:
+        lines = [line for line in str(error).splitlines() if "lements" in line or "bsolute" in line]
+        yield "has other values: " + "; ".join(lines)
+
+
+def _differences(ours: Any, theirs: Any, where: str, tolerance: float) -> Iterator[str]:
+    if type(ours) is not type(theirs):
+        yield f"{where} is {type(ours).__name__}, not {type(theirs).__name__}"
+    elif isinstance(ours, torch.Tensor | np.ndarray | np.generic):
+        yield from (f"{where} {text}" for text in _array_differences(ours, theirs, tolerance))
+    elif isinstance(ours, Mapping) and list(ours) == list(theirs):
+        for name in ours:
+            yield from _differences(ours[name], theirs[name], f"{where}[{name!r}]", tolerance)
+    elif isinstance(ours, list | tuple) and len(ours) == len(theirs):
+        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{where}[{index}]", tolerance)
+    elif isinstance(ours, Mapping | list | tuple):
+        yield f"{where} has other keys or another length"
+    elif hasattr(ours, "__dict__") and (
+        dataclasses.is_dataclass(ours) or inspect.getattr_static(ours, "__eq__") is object.__eq__
+    ):
+        yield from _differences(vars(ours), vars(theirs), f"vars({where})", tolerance)
+    elif ours != theirs and repr(ours) != repr(theirs):
+        yield f"{where} is {ours!r:.80}, not {theirs!r:.80}"
+
+
+class _Seeded(data.Dataset[Any]):
+    """Makes a batch in one worker as torch does, but with the seeds that Headrace gives."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.dataset, self.collate_fn = settings.dataset, settings.collate_fn
+        self.worker_init_fn, self.batched = settings.worker_init_fn, settings.batched
+
+    def __getitem__(self, task: Any) -> Any:
+        original, keys, seeds, collate_seed = task
+        samples = []
+        fetches = self.batched and fetches_batches(self.dataset)
+        for key, seed in () if fetches else zip(keys, seeds, strict=True):
+            seed_globals(seed)
+            samples.append(self.dataset[key])
+        seed_globals(collate_seed)
+        if fetches:
+            samples = self.dataset.__getitems__(original)
+        return self.collate_fn(samples if self.batched else samples[0])
+
+
+def _show_users_dataset(worker: int) -> None:
+    info: Any = data.get_worker_info()
+    seeded = info.dataset
+    object.__setattr__(info, "dataset", seeded.dataset)
+    if seeded.worker_init_fn is not None:
+        seeded.worker_init_fn(worker)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _outcomes(loader: Any, count: int) -> Iterator[Any]:
+    """Batches, with the type of an error in the place of a batch that raises."""
+    iterator = iter(loader)
+    for _ in range(count):
+        try:
+            yield next(iterator)
+        except StopIteration:
+            return
+        except Exception as error:
+            yield f"<{type(error).__name__} raised>"
+
+
+def _runtime_pair(settings: Settings, count: int) -> tuple[Any, Any, Sequence[Any]]:
+    drawn = list(itertools.islice(settings.index_sampler, count))
+    settings = settings.replace(order="strict", index_sampler=drawn)
+    ours = loader_with(settings)
+    # The seeds come from a first epoch, which is then run again with the same base seed.
+    start = sampler_state.save_start(settings)
+    with sampler_state.back_at(settings, start):
+        iterator = iter(ours)
+    runtime = iterator.runtime
+    runtime.begin_epoch(iterator.base_seed, 1)
+    tasks = []
+    for number, original in enumerate(drawn):
+        keys = list(original) if settings.batched else [original]
+        seeds = [one.seed for one in runtime.draw(keys)]
+        tasks.append((original, keys, seeds, runtime.collate_seed(number)))
+    del iterator
+    sampler_state.load_samplers(settings, start["samplers"])
+    theirs = settings.replace(
+        dataset=_Seeded(settings),
+        batched=False,
+        index_sampler=tasks,
+        collate_fn=_unchanged,
+        worker_init_fn=_show_users_dataset,
+    )
+    return ours, theirs.stock_loader(), drawn
+
+
+def _with_own_dataset(settings: Settings) -> Settings:
+    """Reading a stream may change it, and without workers no copy stands between."""
+    if settings.is_stream and not settings.num_workers:
+        with contextlib.suppress(TypeError):
+            return settings.replace(dataset=copy.deepcopy(settings.dataset))
+    return settings
+
+
+def verify(loader: DataLoader[Any], batches: int = 8) -> Verification:
+    """Makes the first batches with Headrace and with torch's loader, and compares them.
+
+    Both get the same keys and the same seed for each sample, so random augmentation is compared
+    too. The loader, its sampler's generator and the caller's random state are left as they were.
+    """
+    if not isinstance(loader, DataLoader):
+        raise TypeError(f"verify() takes a headrace.DataLoader, not {type(loader).__name__}")
+    given = Settings.of(loader)
+    require_engine(given, "verify()")
+    on_runtime = choose_engine(given).value is Engine.RUNTIME
+    settings = given.replace(
+        options=Options(order="torch", native=given.options.native),
+        num_workers=int(given.num_workers),
+        persistent_workers=False,
+        in_order=True,
+    )
+    before = sampler_state.save_start(settings)
+    with sampler_state.back_at(settings, before):
+        try:
+            drawn: Sequence[Any] = ()
+            if on_runtime:
+                ours, theirs, drawn = _runtime_pair(settings, batches)
+            else:
+                ours = loader_with(_with_own_dataset(settings))
+                theirs = _with_own_dataset(settings).stock_loader()
+            start = sampler_state.save_start(settings)
+            results = []
+            for contender in (ours, theirs):
+                with sampler_state.back_at(settings, start):
+                    results.append(list(_outcomes(contender, batches)))
+        finally:
+            sampler_state.load_samplers(settings, before["samplers"])
+    tolerance = state_of(ours).decisions(Settings.of(ours)).pixel_level * _NATIVE_LEVELS
+    found = [] if len(results[0]) == len(results[1]) else ["the numbers of batches differ"]
+    for number, pair in enumerate(zip(*results, strict=False)):
+        keys = f" (keys {drawn[number]!r:.80})" if drawn else ""
+        for text in _differences(pair[0], pair[1], "batch", tolerance):
+            found.append(f"batch {number}{keys}: {text}")
+    return Verification(len(results[0]), found[:_MOST_DIFFERENCES])

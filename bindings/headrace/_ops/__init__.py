@@ -1,0 +1,1 @@
+"""What C can compute: the pipelines and the collations."""

@@ -1,0 +1,1 @@
+"""From settings to decisions. Nothing here starts anything."""

@@ -1,0 +1,109 @@
+"""Whether the trainer can change what a persistent worker's copy of a dataset gives."""
+
+import collections
+import functools
+import gc
+import itertools
+import mmap
+import multiprocessing.synchronize
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace._base.decision import Decision
+from headrace._compat.processes import is_ctypes_data, may_be_shared
+
+_LIBRARIES = {"PIL", "datasets", "numpy", "pandas", "pyarrow", "torch", "torchvision"}
+_MOST_OBJECTS = 20_000
+_MOST_ITEMS = 32  # of one container; long ones hold samples or paths
+
+
+def _is_users(module_name: object) -> bool:
+    package = str(module_name).partition(".")[0]
+    return package not in _LIBRARIES and package not in sys.stdlib_module_names
+
+
+def _is_shared(value: object, pickled: bool) -> bool:
+    if isinstance(value, torch.Tensor):
+        # Pickling for a worker moves a tensor to shared memory.
+        return value.is_cpu and value.layout is torch.strided and (pickled or value.is_shared())
+    if isinstance(value, mmap.mmap):
+        return not value.closed and not memoryview(value).readonly
+    if is_ctypes_data(value):
+        return may_be_shared(value)
+    modules = (kind.__module__ for kind in type(value).__mro__)
+    return any(str(module).startswith("multiprocessing.") for module in modules) and not isinstance(
+        value, multiprocessing.synchronize.Lock | multiprocessing.synchronize.RLock
+    )
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return itertools.islice(value.values(), _MOST_ITEMS)
+    if isinstance(value, list | tuple):
+        return value[:_MOST_ITEMS]
+    if isinstance(value, np.ndarray):
+        return [value.base]
+    if isinstance(value, memoryview):
+        return [value.obj]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, types.FunctionType):
+        return [
+            *_named_by(value),
+            *gc.get_referents(*(value.__closure__ or ())),
+            value.__defaults__,
+        ]
+    if isinstance(value, type):
+        return [
+            part
+            for kind in value.__mro__
+            if _is_users(kind.__module__)
+            for part in vars(kind).values()
+        ]
+    if isinstance(value, types.ModuleType):
+        return ()
+    if isinstance(value, property | staticmethod | classmethod) or not hasattr(value, "__dict__"):
+        return [*gc.get_referents(value)[:_MOST_ITEMS], type(value)]
+    return [*vars(value).values(), type(value)]
+
+
+def _named_by(function: types.FunctionType) -> list[Any]:
+    """The globals that it uses, and what it takes from modules among them."""
+    if not _is_users(function.__module__):
+        return []
+    codes = [function.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    names = {name for code in codes for name in code.co_names}
+    found = [function.__globals__.get(name) for name in names]
+    modules = [module for module in found if isinstance(module, types.ModuleType)]
+    own = [m for m in modules if _is_users(m.__name__)]
+    return found + [vars(module).get(name) for module in own for name in names]
+
+
+def may_change(*roots: object, pickled: bool) -> Decision[bool]:
+    queue = collections.deque(roots)
+    seen: dict[int, object] = {}
+    while queue:
+        if len(seen) > _MOST_OBJECTS:
+            return Decision(True, "it holds too much to look through")
+        value = queue.popleft()
+        if id(value) in seen or isinstance(value, str | bytes | int | float | None):
+            continue
+        seen[id(value)] = value
+        try:
+            if hasattr(type(value), "set_epoch"):
+                return Decision(True, f"{type(value).__name__} has set_epoch")
+            if _is_shared(value, pickled):
+                return Decision(True, f"it holds a {type(value).__name__} in shared memory")
+            queue.extend(_parts(value))
+        except Exception:  # an object that objects to being looked at
+            continue
+    return Decision(False)

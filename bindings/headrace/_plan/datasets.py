@@ -1,0 +1,74 @@
+"""What can be told about a user's dataset from its type."""
+
+import bisect
+import os
+import reprlib
+import sys
+import zlib
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from headrace._base.arguments import length
+from headrace._base.transport import key_numbers
+from headrace._datasets.sources import Catalogued
+
+
+def is_plain_table(dataset: Any) -> bool:
+    return type(dataset) is data.TensorDataset and all(
+        type(tensor) is torch.Tensor and tensor.layout is torch.strided and tensor.is_cpu
+        for tensor in dataset.tensors
+    )
+
+
+def fetches_batches(dataset: Any) -> bool:
+    """Whether the dataset has a __getitems__ that is more than a loop over its keys."""
+    if type(dataset) is data.Subset:
+        return fetches_batches(dataset.dataset)
+    if type(dataset) is data.StackDataset:
+        parts = dataset.datasets
+        return any(map(fetches_batches, parts.values() if isinstance(parts, dict) else parts))
+    return bool(getattr(dataset, "__getitems__", None))
+
+
+def _path_of(dataset: Any, key: Any) -> str | None:
+    if isinstance(dataset, data.Subset):
+        return _path_of(dataset.dataset, dataset.indices[key])
+    if isinstance(dataset, data.ConcatDataset):
+        ends = [0, *dataset.cumulative_sizes]
+        part = bisect.bisect_right(ends, key) - 1
+        return _path_of(dataset.datasets[part], key - ends[part])
+    if isinstance(dataset, Catalogued):
+        return dataset.path(key)
+    folder = sys.modules.get("torchvision.datasets.folder")
+    if folder and isinstance(dataset, folder.DatasetFolder):
+        return os.fsdecode(dataset.samples[key][0])
+    return None
+
+
+def path_of(dataset: Any, key: Any) -> str | None:
+    try:
+        return _path_of(dataset, key)
+    except (LookupError, TypeError):  # the key itself may be what is wrong
+        return None
+
+
+def identify(dataset: Any) -> str:
+    """What tells this dataset from others, and is the same on any machine."""
+    count = length(dataset)
+    text = type(dataset).__name__ + ("" if count is None else f" of {count} samples")
+    if isinstance(dataset, data.Subset):
+        indices = key_numbers(dataset.indices)
+        return f"{text} ({zlib.crc32(indices):08x}) from {identify(dataset.dataset)}"
+    paths = [path_of(dataset, key) for key in (0, count - 1)] if count else []
+    names = [os.path.basename(path) for path in paths if path]
+    return text + (f", {names[0]!a} to {names[-1]!a}" if names else "")
+
+
+def name_sample(dataset: Any, key: Any) -> str:
+    """The key, and its file where that is known, for a message."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 500
+    path = path_of(dataset, key)
+    return f"sample {shortener.repr(key)}" + (f" ({path!r})" if path else "")

@@ -1,1 +1,0 @@
-"""Why the trainer waited: `report()`, and `headrace profile`."""

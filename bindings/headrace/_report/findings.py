@@ -1,0 +1,70 @@
+"""All that a report tells, in whatever form."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from headrace import _core
+from headrace._plan.datasets import path_of
+from headrace._plan.decisions import Decisions
+from headrace._report import advice
+from headrace._report.plan import explain
+from headrace._report.stats import make_stats
+from headrace._report.waits import Wait, divide_waiting, divide_work
+from headrace._runtime import cost_file
+
+NEGLIGIBLE = 0.05
+
+
+class Findings:
+    def __init__(
+        self,
+        history: _core.History,
+        decisions: Decisions,
+        dataset: Any,
+        working_set: int = 0,
+        device: object = None,
+    ) -> None:
+        self.history, self.decisions, self.dataset = history, decisions, dataset
+        self.plan = explain(decisions, device)
+        totals, self.journal = history.totals(), history.journal()
+        self.work = divide_work(self.journal.effort, totals, decisions)
+        self.waits = divide_waiting(self.journal, self.work)
+        slowest = [] if decisions.loads_in_collation else history.slowest()
+        self.stats = make_stats(totals, self.waits, self.journal.steps, slowest, working_set)
+
+    @functools.cached_property
+    def costs(self) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint32]]:
+        """Each key that has been seen, and its state."""
+        exported = self.history.export()
+        if self.decisions.loads_in_collation:
+            exported = _core.CostStates(b"", b"")
+        keys, states = (
+            np.frombuffer(exported.keys, np.int64),
+            np.frombuffer(exported.states, np.uint32),
+        )
+        return cost_file.seen(keys, states)
+
+    def seconds(self, most: int | None = None) -> Any:
+        """Each key's "wall" and "cpu" time; or those of a fair choice of keys."""
+        states = self.costs[1]
+        if most is not None and len(states) > most:
+            states = np.random.default_rng(0).choice(states, most)
+        return cost_file.decode(states)
+
+    def path(self, key: Any) -> str | None:
+        return path_of(self.dataset, key)
+
+    @property
+    def bottleneck(self) -> Wait | None:
+        matters = self.stats.samples and self.stats.idleness >= NEGLIGIBLE
+        return next(iter(self.waits)) if matters else None
+
+    @functools.cached_property
+    def advice(self) -> list[advice.Advice]:
+        if self.bottleneck is None:
+            return []
+        seconds, queued = self.seconds(advice.MOST_KEYS), self.journal.effort.queued
+        return advice.advise(self.stats, self.decisions, seconds, self.waits, self.work, queued)

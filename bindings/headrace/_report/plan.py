@@ -1,0 +1,77 @@
+"""Decisions in words."""
+
+from dataclasses import dataclass, field
+
+from headrace._base.format import format_bytes, format_rows
+from headrace._plan.decisions import Decisions, Grain, Native, Order
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `DataLoader.plan()` returns. Printing it gives the reasons too."""
+
+    order: str
+    workers: int
+    native_steps: tuple[str, ...] = ()
+    memory_budget: int | None = None
+    max_delay: int = 0
+    _rows: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    def __str__(self) -> str:
+        return format_rows("Headrace plan", self._rows)
+
+
+def _describe_workers(decisions: Decisions) -> str:
+    if decisions.order.value is Order.TORCH:
+        return f"{decisions.workers} of torch's" if decisions.workers else "none"
+    threads = decisions.native.value is Native.THREADS
+    text = f"{decisions.workers} {'C threads' if threads else 'processes'}"
+    if decisions.remote:
+        text += f" and {decisions.remote} Ray actors"
+    if decisions.cores:
+        text += f" for now, sized for {decisions.cores} cores"
+    if decisions.cpus:
+        text += f", on the {len(decisions.cpus)} CPUs near the GPU"
+    if decisions.slow_pool:
+        text += f", of which up to {decisions.slow_pool} start slow samples early"
+    if decisions.grain.value is not Grain.SAMPLES:
+        text += f"; each makes whole batches, because {decisions.grain.why}"
+    return text
+
+
+def _runtime_rows(decisions: Decisions) -> dict[str, str]:
+    python = decisions.python_collation or decisions.grain.value is not Grain.SAMPLES
+    growth = "more if slow samples call for it" if decisions.deepen else "as torch would"
+    ahead = decisions.work_ahead
+    rows = {
+        "collation": "in a worker process" if python else "in C",
+        "window": f"{decisions.window} batches of keys, {growth}",
+        "next epoch": "starts before this one ends"
+        if ahead.value
+        else f"waits for iter(): {ahead.why}",
+        "memory": f"a budget of {format_bytes(decisions.memory_budget or 0)} for prepared data",
+    }
+    if decisions.burst:
+        rows["window"] += f"; ready for a trainer that takes {decisions.burst + 1} at once"
+    if decisions.reads_ahead:
+        rows["storage"] = "samples have waited for it, so files are read ahead"
+    return rows
+
+
+def explain(decisions: Decisions, device: object = None) -> Plan:
+    order, native, steps = decisions.order, decisions.native, decisions.native_steps
+    rows = {
+        "order": f"{order.value.value}: {order.why}",
+        "native": f"none: {native.why}" if native.value is Native.NOWHERE else ", ".join(steps),
+        "workers": _describe_workers(decisions),
+    }
+    if order.value in (Order.SAMPLES, Order.BATCHES):
+        rows["order"] += f"; no sample is more than {decisions.max_delay} batches late"
+    if native.value is Native.PROCESSES:
+        rows["native"] += f"; the rest is in Python: {native.why}"
+    if order.value is not Order.TORCH:
+        rows |= _runtime_rows(decisions)
+    if device:
+        rows["device"] = str(device)
+    limits = decisions.memory_budget, decisions.max_delay
+    return Plan(order.value.value, decisions.workers, steps, *limits, tuple(rows.items()))

@@ -1,0 +1,1 @@
+"""What owns the C loader, the processes and the devices."""

@@ -1,0 +1,289 @@
+"""A runtime together with its worker processes, which start and end as one."""
+
+import contextlib
+import functools
+import logging
+import multiprocessing.util
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from headrace import _core
+from headrace._base import forks, machine
+from headrace._base.format import format_seconds
+from headrace._base.stalls import StallTimer
+from headrace._ops.steps import NotNativeError
+from headrace._plan import datasets, samplers
+from headrace._plan.decide import without_native
+from headrace._plan.decisions import Decisions, Grain, Native
+from headrace._plan.recognise import NativeDataset
+from headrace._plan.settings import Settings
+from headrace._runtime.actors import Actors
+from headrace._runtime.device import DeviceOutlet
+from headrace._runtime.pinning import Pinner
+from headrace._runtime.processes import Processes, Worker, explain_shortage
+from headrace._worker.config import WorkerConfig
+from headrace._worker.errors import as_exception
+from headrace._worker.loop import WorkerLoop
+
+_POLL_SECONDS = 0.05
+_LARGEST_NUMBER = 2**62
+_MOST_WORKERS_DESCRIBED = 3
+_TRIES_TO_START = 10
+_LARGEST_WINDOW = 2**40
+_MOST_AUTO_WORKERS = 64  # or four for each core
+
+_log = logging.getLogger("headrace")
+
+
+class Resources:
+    """What must be shut down. A finaliser holds this for as long as the iterator lives, so it must
+    refer to nothing of the user's: that might refer to the loader, and so keep the iterator."""
+
+    def __init__(self, context: Any, actors: Actors) -> None:
+        self.processes, self.actors = Processes(context), actors
+        self.runtime: _core.Runtime | None = None
+        self.closed = False
+        self._last_state: _core.RuntimeState | None = None
+        forks.register(self)
+
+    def state(self) -> _core.RuntimeState | None:
+        if self.runtime is not None:
+            self._last_state = self.runtime.describe() or self._last_state
+        return self._last_state
+
+    def measure_memory(self) -> int:
+        if self.closed or self.runtime is None:
+            return 0
+        return self.runtime.bytes_in_use() + sum(map(machine.process_bytes, self.processes.pids()))
+
+    def _hang_up(self) -> None:
+        self.closed = True
+        self.state()
+        if self.runtime is not None:
+            self.runtime.close()
+        self.processes.hang_up()
+
+    def close(self) -> None:
+        # At exit all loaders' workers are told at once, so that their time to leave overlaps.
+        for resources in (
+            forks.registered(Resources) if multiprocessing.util.is_exiting() else [self]
+        ):
+            resources._hang_up()
+        self.actors.stop()
+        self.processes.stop()
+
+    def disown(self) -> None:
+        self.closed = True
+        if self.runtime is not None:
+            self.runtime.disown()
+        self.processes.disown()
+        self.actors.disown()
+
+
+class Session:
+    def __init__(
+        self,
+        settings: Settings,
+        decisions: Decisions,
+        base_seed: int,
+        outlet: DeviceOutlet | Pinner | None = None,
+        loop: type[WorkerLoop] = WorkerLoop,
+    ) -> None:
+        if isinstance(outlet, DeviceOutlet):
+            workers = decisions.cores or decisions.workers
+            cpus = set(machine.this_machine().cpus_near(outlet.node, workers))
+            decisions = replace(decisions, cpus=tuple(sorted(os.sched_getaffinity(0) & cpus)))
+        self._settings, self._decisions = settings, decisions
+        self._supplier = (
+            outlet.ring if isinstance(outlet, DeviceOutlet) else outlet.pool if outlet else None
+        )
+        self._time_sliced = isinstance(outlet, DeviceOutlet) and outlet.time_sliced
+        self._failed = False
+        self.resources = Resources(
+            settings.multiprocessing_context, Actors(settings.options.remote)
+        )
+        self._processes = self.resources.processes
+        most = max(_MOST_AUTO_WORKERS, 4 * decisions.cores)
+        self._config = WorkerConfig(
+            dataset=settings.dataset,
+            collate_fn=settings.collation,
+            worker_init_fn=settings.worker_init_fn,
+            loop=loop,
+            workers=most if decisions.cores else decisions.workers,
+            remote=decisions.remote,
+            base_seed=base_seed,
+            batched=settings.batched,
+            grain=decisions.grain.value,
+            stacked=not decisions.python_collation,
+            tolerant=settings.options.tolerant,
+            native_prefix=decisions.native.value is Native.PROCESSES,
+            cpus=decisions.cpus,
+            profiled=settings.profiled,
+        )
+
+    @property
+    def _runtime(self) -> _core.Runtime | None:
+        return self.resources.runtime
+
+    def start(self, history: _core.History, native: NativeDataset | None) -> _core.Runtime:
+        with self._explaining_shortage():
+            self._processes.prepare(self._config)
+        source = self._open_source(native) if native else None
+        with self._explaining_shortage():
+            runtime = self.resources.runtime = self._create_runtime(history, source)
+        self.supervise()
+        self.resources.actors.await_start()
+        return runtime
+
+    @contextlib.contextmanager
+    def _explaining_shortage(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failed = True
+            raise explain_shortage(error, self._decisions.workers) from None
+
+    def _create_runtime(self, history: _core.History, source: _core.Source | None) -> _core.Runtime:
+        settings, decisions = self._settings, self._decisions
+        return _core.Runtime(
+            history=history,
+            source=source,
+            order=_core.Order[decisions.order.value.name],
+            workers=self._config.workers,
+            remote=decisions.remote,
+            cores=decisions.cores,
+            max_delay=min(decisions.max_delay, _LARGEST_NUMBER),
+            memory_budget=min(settings.options.memory_budget or 0, _LARGEST_NUMBER),
+            window=min(
+                decisions.window // (decisions.workers if decisions.cores else 1), _LARGEST_WINDOW
+            ),
+            deepen=decisions.deepen,
+            rank=samplers.data_parallel_rank(settings),
+            collate=decisions.python_collation,
+            collation=decisions.collation,
+            whole_batches=decisions.grain.value is not Grain.SAMPLES,
+            # It would have to run worker_init_fn a second time for one of the ids.
+            spare=settings.worker_init_fn is None,
+            tolerant=self._config.tolerant,
+            supplier=self._supplier,
+            time_sliced=self._time_sliced,
+            cpus=decisions.cpus,
+        )
+
+    def _open_source(self, native: NativeDataset) -> _core.Source | None:
+        try:
+            if self._config.worker_init_fn is not None and not self._workers_keep_recipe():
+                raise NotNativeError("worker_init_fn changes the dataset")
+            return native.open()
+        except NotNativeError as error:
+            self._decisions = without_native(self._decisions, self._settings, str(error))
+            return None
+
+    def _workers_keep_recipe(self) -> bool:
+        """C reads the trainer's copy of the dataset, so the workers' copies must stay the same."""
+        workers = [self._start_worker(slot) for slot in range(self._decisions.workers)]
+        timer = StallTimer(self._settings.timeout)
+        for slot, worker in enumerate(workers):
+            tries = 1
+            while worker.kept_recipe is None:
+                self._processes.poll(_POLL_SECONDS)
+                if worker.code is not None or worker.failure is not None:
+                    self._finish(slot)
+                    if tries == _TRIES_TO_START or not worker.was_killed_from_outside():
+                        raise RuntimeError(f"{self._describe_loss(slot, worker)} while starting")
+                    worker, tries = self._start_worker(slot), tries + 1
+                timer.check(functools.partial(self._describe_start, slot))
+        return all(worker.kept_recipe for worker in self._processes.workers.values())
+
+    def _describe_start(self, slot: int) -> str:
+        return f"worker_init_fn has not returned{self._processes.stack(slot)}"
+
+    def _pool(self, slot: int) -> Processes | Actors:
+        return self._processes if slot <= self._config.workers else self.resources.actors
+
+    def _start_worker(self, slot: int) -> Worker:
+        with self._explaining_shortage():
+            return self._pool(slot).start(self._config, slot)
+
+    def has_failed(self) -> bool:
+        return self._failed or (self._runtime is not None and self._runtime.has_failed())
+
+    def supervise(self) -> None:
+        """Reaps the workers that have died, and starts those that the runtime asks for."""
+        runtime = self._runtime
+        assert runtime is not None
+        while not runtime.has_failed():
+            needs = runtime.needs()
+            if needs.lost_slot is not None:
+                self._reap(runtime, needs.lost_slot)
+            elif (vacant := needs.vacant_slot) is not None:
+                worker = self._pool(vacant).workers.get(vacant)
+                if worker is None or worker.channel is None or worker.channel.fileno() < 0:
+                    worker = self._start_worker(vacant)
+                channel, worker.channel = worker.channel, None
+                assert channel is not None
+                with self._explaining_shortage():
+                    runtime.attach(vacant, channel.detach())
+            else:
+                return
+
+    def _finish(self, slot: int) -> Worker:
+        """Raises the reason if the worker could not start, or could not go on."""
+        worker = self._pool(slot).finish(slot)
+        if worker.failure is None:
+            return worker
+        self._failed = True
+        if isinstance(worker.failure, OSError):
+            raise explain_shortage(worker.failure, self._decisions.workers)
+        if isinstance(worker.failure, MemoryError):
+            raise worker.failure
+        raise as_exception(worker.failure, ())
+
+    def _reap(self, runtime: _core.Runtime, slot: int) -> None:
+        worker = self._finish(slot)
+        cause = self._describe_loss(slot, worker)
+        runtime.reap(
+            slot, cause.encode(errors="backslashreplace"), worker.was_killed_from_outside()
+        )
+        if not runtime.has_failed():
+            _log.warning("%s; another takes its place.", cause)
+
+    def check_processes(self) -> None:
+        """Finds a dead worker whose socket lives on in a child of its own."""
+        assert self._runtime is not None
+        self._processes.poll()
+        for slot, worker in self._processes.workers.items():
+            if worker.code is not None:
+                self._runtime.declare_dead(slot)
+
+    def decisions(self) -> Decisions:
+        state = self.resources.state()
+        return self._decisions.as_running(state) if state else self._decisions
+
+    def _describe(self, activity: _core.Activity) -> str:
+        if activity.keys is None:
+            return "starting"
+        if activity.collating:
+            return f"making the batch of the keys {activity.keys!r:.500}"
+        return f"loading {datasets.name_sample(self._config.dataset, activity.keys[0])}"
+
+    def _activities(self) -> list[_core.Activity]:
+        return self._runtime.activity() if self._runtime else []
+
+    def _describe_loss(self, slot: int, worker: Worker) -> str:
+        own = [one for one in self._activities() if one.slot == slot and one.keys is not None]
+        doing = "".join(f" while {self._describe(activity)}" for activity in own)
+        return f"DataLoader worker process {slot} {worker.describe_exit()}{doing}"
+
+    def describe_work(self) -> str:
+        """What the longest-running workers are doing, and where."""
+        texts = []
+        for one in sorted(self._activities(), key=lambda one: -one.seconds)[
+            :_MOST_WORKERS_DESCRIBED
+        ]:
+            span = "" if one.keys is None else f" for {format_seconds(one.seconds)}"
+            stack = self._pool(one.slot).stack(one.slot)
+            texts.append(f"a worker has been {self._describe(one)}{span}{stack}")
+        return "\n".join(texts) or "no worker has begun its work; one may be stopped"

@@ -1,0 +1,171 @@
+"""A worker of the runtime, in a process or in a Ray actor."""
+
+import contextlib
+import os
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace import _core
+from headrace._base.generators import seed_globals
+from headrace._base.transport import restore_key
+from headrace._compat import processes
+from headrace._ops.steps import NotNativeError
+from headrace._plan.datasets import name_sample
+from headrace._plan.decisions import Grain
+from headrace._plan.recognise import recognise, with_native_prefix
+from headrace._worker.config import WorkerConfig
+from headrace._worker.makers import BatchedMaker, GatheredMaker, IndexedMaker
+
+_MAKERS = {Grain.FETCHED: BatchedMaker, Grain.GATHERED: GatheredMaker}
+
+_Function = Callable[[Any], Any]
+
+
+def _private_storage(kind: Any, size: int, *, device: Any = "cpu") -> Any:
+    """In a worker, torch collates into /dev/shm for its own transport, which is not used here."""
+    return kind(size, device=device)
+
+
+def _recognised(dataset: object) -> object:
+    try:
+        return recognise(dataset, True).fingerprint()
+    except NotNativeError:
+        return None
+
+
+class WorkerLoop:
+    """Does the assignments that come through a port."""
+
+    def __init__(self, config: WorkerConfig, slot: int) -> None:
+        self.config = config
+        # The spare's slot follows the local workers'. It stands in for worker 0, since user code
+        # expects an id below num_workers.
+        self.id = slot - 1 if slot > config.workers else slot % config.workers
+        self.where = f"in DataLoader worker process {self.id}"
+
+    def initialise(self) -> bool:
+        """Sets the process up as torch would. False if worker_init_fn changed a native recipe."""
+        config = self.config
+        with contextlib.suppress(OSError):  # it refuses an empty set
+            os.sched_setaffinity(0, config.cpus)
+        torch.set_num_threads(1)
+        processes.replace_shared_storage(_private_storage)
+        seed, count = config.base_seed + self.id, config.workers + config.remote
+        random.seed(seed)
+        torch.manual_seed(seed)
+        np.random.seed(processes.numpy_seed(config.base_seed, self.id))
+        processes.publish_worker_info(
+            id=self.id, num_workers=count, seed=seed, dataset=config.dataset
+        )
+        kept = True
+        if config.worker_init_fn is not None:
+            before = _recognised(config.dataset)
+            config.worker_init_fn(self.id)
+            kept = _recognised(config.dataset) == before
+        maker = self._open_maker()
+        self._kind = type(maker)
+        self._load, self._fetch = maker.load, maker.fetch
+        self._collate, self._make = maker.collate, maker.make
+        return kept
+
+    def _open_maker(self) -> IndexedMaker:
+        config = self.config
+        kind = _MAKERS.get(config.grain, IndexedMaker)
+        maker = kind(config.dataset, config.collate_fn, config.batched)
+        if config.native_prefix:
+            maker.load = with_native_prefix(config.dataset)
+        return maker
+
+    def time_steps(self, timed: Callable[[_Function], _Function]) -> None:
+        functions = self._load, self._fetch, self._collate, self._make
+        self._load, self._fetch, self._collate, self._make = map(timed, functions)  # type: ignore[assignment]
+
+    def do(self, port: _core.Port, assignment: _core.Assignment) -> None:
+        if not assignment.collates:
+            self._make_samples(port)
+        elif self._kind is GatheredMaker and not assignment.probes:
+            self._gather_rows(port)
+        else:
+            self._make_batch(port, assignment)
+
+    def _wrap(self, where: str) -> object:
+        return processes.wrap_exception(where)
+
+    def _failure(self, key: object) -> object:
+        return self._wrap(f"{self.where} while loading {name_sample(self.config.dataset, key)}")
+
+    def _cannot_pickle(self, port: _core.Port, key: object) -> None:
+        """It may still pickle once it is collated. If not, the user hears of it then."""
+        port.keep()
+
+    def _make_samples(self, port: _core.Port) -> None:
+        while task := port.claim():
+            key = task.number
+            try:
+                if task.name:
+                    key = restore_key(key, task.name)
+                seed_globals(task.seed)
+                sample = self._load(key)
+            except Exception:
+                port.put(self._failure(key), True)
+                continue
+            try:
+                port.put(sample, False)
+            except _core.TooLargeError:
+                port.put(self._failure(key), True)
+            except Exception:
+                self._cannot_pickle(port, key)
+            del sample
+        port.finish(None, False)
+
+    def _gather_rows(self, port: _core.Port) -> None:
+        keys = [restore_key(task.number, task.name) for task in iter(port.claim, None)]
+        try:
+            port.finish(self._make(keys), False)
+        except Exception:
+            self._fail_batch(port, "loading", keys, may_probe=True)
+
+    def _fail_batch(self, port: _core.Port, doing: str, keys: list[Any], may_probe: bool) -> None:
+        if may_probe and self.config.tolerant:
+            port.retry()
+        else:
+            port.finish(self._wrap(f"{self.where} while {doing} the keys {keys!r}"), True)
+
+    def _make_batch(self, port: _core.Port, assignment: _core.Assignment) -> None:
+        fetches = self._kind is BatchedMaker
+        keys: list[Any] = []
+        samples = []
+        while task := port.claim():
+            key = task.number
+            try:
+                if task.name:
+                    key = restore_key(key, task.name)
+                if task.made:
+                    samples.append(port.load())
+                elif not fetches:
+                    seed_globals(task.seed)
+                    samples.append(self._load(key))
+                elif assignment.probes:
+                    seed_globals(task.seed)
+                    # Unless samples may be skipped, only a crash is looked for.
+                    with contextlib.suppress(*(() if self.config.tolerant else (Exception,))):
+                        self._fetch([key])
+            except Exception:
+                port.finish(self._failure(key), True)
+                return
+            keys.append(key)
+            port.keep()
+        doing, may_probe = "loading", not assignment.probes
+        try:
+            seed_globals(assignment.seed)
+            samples = self._fetch(keys) if fetches else samples
+            doing, may_probe = "collating", False
+            batch = self._collate(samples)
+            doing = "pickling"
+            port.finish(batch, False)
+        except Exception:
+            self._fail_batch(port, doing, keys, may_probe)
