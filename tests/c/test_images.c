@@ -239,6 +239,148 @@ static void any_recipe_on_any_damage_gives_an_image_or_an_error(void **state) {
     hr_pipeline_free(&pipeline);
 }
 
+static hr_status run_moves(hr_pipeline *pipeline, file from, const hr_move *moves, size_t count,
+                           hr_image *image) {
+    hr_move_list list = {
+        .moves = moves, .count = count, .finish.output = HR_OUTPUT_PIXELS, .max_pixels = 1 << 20};
+    return hr_pipeline_run_moves(pipeline, &list, &(hr_store){0},
+                                 &(hr_place){.body = {from.data, from.size}}, image, NULL);
+}
+
+static void moves_without_a_recipe_give_the_recipes_pixels(void **state) {
+    (void)state;
+    const hr_move moves[] = {
+        {HR_MOVE_CROP, .left = 12, .top = 10, .width = 59, .height = 41},
+        {.kind = HR_MOVE_VERTICAL_FLIP},
+        {HR_MOVE_RESIZE, HR_FILTER_BICUBIC, .width = 40, .height = 30},
+        {HR_MOVE_SATURATION, .amount = 0.5},
+        {HR_MOVE_PAD, .pad_mode = HR_PAD_REFLECT, .left = -1, .top = -2, .width = 44, .height = 36},
+        {HR_MOVE_BLUR, .left = 1, .top = 2, .amount = 1.5},
+        {HR_MOVE_CROP, .left = 2, .top = 3, .width = 40, .height = 30},
+        {.kind = HR_MOVE_FLIP}};
+    const hr_image_recipe recipe = {
+        {{HR_STEP_CENTER_CROP, .width = 59, .height = 41},
+         {HR_STEP_RANDOM_VERTICAL_FLIP, .probability = 1},
+         {HR_STEP_RESIZE, HR_FILTER_BICUBIC, .width = 40, .height = 30},
+         {HR_STEP_COLOR_JITTER, .jitter = {{1, 0}, {1, 0}, {0.5, 0.5}, {1, 0}}},
+         {HR_STEP_PAD, .pad_mode = HR_PAD_REFLECT, .padding = {1, 2, 3, 4}},
+         {HR_STEP_GAUSSIAN_BLUR, .width = 3, .height = 5, .scale = {1.5, 1.5}},
+         {HR_STEP_CENTER_CROP, .width = 40, .height = 30},
+         {HR_STEP_RANDOM_FLIP, .probability = 1}},
+        .step_count = COUNT_OF(moves),
+        .max_pixels = 1 << 20,
+        .passes = HR_PASSES_ROWS_FIRST,
+        .output = HR_OUTPUT_PIXELS};
+    require(!hr_recipe_check(&recipe, NULL));
+    hr_pipeline pipeline = {0};
+    for (int form = 0; form < FORMS; form++) {
+        file made = make_file(form);
+        uint8_t listed[30][40][3];
+        uint8_t drawn[30][40][3];
+        hr_image image;
+        require(!run_moves(&pipeline, made, moves, COUNT_OF(moves), &image));
+        require(image.pixels.width == 40 && image.pixels.height == 30);
+        hr_output_write(&image.pixels, &image.finish, listed);
+        assert_memory_equal(&pipeline.geometry.source.region, &((hr_region){12, 10, 59, 41}),
+                            sizeof(hr_region));
+        hr_random draws;
+        hr_random_seed(&draws, (uint64_t)form);
+        require(!hr_pipeline_run(&pipeline, &recipe, &(hr_store){0},
+                                 &(hr_place){.body = {made.data, made.size}}, &draws, &image,
+                                 NULL));
+        hr_output_write(&image.pixels, &image.finish, drawn);
+        assert_memory_equal(listed, drawn, sizeof drawn);
+        free(made.data);
+    }
+    hr_pipeline_free(&pipeline);
+}
+
+static void moves_that_do_not_suit_the_file_are_refused(void **state) {
+    (void)state;
+    const hr_move unsuitable[] = {{HR_MOVE_BLUR, .top = HEIGHT, .amount = 1},
+                                  {HR_MOVE_CROP, .width = 0, .height = 5},
+                                  {HR_MOVE_RESIZE, .width = 2000, .height = 2000}};
+    hr_move flips[HR_MAX_MOVES + 1];
+    for (size_t index = 0; index < COUNT_OF(flips); index++)
+        flips[index] = (hr_move){.kind = HR_MOVE_FLIP};
+    hr_pipeline pipeline = {0};
+    hr_image image;
+    file made = make_file(0);
+    for (size_t index = 0; index < COUNT_OF(unsuitable); index++)
+        assert_int_equal(run_moves(&pipeline, made, &unsuitable[index], 1, &image), HR_ERROR_DATA);
+    assert_int_equal(run_moves(&pipeline, made, flips, COUNT_OF(flips), &image), HR_ERROR_ARGUMENT);
+    assert_int_equal(run_moves(&pipeline, made, flips, HR_MAX_MOVES, &image), HR_OK);
+    free(made.data);
+    hr_pipeline_free(&pipeline);
+}
+
+static hr_move example_of(hr_move_kind kind) {
+    return (hr_move){kind,          .pad_mode = HR_PAD_EDGE,
+                     .width = 50,   .height = 70,
+                     .left = 2,     .top = 3,
+                     .amount = 0.4, .matrix = {1, 0.3, 0, 0, 1, 0}};
+}
+
+static void every_kind_of_move_has_a_whole_row(void **state) {
+    (void)state;
+    for (hr_move_kind kind = 0; kind != HR_MOVE_COUNT; kind++) {
+        const hr_operation *row = &hr_operations[kind];
+        require(row->name && *row->name && row->input && row->apply && row->exact && row->size);
+        hr_move move = example_of(kind);
+        assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR && kind != HR_MOVE_AFFINE);
+        move.filter = HR_FILTER_NEAREST;
+        assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR);
+    }
+}
+
+/* A wrong `in_place` would let a move write to the cache. */
+static void a_row_tells_whether_its_move_overwrites_its_input(void **state) {
+    (void)state;
+    static uint8_t original[HEIGHT][WIDTH * 3];
+    uint64_t random = 11;
+    random_fill(&random, (uint8_t *)original, sizeof original);
+    for (size_t at = 0; at < sizeof original; at++)
+        ((uint8_t *)original)[at] /= 2;
+    hr_raster raster = {0};
+    hr_geometry *geometry = zeroed(1, sizeof *geometry);
+    const hr_header header = {.width = WIDTH, .height = HEIGHT};
+    for (hr_move_kind kind = 0; kind != HR_MOVE_COUNT; kind++) {
+        require(!hr_geometry_begin(geometry, &header, 1 << 20, NULL) &&
+                !hr_geometry_add(geometry, example_of(kind), 90, 70, NULL) &&
+                hr_raster_renew(&raster, WIDTH, HEIGHT));
+        hr_geometry_propagate(geometry, &header, false);
+        uint8_t *input = memcpy(raster.pixels.data, original, sizeof original);
+        raster.pixels.width = geometry->source.region.width;
+        raster.pixels.height = geometry->source.region.height;
+        require(hr_operations[kind].apply(geometry->moves, &raster));
+        assert_int_equal(memcmp(input, original, sizeof original) != 0,
+                         hr_operations[kind].in_place);
+    }
+    free(geometry);
+    hr_raster_free(&raster);
+}
+
+static void a_part_of_any_moves_result_equals_that_part_of_the_whole(void **state) {
+    (void)state;
+    hr_pipeline pipelines[2] = {0};
+    file made = make_file(FORMS - 1);
+    for (hr_move_kind kind = 0; kind != HR_MOVE_COUNT; kind++) {
+        const hr_move crop = {HR_MOVE_CROP, .left = 7, .top = 9, .width = 20, .height = 11};
+        hr_image whole;
+        hr_image part;
+        hr_move moves[] = {example_of(kind), {HR_MOVE_BRIGHTNESS, .amount = 1}, crop};
+        require(!run_moves(&pipelines[0], made, moves, 2, &whole) &&
+                !run_moves(&pipelines[1], made, moves, 3, &part));
+        for (int row = 0; row < crop.height; row++)
+            assert_memory_equal(hr_row(&part.pixels, row),
+                                hr_row(&whole.pixels, crop.top + row) + 3 * (size_t)crop.left,
+                                3 * (size_t)crop.width);
+    }
+    free(made.data);
+    hr_pipeline_free(&pipelines[0]);
+    hr_pipeline_free(&pipelines[1]);
+}
+
 static void without_python_a_bad_file_is_an_error_with_its_path(void **state) {
     (void)state;
     const char *paths[] = {"/nowhere/photo.jpg", "/dev/null", "/proc/self/exe"};
@@ -271,6 +413,11 @@ int main(void) {
         cmocka_unit_test(a_truncated_file_fails_wherever_the_crop_falls),
         cmocka_unit_test(damage_that_is_accepted_gives_libjpegs_pixels),
         cmocka_unit_test(any_recipe_on_any_damage_gives_an_image_or_an_error),
+        cmocka_unit_test(moves_without_a_recipe_give_the_recipes_pixels),
+        cmocka_unit_test(moves_that_do_not_suit_the_file_are_refused),
+        cmocka_unit_test(every_kind_of_move_has_a_whole_row),
+        cmocka_unit_test(a_row_tells_whether_its_move_overwrites_its_input),
+        cmocka_unit_test(a_part_of_any_moves_result_equals_that_part_of_the_whole),
         cmocka_unit_test(without_python_a_bad_file_is_an_error_with_its_path),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,9 +5,8 @@
 #include "workers/ops/planner.h"
 
 #define ERASE_ATTEMPTS 10
-/* Past this, Pillow leaves fixed point for some matrices. */
-#define LARGEST_WARPED_SIDE 8192
 
+/* In torchvision's order, since a random number picks one. */
 typedef enum operation {
     IDENTITY,
     SHEAR_X,
@@ -56,8 +55,6 @@ static hr_status add_jitter(hr_planner *plan, const hr_image_step *step) {
 static hr_status add_blur(hr_planner *plan, const hr_image_step *step) {
     hr_move move = {.kind = HR_MOVE_BLUR, .left = step->width / 2, .top = step->height / 2};
     move.amount = hr_planner_within(plan, step->scale);
-    if (move.left >= plan->width || move.top >= plan->height)
-        return HR_FAIL(plan->error, HR_ERROR_DATA, "is too small for the blur's kernel");
     return hr_planner_add(plan, move, plan->width, plan->height);
 }
 
@@ -77,7 +74,7 @@ static double magnitude_of(const hr_planner *plan, const hr_image_step *step, op
     }
     if (chosen == SOLARIZE)
         return step->v2 ? 255 * graded(1, 0, step->bins, bin) : graded(255, 0, step->bins, bin);
-    double most = wide ? 0.99 : chosen <= SHEAR_Y ? 0.3 : 0.9;
+    double most = wide ? 0.99 : chosen == SHEAR_X || chosen == SHEAR_Y ? 0.3 : 0.9;
     if (chosen == TRANSLATE_X || chosen == TRANSLATE_Y)
         most = wide ? 32 : 150.0 / 331.0 * (chosen == TRANSLATE_X ? plan->width : plan->height);
     if (chosen == ROTATE)
@@ -92,8 +89,6 @@ static double tidied(double value) {
 
 static hr_status add_warp(hr_planner *plan, const hr_image_step *step, operation chosen,
                           double magnitude) {
-    if (plan->width > LARGEST_WARPED_SIDE || plan->height > LARGEST_WARPED_SIDE)
-        return HR_FAIL(plan->error, HR_ERROR_DATA, "is too large to warp");
     hr_move move = {.kind = HR_MOVE_AFFINE, .filter = step->filter, .matrix = {1, 0, 0, 0, 1, 0}};
     memcpy(move.fill, step->fill, sizeof move.fill);
     double *matrix = move.matrix;
@@ -114,24 +109,40 @@ static hr_status add_warp(hr_planner *plan, const hr_image_step *step, operation
 }
 
 static hr_status add_any_operation(hr_planner *plan, const hr_image_step *step) {
-    static const hr_move_kind kinds[] = {HR_MOVE_BRIGHTNESS,   HR_MOVE_SATURATION, HR_MOVE_CONTRAST,
-                                         HR_MOVE_SHARPNESS,    HR_MOVE_POSTERIZE,  HR_MOVE_SOLARIZE,
-                                         HR_MOVE_AUTOCONTRAST, HR_MOVE_EQUALIZE};
+    static const struct {
+        hr_move_kind kind;
+        bool has_magnitude, has_sign;
+    } moves[OPERATIONS] = {
+        [SHEAR_X] = {HR_MOVE_AFFINE, true, true},
+        [SHEAR_Y] = {HR_MOVE_AFFINE, true, true},
+        [TRANSLATE_X] = {HR_MOVE_AFFINE, true, true},
+        [TRANSLATE_Y] = {HR_MOVE_AFFINE, true, true},
+        [ROTATE] = {HR_MOVE_AFFINE, true, true},
+        [BRIGHTNESS] = {HR_MOVE_BRIGHTNESS, true, true},
+        [SATURATION] = {HR_MOVE_SATURATION, true, true},
+        [CONTRAST] = {HR_MOVE_CONTRAST, true, true},
+        [SHARPNESS] = {HR_MOVE_SHARPNESS, true, true},
+        [POSTERIZE] = {HR_MOVE_POSTERIZE, true, false},
+        [SOLARIZE] = {HR_MOVE_SOLARIZE, true, false},
+        [AUTOCONTRAST] = {HR_MOVE_AUTOCONTRAST, false, false},
+        [EQUALIZE] = {HR_MOVE_EQUALIZE, false, false},
+    };
     operation chosen = (operation)hr_random_below(plan->random, OPERATIONS);
     if (chosen == IDENTITY)
         return HR_OK;
-    if (chosen >= AUTOCONTRAST)
-        return add(plan, kinds[chosen - BRIGHTNESS], 0);
+    hr_move_kind kind = moves[chosen].kind;
+    if (!moves[chosen].has_magnitude)
+        return add(plan, kind, 0);
     int bin = step->kind == HR_STEP_RAND_AUGMENT ? step->magnitude
                                                  : hr_random_below(plan->random, step->bins);
     double magnitude = magnitude_of(plan, step, chosen, bin);
-    if (chosen >= POSTERIZE)
-        return add(plan, kinds[chosen - BRIGHTNESS], magnitude);
+    if (!moves[chosen].has_sign)
+        return add(plan, kind, magnitude);
     if (step->v2 ? hr_random_uniform(plan->random, 0, 1) <= 0.5F
                  : hr_random_below(plan->random, 2) == 1)
         magnitude = -magnitude;
-    return chosen >= BRIGHTNESS ? add(plan, kinds[chosen - BRIGHTNESS], 1 + magnitude)
-                                : add_warp(plan, step, chosen, magnitude);
+    return kind == HR_MOVE_AFFINE ? add_warp(plan, step, chosen, magnitude)
+                                  : add(plan, kind, 1 + magnitude);
 }
 
 static void choose_erasure(hr_planner *plan, const hr_image_step *step) {

@@ -19,10 +19,64 @@ static int mean_luma(const hr_pixels *pixels) {
     return (int)lround((double)sum / ((double)pixels->width * pixels->height));
 }
 
+static void look_up(const hr_pixels *pixels, const table red, const table green, const table blue) {
+    for (int row = 0; row < pixels->height; row++) {
+        uint8_t *pixel = hr_row(pixels, row);
+        for (int left = pixels->width; left--; pixel += 3) {
+            pixel[0] = red[pixel[0]];
+            pixel[1] = green[pixel[1]];
+            pixel[2] = blue[pixel[2]];
+        }
+    }
+}
+
+static void blend_with_level(const hr_pixels *pixels, int pivot, float factor) {
+    table levels;
+    for (int level = 0; level < 256; level++)
+        levels[level] = hr_blend(pivot, level, factor);
+    look_up(pixels, levels, levels, levels);
+}
+
+bool hr_brighten(const hr_move *move, hr_raster *raster) {
+    blend_with_level(&raster->pixels, 0, (float)move->amount);
+    return true;
+}
+
+bool hr_contrast(const hr_move *move, hr_raster *raster) {
+    blend_with_level(&raster->pixels, mean_luma(&raster->pixels), (float)move->amount);
+    return true;
+}
+
+bool hr_posterize(const hr_move *move, hr_raster *raster) {
+    table levels;
+    for (int level = 0; level < 256; level++)
+        levels[level] = (uint8_t)(level & 0xff00 >> (int)move->amount);
+    look_up(&raster->pixels, levels, levels, levels);
+    return true;
+}
+
+bool hr_solarize(const hr_move *move, hr_raster *raster) {
+    table levels;
+    for (int level = 0; level < 256; level++)
+        levels[level] = (uint8_t)(level >= move->amount ? 255 - level : level);
+    look_up(&raster->pixels, levels, levels, levels);
+    return true;
+}
+
 static void saturate(uint8_t *pixel, float factor) {
     int grey = luma(pixel);
     for (size_t channel = 0; channel < 3; channel++)
         pixel[channel] = hr_blend(grey, pixel[channel], factor);
+}
+
+bool hr_saturate(const hr_move *move, hr_raster *raster) {
+    float factor = (float)move->amount;
+    for (int row = 0; row < raster->pixels.height; row++) {
+        uint8_t *pixel = hr_row(&raster->pixels, row);
+        for (const uint8_t *end = pixel + 3 * (size_t)raster->pixels.width; pixel < end; pixel += 3)
+            saturate(pixel, factor);
+    }
+    return true;
 }
 
 static uint8_t dimmed(int value, double share) {
@@ -62,8 +116,20 @@ static void turn_hue(uint8_t *pixel, int turn) {
         pixel[channel] = levels[sources[sector][channel]];
 }
 
-/* The table is the identity at first, and stays so for a channel with too few levels. */
-static void spread(hr_move_kind kind, const uint32_t counts[256], uint64_t total, table levels) {
+bool hr_turn_hue(const hr_move *move, hr_raster *raster) {
+    int turn = (int)(move->amount * 255);
+    for (int row = 0; row < raster->pixels.height; row++) {
+        uint8_t *pixel = hr_row(&raster->pixels, row);
+        for (const uint8_t *end = pixel + 3 * (size_t)raster->pixels.width; pixel < end; pixel += 3)
+            turn_hue(pixel, turn);
+    }
+    return true;
+}
+
+/* The table is the identity for a channel with too few levels. */
+static void spread(bool equalize, const uint32_t counts[256], uint64_t total, table levels) {
+    for (int level = 0; level < 256; level++)
+        levels[level] = (uint8_t)level;
     int low = 0;
     int high = 255;
     while (low < high && !counts[low])
@@ -71,18 +137,19 @@ static void spread(hr_move_kind kind, const uint32_t counts[256], uint64_t total
     while (low < high && !counts[high])
         high--;
     uint64_t step = (total - counts[high]) / 255;
-    if (low == high || (kind == HR_MOVE_EQUALIZE && !step))
+    if (low == high || (equalize && !step))
         return;
     double scale = 255.0 / (high - low);
     uint64_t below = step / 2;
     for (int level = 0; level < 256; below += counts[level++]) {
-        int64_t result = kind == HR_MOVE_EQUALIZE ? (int64_t)(below / step)
-                                                  : (int64_t)(level * scale + -low * scale);
+        int64_t result =
+            equalize ? (int64_t)(below / step) : (int64_t)(level * scale + -low * scale);
         levels[level] = (uint8_t)(result < 0 ? 0 : result > 255 ? 255 : result);
     }
 }
 
-static void spread_all(hr_move_kind kind, const hr_pixels *pixels, table levels[3]) {
+static void spread_all(bool equalize, const hr_pixels *pixels) {
+    table levels[3];
     uint32_t counts[3][256] = {{0}};
     for (int row = 0; row < pixels->height; row++) {
         const uint8_t *pixel = hr_row(pixels, row);
@@ -91,42 +158,19 @@ static void spread_all(hr_move_kind kind, const hr_pixels *pixels, table levels[
                 counts[channel][pixel[channel]]++;
     }
     for (size_t channel = 0; channel < 3; channel++)
-        spread(kind, counts[channel], (uint64_t)pixels->width * (uint64_t)pixels->height,
+        spread(equalize, counts[channel], (uint64_t)pixels->width * (uint64_t)pixels->height,
                levels[channel]);
+    look_up(pixels, levels[0], levels[1], levels[2]);
 }
 
-static void fill_tables(const hr_move *move, const hr_pixels *pixels, table levels[3]) {
-    int pivot = move->kind == HR_MOVE_CONTRAST ? mean_luma(pixels) : 0;
-    for (int level = 0; level < 256; level++) {
-        int result = level;
-        if (move->kind == HR_MOVE_BRIGHTNESS || move->kind == HR_MOVE_CONTRAST)
-            result = hr_blend(pivot, level, (float)move->amount);
-        else if (move->kind == HR_MOVE_POSTERIZE)
-            result &= 0xff00 >> (int)move->amount;
-        else if (move->kind == HR_MOVE_SOLARIZE && level >= move->amount)
-            result = 255 - level;
-        levels[0][level] = levels[1][level] = levels[2][level] = (uint8_t)result;
-    }
-    if (move->kind == HR_MOVE_AUTOCONTRAST || move->kind == HR_MOVE_EQUALIZE)
-        spread_all(move->kind, pixels, levels);
+bool hr_autocontrast(const hr_move *move, hr_raster *raster) {
+    (void)move;
+    spread_all(false, &raster->pixels);
+    return true;
 }
 
-void hr_recolour(const hr_move *move, const hr_pixels *pixels) {
-    table levels[3];
-    fill_tables(move, pixels, levels);
-    float factor = (float)move->amount;
-    int turn = move->kind == HR_MOVE_HUE ? (int)(move->amount * 255) : 0;
-    for (int row = 0; row < pixels->height; row++) {
-        uint8_t *pixel = hr_row(pixels, row);
-        const uint8_t *end = pixel + 3 * (size_t)pixels->width;
-        if (move->kind == HR_MOVE_SATURATION)
-            for (; pixel < end; pixel += 3)
-                saturate(pixel, factor);
-        if (move->kind == HR_MOVE_HUE)
-            for (; pixel < end; pixel += 3)
-                turn_hue(pixel, turn);
-        for (; pixel < end; pixel += 3)
-            for (size_t channel = 0; channel < 3; channel++)
-                pixel[channel] = levels[channel][pixel[channel]];
-    }
+bool hr_equalize(const hr_move *move, hr_raster *raster) {
+    (void)move;
+    spread_all(true, &raster->pixels);
+    return true;
 }

@@ -6,17 +6,20 @@
 #include "workers/ops/moves.h"
 
 /* A blend with Pillow's SMOOTH filter, which leaves the border as it is. */
-void hr_sharpen(const hr_move *move, const hr_pixels *from, const hr_pixels *to) {
-    size_t bytes = 3 * (size_t)from->width;
+bool hr_sharpen(const hr_move *move, hr_raster *raster) {
+    const hr_pixels from = raster->pixels;
+    if (!hr_raster_renew(raster, move->width, move->height))
+        return false;
+    size_t bytes = 3 * (size_t)from.width;
     float factor = (float)move->amount;
-    for (int row = 0; row < from->height; row++) {
-        const uint8_t *restrict line = hr_row(from, row);
-        uint8_t *restrict result = hr_row(to, row);
+    for (int row = 0; row < from.height; row++) {
+        const uint8_t *restrict line = hr_row(&from, row);
+        uint8_t *restrict result = hr_row(&raster->pixels, row);
         memcpy(result, line, bytes);
-        if (!row || row + 1 == from->height)
+        if (!row || row + 1 == from.height)
             continue;
-        const uint8_t *restrict above = line - from->stride;
-        const uint8_t *restrict below = line + from->stride;
+        const uint8_t *restrict above = line - from.stride;
+        const uint8_t *restrict below = line + from.stride;
         for (size_t at = 3; at < bytes - 3; at++) {
             uint16_t sum =
                 (uint16_t)(above[at - 3] + above[at] + above[at + 3] + line[at - 3] + 5 * line[at] +
@@ -24,6 +27,7 @@ void hr_sharpen(const hr_move *move, const hr_pixels *from, const hr_pixels *to)
             result[at] = hr_blend(sum / 13, line[at], factor);
         }
     }
+    return true;
 }
 
 /* Returns the reach, less the outer weights that are too small to change a level. */
@@ -75,22 +79,29 @@ static void blur_across(float *line, int width, const float *weights, int reach,
     }
 }
 
-/* The kernel's reach is less than the image's side. */
-bool hr_blur(const hr_move *move, const hr_pixels *from, const hr_pixels *to, hr_scratch *work) {
+const char *hr_blur_refusal(const hr_move *move) {
+    bool fits = move->left < move->from_width && move->top < move->from_height;
+    return fits ? NULL : "is too small for the blur's kernel";
+}
+
+bool hr_blur(const hr_move *move, hr_raster *raster) {
+    const hr_pixels from = raster->pixels;
+    if (!hr_raster_renew(raster, move->width, move->height))
+        return false;
     float across[HR_MAX_BLUR / 2 + 1] = {0};
     float down[HR_MAX_BLUR / 2 + 1] = {0};
     int reach_across = gaussian(move->left, move->amount, across);
     int reach_down = gaussian(move->top, move->amount, down);
-    size_t bytes = 3 * (size_t)from->width;
+    size_t bytes = 3 * (size_t)from.width;
     size_t margin = 3 * (size_t)reach_across;
-    float *sums = hr_scratch_reserve(work, 2 * (bytes + margin), sizeof *sums);
+    float *sums = hr_scratch_reserve(&raster->resizer.between, 2 * (bytes + margin), sizeof *sums);
     if (!sums)
         return false;
     float *line = sums + bytes + margin;
-    for (int row = 0; row < from->height; row++) {
-        blur_down(from, row, down, reach_down, line);
-        blur_across(line, from->width, across, reach_across, sums);
-        uint8_t *restrict result = hr_row(to, row);
+    for (int row = 0; row < from.height; row++) {
+        blur_down(&from, row, down, reach_down, line);
+        blur_across(line, from.width, across, reach_across, sums);
+        uint8_t *restrict result = hr_row(&raster->pixels, row);
         for (size_t at = 0; at < bytes; at++)
             result[at] = (uint8_t)(int)sums[at];
     }

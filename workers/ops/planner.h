@@ -2,17 +2,17 @@
 #ifndef HR_WORKERS_OPS_PLANNER_H
 #define HR_WORKERS_OPS_PLANNER_H
 
-#include "workers/ops/geometry.h"
+#include "workers/ops/recipe.h"
 
 typedef struct hr_planner {
     hr_geometry *geometry;
     hr_random *random;
     const hr_image_recipe *recipe;
-    int width, height; /* after the moves so far */
+    int width, height; /* the geometry's, after the moves so far */
     hr_error *error;
 } hr_planner;
 
-/* geometry.c. The size is that of the move's result. */
+/* draw.c. The size is that of the move's result. */
 hr_status hr_planner_add(hr_planner *plan, hr_move move, double width, double height);
 
 /* augment.c: the steps that keep the image's size, flips aside. */

@@ -1,7 +1,7 @@
 /* Which recipes are valid. The steps rely on this, and check their arguments no further. */
 #include <math.h>
 
-#include "workers/ops/geometry.h"
+#include "workers/ops/recipe.h"
 
 #define LARGEST_FACTOR 1e4
 #define MOST_BINS (1 << 16)

@@ -5,6 +5,9 @@
 
 #include "workers/ops/moves.h"
 
+/* Past this, Pillow leaves fixed point for some matrices. */
+#define LARGEST_WARPED_SIDE 8192
+
 static int padded_place(hr_pad_mode mode, int place, int side) {
     if (mode == HR_PAD_EDGE || side == 1)
         return place < 0 ? 0 : place < side ? place : side - 1;
@@ -24,17 +27,21 @@ static void find_places(const hr_move *move, int from, int to, int start, int *p
     }
 }
 
-bool hr_gather(const hr_move *move, const hr_pixels *from, const hr_pixels *to, hr_scratch *work) {
-    int *columns = hr_scratch_reserve(work, (size_t)to->width + (size_t)to->height, sizeof(int));
+bool hr_gather(const hr_move *move, hr_raster *raster) {
+    const hr_pixels from = raster->pixels;
+    if (!hr_raster_renew(raster, move->width, move->height))
+        return false;
+    int *columns = hr_scratch_reserve(&raster->resizer.between,
+                                      (size_t)move->width + (size_t)move->height, sizeof(int));
     if (!columns)
         return false;
-    int *rows = columns + to->width;
-    find_places(move, from->width, to->width, move->left, columns);
-    find_places(move, from->height, to->height, move->top, rows);
-    for (int row = 0; row < to->height; row++) {
-        const uint8_t *line = hr_row(from, rows[row]);
-        uint8_t *result = hr_row(to, row);
-        for (size_t column = 0; column < (size_t)to->width; column++)
+    int *rows = columns + move->width;
+    find_places(move, from.width, move->width, move->left, columns);
+    find_places(move, from.height, move->height, move->top, rows);
+    for (int row = 0; row < move->height; row++) {
+        const uint8_t *line = hr_row(&from, rows[row]);
+        uint8_t *result = hr_row(&raster->pixels, row);
+        for (size_t column = 0; column < (size_t)move->width; column++)
             memcpy(result + 3 * column, line + 3 * (size_t)columns[column], 3);
     }
     return true;
@@ -85,8 +92,17 @@ static void bilinear_row(const hr_move *move, const hr_pixels *from, int row, ui
     }
 }
 
-void hr_affine(const hr_move *move, const hr_pixels *from, const hr_pixels *to) {
-    for (int row = 0; row < to->height; row++)
-        (move->filter == HR_FILTER_NEAREST ? nearest_row : bilinear_row)(move, from, row,
-                                                                         hr_row(to, row));
+const char *hr_affine_refusal(const hr_move *move) {
+    bool fits = move->from_width <= LARGEST_WARPED_SIDE && move->from_height <= LARGEST_WARPED_SIDE;
+    return fits ? NULL : "is too large to warp";
+}
+
+bool hr_affine(const hr_move *move, hr_raster *raster) {
+    const hr_pixels from = raster->pixels;
+    if (!hr_raster_renew(raster, move->width, move->height))
+        return false;
+    for (int row = 0; row < move->height; row++)
+        (move->filter == HR_FILTER_NEAREST ? nearest_row : bilinear_row)(
+            move, &from, row, hr_row(&raster->pixels, row));
+    return true;
 }

@@ -52,7 +52,7 @@ static object object_at(const workspace *space, size_t index) {
 }
 
 static bool is_resize(const hr_move *move) {
-    return move->kind == HR_MOVE_RESIZE || move->kind == HR_MOVE_NEAREST;
+    return hr_operations[move->kind].size == HR_SIZE_SCALED;
 }
 
 /* One axis of a move: 0 for columns and 1 for rows. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "workers/ops/geometry.h"
+#include "workers/ops/recipe.h"
 
 #define PILLOWS_PIXEL_LIMIT 178956970
 #define FILTERS "bilinear, bicubic, nearest"
