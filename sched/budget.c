@@ -44,8 +44,7 @@ bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t
     if (ticket->home <= front->number)
         return true;
     /* A stand-in for a slow member of the next batch is needed as much as a member. */
-    size_t slow = sched->slow_busy[HR_ROLE_THREAD] + sched->slow_busy[HR_ROLE_PROCESS] +
-                  sched->slow_busy[HR_ROLE_REMOTE];
+    size_t slow = hr_role_sum(sched->slow_busy, HR_DUTY_SAMPLES, HR_TIER_ANY);
     return sched->settings.order == HR_ORDER_SAMPLES && front->stage == HR_STAGE_OPEN &&
            !ticket->group->guessed && !sched->settings.whole_batches &&
            sched->open_finished + sched->running < front->count + slow;

@@ -22,20 +22,23 @@ size_t hr_sched_slow_pool(const hr_sched *sched) {
     return share < workers ? share : workers - 1;
 }
 
-bool hr_sched_processes_held(const hr_sched *sched) {
-    size_t processes = sched->enlisted[HR_ROLE_PROCESS];
-    return processes && sched->slow_busy[HR_ROLE_PROCESS] >=
-                            (processes < sched->active ? processes : sched->active);
+bool hr_sched_collators_held(const hr_sched *sched) {
+    size_t collators = hr_role_sum(sched->enlisted, HR_DUTY_COLLATION, HR_TIER_MAIN);
+    size_t held = hr_role_sum(sched->slow_busy, HR_DUTY_COLLATION, HR_TIER_MAIN);
+    return collators && held >= (collators < sched->active ? collators : sched->active);
 }
 
 static hr_ticket *first_ticket(const hr_link *list) {
     return HR_LIST_FIRST(list, hr_ticket, link);
 }
 
-static hr_worker *idle_worker(const hr_sched *sched, hr_role role) {
+static inline hr_worker *idle_worker(const hr_sched *sched, unsigned duty, unsigned tiers) {
     size_t most = sched->active < sched->allowed ? sched->active : sched->allowed;
-    bool may_work = role == HR_ROLE_REMOTE || sched->busy[role] < most;
-    return may_work ? HR_LIST_FIRST(&sched->idle[role], hr_worker, idle) : NULL;
+    for (hr_role role = 0; role < HR_ROLE_COUNT; role++)
+        if (hr_role_matches(role, duty, tiers) && !hr_list_empty(&sched->idle[role]) &&
+            (hr_roles[role].tier == HR_TIER_OVERFLOW || sched->busy[role] < most))
+            return HR_LIST_FIRST(&sched->idle[role], hr_worker, idle);
+    return NULL;
 }
 
 static bool has_slack(const hr_sched *sched) {
@@ -45,7 +48,7 @@ static bool has_slack(const hr_sched *sched) {
 /* A slow sample that should start although only the samples up to `turn` have been reached. */
 static hr_ticket *early_ticket(const hr_sched *sched, uint64_t turn) {
     hr_heap_node *urgent = hr_heap_top(&sched->by_start);
-    size_t busy = sched->slow_busy[hr_sched_maker(sched)] + sched->slow_busy[HR_ROLE_REMOTE];
+    size_t busy = hr_role_sum(sched->slow_busy, hr_sched_sample_duty(sched), HR_TIER_ANY);
     if (!urgent || busy + 1 >= hr_sched_makers(sched))
         return NULL;
     /* Without slack, only a sample that would hold up the trainer whatever else is ready. */
@@ -151,8 +154,8 @@ static hr_worker *start_samples(hr_sched *sched, hr_worker *worker, hr_ticket *t
     double expected = expected_cost(sched, ticket);
     take(sched, worker, ticket);
     worker->first_key = ticket->key;
-    /* A thread's hand-over is free, and a size must be known before many samples are risked. */
-    if (worker->role == HR_ROLE_PROCESS && !ticket->slow && !ticket->needs_process &&
+    /* A size must be known before many samples are risked. */
+    if (hr_roles[worker->role].takes_chunks && !ticket->slow && !ticket->needs_process &&
         sched->costs->observed && sched->sample_bytes)
         expected = extend_chunk(sched, worker, expected);
     start(sched, worker, HR_JOB_SAMPLES, now, expected, worker->count * sched->sample_bytes);
@@ -200,11 +203,11 @@ static bool goes_whole(const hr_sched *sched, const hr_group *group) {
 }
 
 static hr_worker *assign_samples(hr_sched *sched, double now) {
-    hr_worker *worker = idle_worker(sched, HR_ROLE_PROCESS);
+    hr_worker *worker = idle_worker(sched, HR_DUTY_OTHER_SAMPLES, HR_TIER_MAIN);
     hr_ticket *ticket = first_ticket(&sched->declined);
     if (worker && ticket && hr_sched_may_start(sched, ticket, sched->sample_bytes))
         return start_samples(sched, worker, ticket, now);
-    worker = idle_worker(sched, hr_sched_maker(sched));
+    worker = idle_worker(sched, hr_sched_sample_duty(sched), HR_TIER_MAIN);
     while (worker && (ticket = hr_sched_next_ticket(sched))) {
         hr_group *group = ticket->group;
         if (!goes_whole(sched, group))
@@ -217,8 +220,8 @@ static hr_worker *assign_samples(hr_sched *sched, double now) {
 }
 
 /* A remote worker's time goes into the trip as well, so it gets what no local one is free for. */
-static hr_worker *assign_remote(hr_sched *sched, double now) {
-    hr_worker *worker = idle_worker(sched, HR_ROLE_REMOTE);
+static hr_worker *assign_overflow(hr_sched *sched, double now) {
+    hr_worker *worker = idle_worker(sched, hr_sched_sample_duty(sched), HR_TIER_OVERFLOW);
     hr_ticket *ticket = worker ? hr_sched_next_ticket(sched) : NULL;
     if (!ticket || !sched->settings.whole_batches)
         return ticket ? start_samples(sched, worker, ticket, now) : NULL;
@@ -231,9 +234,9 @@ static hr_worker *assign_remote(hr_sched *sched, double now) {
 
 static hr_worker *assign_collation(hr_sched *sched, double now) {
     hr_group *group = hr_sched_first(&sched->to_collate);
-    hr_worker *worker = idle_worker(sched, HR_ROLE_PROCESS);
-    if (!worker && hr_sched_processes_held(sched))
-        worker = idle_worker(sched, HR_ROLE_SPARE);
+    hr_worker *worker = idle_worker(sched, HR_DUTY_COLLATION, HR_TIER_MAIN);
+    if (!worker && hr_sched_collators_held(sched))
+        worker = idle_worker(sched, HR_DUTY_COLLATION, HR_TIER_RESERVE);
     if (!group || !worker || !hr_sched_may_finish(sched, group, sched->collated_bytes))
         return NULL;
     return start_collation(sched, worker, group, now);
@@ -249,9 +252,10 @@ static hr_worker *assign_assembly(hr_sched *sched, double now) {
         !hr_sched_may_finish(sched, group, sched->assembled_bytes))
         return NULL;
     /* A waiting trainer saves waking a thread. A thread that has just made a sample is awake. */
-    hr_worker *worker = idle_worker(sched, HR_ROLE_THREAD);
-    hr_worker *trainer = idle_worker(sched, HR_ROLE_TRAINER);
-    if (trainer && (group == front || !sched->assembled) && !(worker && sched->settings.native))
+    hr_worker *worker = idle_worker(sched, HR_DUTY_ASSEMBLY, HR_TIER_MAIN);
+    hr_worker *trainer = idle_worker(sched, HR_DUTY_ASSEMBLY, HR_TIER_TRANSIENT);
+    bool awake = worker && hr_roles[worker->role].duties & hr_sched_sample_duty(sched);
+    if (trainer && (group == front || !sched->assembled) && !awake)
         worker = trainer;
     if (!worker)
         return NULL;
@@ -273,7 +277,7 @@ hr_worker *hr_sched_assign(hr_sched *sched, double now) {
         worker = assign_assembly(sched, now);
     if (!worker && sched->settings.whole_batches)
         worker = assign_collation(sched, now);
-    return worker ? worker : assign_remote(sched, now);
+    return worker ? worker : assign_overflow(sched, now);
 }
 
 hr_worker *hr_sched_overrun(hr_sched *sched, double now) {
@@ -293,8 +297,8 @@ double hr_sched_alarm(const hr_sched *sched) {
     /* An overrun is noticed at the next event anyway. It is worth an alarm only if it holds back
      * other samples, a collation, a ready batch, or a stand-in that the budget would not admit. */
     const hr_heap_node *node = hr_heap_top(&sched->overruns);
-    bool starved = sched->waiting && (idle_worker(sched, hr_sched_maker(sched)) ||
-                                      idle_worker(sched, HR_ROLE_REMOTE));
+    bool starved = sched->waiting &&
+                   idle_worker(sched, hr_sched_sample_duty(sched), HR_TIER_MAIN | HR_TIER_OVERFLOW);
     bool blocked = sched->trainer_waits && !hr_list_empty(&sched->ready);
     if (node && (sched->chunks || starved || blocked || !hr_list_empty(&sched->to_collate)))
         alarm = fmin(alarm, node->key);
@@ -305,7 +309,8 @@ hr_cause hr_sched_holdup(const hr_sched *sched) {
     const hr_group *front = hr_sched_front(sched);
     if (!front)
         return HR_CAUSE_SAMPLER;
-    if (sched->busy[hr_sched_maker(sched)] >= sched->active && front->stage < HR_STAGE_TO_ASSEMBLE)
+    size_t busy = hr_role_sum(sched->busy, hr_sched_sample_duty(sched), HR_TIER_MAIN);
+    if (busy >= sched->active && front->stage < HR_STAGE_TO_ASSEMBLE)
         return HR_CAUSE_WORK;
     if (front->stage < HR_STAGE_TO_COLLATE ||
         (front->stage < HR_STAGE_TO_ASSEMBLE && front->count &&

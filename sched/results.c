@@ -141,6 +141,6 @@ void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcom
     worker->reserved = 0;
     worker->count = worker->reported = 0;
     make_idle(sched, worker);
-    if (worker->role == HR_ROLE_TRAINER)
+    if (hr_roles[worker->role].tier == HR_TIER_TRANSIENT)
         hr_sched_withdraw(sched, worker);
 }

@@ -88,12 +88,13 @@ typedef struct hr_group {
     hr_link in_window, in_stage;
 } hr_group;
 
+/* sched/roles.h says what each may do. */
 typedef enum hr_role {
-    HR_ROLE_THREAD,  /* assembles, and makes samples if they are native */
-    HR_ROLE_PROCESS, /* makes samples and collates */
-    HR_ROLE_SPARE,   /* a process that collates while all the others are held by slow samples */
-    HR_ROLE_REMOTE,  /* makes one sample or one whole batch at a time, on another machine */
-    HR_ROLE_TRAINER, /* assembles while it has nothing to do but wait */
+    HR_ROLE_THREAD,
+    HR_ROLE_PROCESS,
+    HR_ROLE_SPARE,   /* one more process */
+    HR_ROLE_REMOTE,  /* on another machine */
+    HR_ROLE_TRAINER, /* while it has nothing to do but wait */
     HR_ROLE_COUNT
 } hr_role;
 

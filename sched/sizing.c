@@ -77,7 +77,8 @@ static size_t on_trial(hr_sched *sched, size_t size, double busy, double rate, d
 /* Starting a process takes as much CPU as many samples do. Until all are up, the pool looks short
  * of workers, and its growth useless. */
 static bool is_starting(const hr_sched *sched) {
-    return !sched->settings.native && sched->enlisted[HR_ROLE_PROCESS] < sched->active;
+    return !sched->settings.native &&
+           hr_role_sum(sched->enlisted, HR_DUTY_OTHER_SAMPLES, HR_TIER_MAIN) < sched->active;
 }
 
 void hr_sched_size_pool(hr_sched *sched, double now) {
@@ -116,14 +117,20 @@ void hr_sched_allow(hr_sched *sched, size_t workers) {
 
 size_t hr_sched_workers_wanted(const hr_sched *sched, hr_role role) {
     bool to_collate = !hr_list_empty(&sched->to_collate);
-    if (role == HR_ROLE_REMOTE)
+    const hr_role_rules *rules = &hr_roles[role];
+    if (rules->tier == HR_TIER_OVERFLOW)
         return sched->settings.remote;
-    if (role == HR_ROLE_SPARE)
-        return to_collate && hr_sched_processes_held(sched);
-    /* Where processes make the samples, one thread copies for several of them. */
-    if (role == HR_ROLE_THREAD)
-        return sched->settings.native ? sched->active : (sched->active + 3) / 4;
-    bool needed = !sched->settings.native || sched->settings.collate || to_collate ||
-                  !hr_list_empty(&sched->declined);
-    return needed ? sched->active : 0;
+    if (rules->tier == HR_TIER_RESERVE)
+        return to_collate && hr_sched_collators_held(sched);
+    if (rules->tier == HR_TIER_TRANSIENT)
+        return 0;
+    unsigned needed = hr_sched_sample_duty(sched);
+    if (!hr_list_empty(&sched->declined))
+        needed |= HR_DUTY_OTHER_SAMPLES;
+    if (sched->settings.collate || to_collate)
+        needed |= HR_DUTY_COLLATION;
+    if (rules->duties & needed)
+        return sched->active;
+    /* One that only assembles copies for several that make samples. */
+    return rules->duties & HR_DUTY_ASSEMBLY ? (sched->active + 3) / 4 : 0;
 }

@@ -2,7 +2,7 @@
 #ifndef HR_SCHED_STATE_H
 #define HR_SCHED_STATE_H
 
-#include "sched/scheduler.h"
+#include "sched/roles.h"
 
 /* What has happened since the pool was last sized. */
 typedef struct hr_interval {
@@ -123,7 +123,7 @@ bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t 
 /* The sample that a free worker would start now, or NULL. */
 hr_ticket *hr_sched_next_ticket(const hr_sched *sched);
 size_t hr_sched_slow_pool(const hr_sched *sched);
-bool hr_sched_processes_held(const hr_sched *sched);
+bool hr_sched_collators_held(const hr_sched *sched);
 
 static inline hr_group *hr_sched_front(const hr_sched *sched) {
     return HR_LIST_FIRST(&sched->window, hr_group, in_window);
@@ -138,7 +138,7 @@ void hr_sched_note_step(hr_sched *sched, double step);
 
 /* All that make samples, here or elsewhere. */
 static inline size_t hr_sched_makers(const hr_sched *sched) {
-    return sched->active + sched->enlisted[HR_ROLE_REMOTE];
+    return sched->active + hr_role_sum(sched->enlisted, HR_DUTY_SAMPLES, HR_TIER_OVERFLOW);
 }
 
 static inline size_t hr_sched_least_window(const hr_sched *sched) {
@@ -161,8 +161,9 @@ static inline bool hr_sched_overloaded(const hr_sched *sched) {
                                    1.05 * sched->mean_step * (double)hr_sched_makers(sched);
 }
 
-static inline hr_role hr_sched_maker(const hr_sched *sched) {
-    return sched->settings.native ? HR_ROLE_THREAD : HR_ROLE_PROCESS;
+/* The duty that this scheduler's samples call for. */
+static inline unsigned hr_sched_sample_duty(const hr_sched *sched) {
+    return sched->settings.native ? HR_DUTY_NATIVE_SAMPLES : HR_DUTY_OTHER_SAMPLES;
 }
 
 static inline bool hr_ticket_running(const hr_ticket *ticket) {
