@@ -23,7 +23,8 @@ typedef struct hr_dtype {
     uint8_t bits;   /* a multiple of 8 */
 } hr_dtype;
 
-/* A dense array in row-major order. It describes `data` and does not own it. */
+/* A dense array in row-major order. It describes `data` and does not own it. Frozen; see the top of
+ * headrace.h. */
 typedef struct hr_array {
     void *data;
     hr_dtype dtype;

@@ -18,6 +18,7 @@ extern "C" {
 
 typedef struct hr_client hr_client;
 
+/* Frozen; see the top of headrace.h. */
 typedef struct hr_client_settings {
     const char *dataset; /* NULL for the daemon's first */
     const char *name;    /* in its status and its log; NULL for the host and the process */

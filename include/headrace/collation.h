@@ -14,6 +14,7 @@ typedef enum hr_collation_kind {
     HR_COLLATE_LISTED /* each field of each sample by itself, field by field */
 } hr_collation_kind;
 
+/* Frozen; see the top of headrace.h. */
 typedef struct hr_collation {
     hr_collation_kind kind;
     uint16_t multiple;  /* that padded sizes are rounded up to, or 0 */

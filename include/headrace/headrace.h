@@ -12,6 +12,11 @@
  *         hr_status status = hr_loader_next(loader, INFINITY, &batch, &error);
  *         ...
  *     }
+ *
+ * A program that is built against one release runs with any later one of the same major version.
+ * So each struct in these headers is frozen once it is released: it gains no field, not even at its
+ * end or in its padding. New options come as a new function with a new struct, whose first field is
+ * `size_t size` so that it can grow. Enums gain values only at their end.
  */
 #ifndef HEADRACE_HEADRACE_H
 #define HEADRACE_HEADRACE_H
@@ -65,6 +70,7 @@ HR_PUBLIC void hr_source_release(hr_source *source);
 
 /* ---- Loaders ---- */
 
+/* Frozen; see the top of this file. */
 typedef struct hr_settings {
     hr_order order;
     size_t workers;         /* 1 to HR_MAX_WORKERS */
@@ -115,7 +121,7 @@ typedef struct hr_slow_sample {
     double seconds;
 } hr_slow_sample;
 
-/* Totals since the loader was made. Times are in seconds. */
+/* Totals since the loader was made. Times are in seconds. Frozen, like hr_settings. */
 typedef struct hr_stats {
     uint64_t epochs, batches, samples;
     uint64_t native_samples; /* made by threads */

@@ -62,6 +62,7 @@ typedef enum hr_image_output {
     HR_OUTPUT_HALVES  /* the floats, rounded to float16 */
 } hr_image_output;
 
+/* This and the recipe are frozen; see the top of headrace.h. A new kind reads the same fields. */
 typedef struct hr_image_step {
     hr_step_kind kind;
     hr_filter filter;
