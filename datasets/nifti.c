@@ -107,7 +107,7 @@ static hr_status read_fields(hr_volume *volume, const header *self, hr_error *er
 hr_status hr_volume_read_nifti(hr_volume *volume, hr_error *error) {
     header self = {0};
     uint32_t size = 0;
-    hr_status status = hr_stream_read(&volume->stream, 0, &size, sizeof size, error);
+    hr_status status = hr_file_reader_read(&volume->reader, 0, &size, sizeof size, error);
     if (status)
         return status;
     for (size_t index = 0; index < 2; index++)
@@ -116,6 +116,6 @@ hr_status hr_volume_read_nifti(hr_volume *volume, hr_error *error) {
     if (!self.version)
         return HR_FAIL(error, HR_ERROR_DATA, "is neither a .npy nor a NIfTI file");
     self.swapped = size != self.version->size;
-    status = hr_stream_read(&volume->stream, 0, self.bytes, self.version->size, error);
+    status = hr_file_reader_read(&volume->reader, 0, self.bytes, self.version->size, error);
     return status ? status : read_fields(volume, &self, error);
 }

@@ -44,7 +44,7 @@ static hr_status read_shape(hr_volume *volume, const char *text, hr_error *error
 
 hr_status hr_volume_read_npy(hr_volume *volume, hr_error *error) {
     uint8_t head[12];
-    hr_status status = hr_stream_read(&volume->stream, 0, head, sizeof head, error);
+    hr_status status = hr_file_reader_read(&volume->reader, 0, head, sizeof head, error);
     if (status)
         return status;
     size_t prefix = head[6] == 1 ? 10 : 12;
@@ -56,7 +56,7 @@ hr_status hr_volume_read_npy(hr_volume *volume, hr_error *error) {
     char header[LONGEST_HEADER + 1];
     header[length] = '\0';
     volume->start = prefix + length;
-    status = hr_stream_read(&volume->stream, prefix, header, length, error);
+    status = hr_file_reader_read(&volume->reader, prefix, header, length, error);
     if (status)
         return status;
     const char *order = value_of(header, "fortran_order");

@@ -24,9 +24,9 @@ hr_status hr_volume_open(hr_volume *volume, const hr_place *place, const hr_stor
                          hr_error *error) {
     *volume = (hr_volume){.slope = 1};
     char magic[6];
-    hr_status status = hr_stream_open(&volume->stream, place, error);
+    hr_status status = hr_file_reader_open(&volume->reader, place, error);
     if (!status)
-        status = hr_stream_read(&volume->stream, 0, magic, sizeof magic, error);
+        status = hr_file_reader_read(&volume->reader, 0, magic, sizeof magic, error);
     if (!status)
         status = (memcmp(magic, "\x93NUMPY", sizeof magic) ? hr_volume_read_nifti
                                                            : hr_volume_read_npy)(volume, error);
@@ -37,7 +37,7 @@ hr_status hr_volume_open(hr_volume *volume, const hr_place *place, const hr_stor
     for (size_t axis = 0; axis < 3; axis++)
         size *= (uint64_t)volume->sides[axis];
     volume->end = volume->start + size;
-    return hr_stream_expect(&volume->stream, volume->end, store, error);
+    return hr_file_reader_expect(&volume->reader, volume->end, store, error);
 }
 
 static double from_half(uint64_t bits) {

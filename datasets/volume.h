@@ -5,14 +5,14 @@
 #ifndef HR_DATASETS_VOLUME_H
 #define HR_DATASETS_VOLUME_H
 
-#include "datasets/stream.h"
+#include "datasets/file_reader.h"
 #include "headrace/array.h"
 
 #define HR_MAX_VOLUME_SIDE 65535
 #define HR_MAX_CHANNELS 4096
 
 typedef struct hr_volume {
-    hr_stream stream;
+    hr_file_reader reader;
     hr_dtype dtype; /* of 8 to 64 bits */
     bool swapped;   /* its byte order is not this machine's */
     double slope, intercept;
@@ -22,7 +22,7 @@ typedef struct hr_volume {
     uint64_t start, end;
 } hr_volume;
 
-/* hr_stream_close on its stream is needed even if this fails. */
+/* hr_file_reader_close on its reader is needed even if this fails. */
 hr_status hr_volume_open(hr_volume *volume, const hr_place *place, const hr_store *store,
                          hr_error *error);
 /* Values as floats, from stored ones that lie `step` bytes apart. */

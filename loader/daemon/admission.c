@@ -18,9 +18,9 @@ static bool is_token(const hr_daemon *daemon, const char *given) {
 
 static hr_status authorise(const hr_connection *self, hr_error *error) {
     const hr_hello *hello = &self->hello;
-    if (self->stream->is_local && !hr_stream_is_owners(self->stream))
+    if (self->transport->is_local && !hr_transport_is_owners(self->transport))
         return HR_FAIL(error, HR_ERROR_DENIED, "the socket is for its owner only");
-    if (!self->stream->is_local && *self->daemon->token && !is_token(self->daemon, hello->token))
+    if (!self->transport->is_local && *self->daemon->token && !is_token(self->daemon, hello->token))
         return HR_FAIL(error, HR_ERROR_DENIED, "%s",
                        *hello->token ? "the token is wrong"
                                      : "it needs a token; set HEADRACE_TOKEN");
@@ -31,19 +31,19 @@ static hr_status authorise(const hr_connection *self, hr_error *error) {
 
 static hr_status converse(hr_connection *self, hr_error *error) {
     hr_frame frame;
-    hr_status status = hr_frame_receive(self->stream, &frame, error);
+    hr_status status = hr_frame_receive(self->transport, &frame, error);
     if (status)
         return status;
     if (frame.type != HR_FRAME_HELLO && frame.type != HR_FRAME_STATUS)
         return hr_malformed(error, "a connection starts with a greeting");
-    status = hr_stream_receive(self->stream, &self->hello, sizeof self->hello, error);
+    status = hr_transport_receive(self->transport, &self->hello, sizeof self->hello, error);
     if (!status)
         status = authorise(self, error);
     explicit_bzero(self->hello.token, sizeof self->hello.token);
     if (status)
         return status;
     return frame.type == HR_FRAME_HELLO ? hr_serve_job(self, error)
-                                        : hr_send_report(self->daemon, self->stream, error);
+                                        : hr_send_report(self->daemon, self->transport, error);
 }
 
 double hr_grace(const hr_connection *connection, hr_status status, double seconds) {
@@ -51,9 +51,9 @@ double hr_grace(const hr_connection *connection, hr_status status, double second
 }
 
 /* To close first could destroy what the other end has not yet read. */
-static void linger(hr_stream *stream, double seconds) {
-    hr_stream_limit(stream, seconds, INFINITY);
-    for (char rest[256]; !hr_stream_receive(stream, rest, sizeof rest, NULL);)
+static void linger(hr_transport *transport, double seconds) {
+    hr_transport_limit(transport, seconds, INFINITY);
+    for (char rest[256]; !hr_transport_receive(transport, rest, sizeof rest, NULL);)
         continue;
 }
 
@@ -67,10 +67,10 @@ void hr_refuse(hr_connection *connection, const hr_error *error) {
         hr_log("refused a job: %s", error->message);
     pthread_mutex_unlock(&connection->daemon->lock);
     double seconds = hr_grace(connection, error->status, SECONDS_TO_LINGER);
-    hr_stream_limit(connection->stream, seconds, INFINITY);
-    (void)hr_frame_send(connection->stream, HR_FRAME_REFUSAL, &reason, sizeof reason,
+    hr_transport_limit(connection->transport, seconds, INFINITY);
+    (void)hr_frame_send(connection->transport, HR_FRAME_REFUSAL, &reason, sizeof reason,
                         error->message, strlen(error->message), NULL);
-    linger(connection->stream, seconds);
+    linger(connection->transport, seconds);
 }
 
 static void end(hr_connection *self) {
@@ -78,7 +78,7 @@ static void end(hr_connection *self) {
     pthread_mutex_lock(&daemon->lock);
     hr_list_remove(&self->link);
     pthread_mutex_unlock(&daemon->lock);
-    self->stream->destroy(self->stream);
+    self->transport->destroy(self->transport);
     pthread_cond_destroy(&self->wake);
     free(self);
     pthread_mutex_lock(&daemon->lock);
@@ -91,10 +91,10 @@ static void *run_reader(void *argument) {
     hr_connection *self = argument;
     hr_error error;
     hr_thread_be_patient();
-    hr_stream_limit(self->stream, SECONDS_TO_GREET, INFINITY);
+    hr_transport_limit(self->transport, SECONDS_TO_GREET, INFINITY);
     hr_status status = converse(self, &error);
     if (!status)
-        linger(self->stream, SECONDS_TO_LINGER);
+        linger(self->transport, SECONDS_TO_LINGER);
     else if (status != HR_ERROR_SYSTEM)
         hr_refuse(self, &error);
     end(self);
@@ -108,19 +108,19 @@ static void limit_strangers(hr_daemon *daemon) {
          link = link->previous) {
         hr_connection *other = HR_OWNER(link, hr_connection, link);
         if (!other->dataset && ++strangers >= MOST_STRANGERS)
-            other->stream->close(other->stream);
+            other->transport->close(other->transport);
     }
 }
 
-void hr_admit(hr_daemon *daemon, hr_stream *stream) {
+void hr_admit(hr_daemon *daemon, hr_transport *transport) {
     hr_connection *self = calloc(1, sizeof *self);
     if (!self || !hr_condition_init(&self->wake)) {
         free(self);
-        stream->destroy(stream);
+        transport->destroy(transport);
         return;
     }
     self->daemon = daemon;
-    self->stream = stream;
+    self->transport = transport;
     hr_list_init(&self->outbox);
     hr_list_init(&self->lent);
     pthread_mutex_lock(&daemon->lock);

@@ -180,12 +180,12 @@ hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *offer, hr_er
 
 static void *accept_connections(void *argument) {
     hr_gate *gate = argument;
-    hr_stream *stream = NULL;
+    hr_transport *transport = NULL;
     hr_error error;
     for (hr_status status = HR_OK; status != HR_END;) {
-        status = hr_listener_accept(gate->listener, &stream, &error);
+        status = hr_listener_accept(gate->listener, &transport, &error);
         if (!status) {
-            hr_admit(gate->daemon, stream);
+            hr_admit(gate->daemon, transport);
         } else if (status != HR_END) {
             pthread_mutex_lock(&gate->daemon->lock);
             if (hr_may_complain(gate->daemon))
@@ -261,8 +261,8 @@ void hr_daemon_destroy(hr_daemon *daemon) {
     pthread_mutex_lock(&daemon->lock);
     daemon->stopping = true;
     HR_LIST_EACH (link, &daemon->connections) {
-        hr_stream *stream = HR_OWNER(link, hr_connection, link)->stream;
-        stream->close(stream);
+        hr_transport *transport = HR_OWNER(link, hr_connection, link)->transport;
+        transport->close(transport);
     }
     pthread_cond_broadcast(&daemon->changed);
     while (daemon->readers)

@@ -42,7 +42,7 @@ static hr_status settle_terms(const hr_connection *job, const hr_dataset *datase
     *shard = (hr_shard){hello->rank, hello->ranks, offer->whole ? 1 : welcome->batch_size,
                         welcome->drop_last};
     welcome->batches = hr_shard_batches(*shard, offer->keys.count);
-    if (!job->stream->is_local)
+    if (!job->transport->is_local)
         welcome->descriptor = welcome->device = welcome->inode = 0;
     return HR_OK;
 }
@@ -54,8 +54,8 @@ static bool has_predecessor(const hr_connection *job) {
         hr_connection *other = HR_OWNER(link, hr_connection, link);
         if (!other->dataset || other->hello.job != job->hello.job)
             continue;
-        if (!other->stream->is_local)
-            other->stream->close(other->stream);
+        if (!other->transport->is_local)
+            other->transport->close(other->transport);
         return true;
     }
     return false;
@@ -99,7 +99,7 @@ static void leave(hr_connection *job) {
 
 static hr_status take_credit(hr_connection *job, hr_error *error) {
     hr_credit credit;
-    hr_status status = hr_stream_receive(job->stream, &credit, sizeof credit, error);
+    hr_status status = hr_transport_receive(job->transport, &credit, sizeof credit, error);
     if (status)
         return status;
     pthread_mutex_lock(&job->daemon->lock);
@@ -132,7 +132,7 @@ static hr_status fetch_keys(hr_connection *job, const hr_epoch_request *request,
     pthread_mutex_lock(&job->daemon->lock);
     hr_status status = HR_OK;
     if (request->epoch <= job->last_requested || request->epoch > HR_MAX_EPOCH ||
-        open_epochs(job) >= MOST_EPOCHS || request->maps > job->stream->is_local) {
+        open_epochs(job) >= MOST_EPOCHS || request->maps > job->transport->is_local) {
         status = hr_malformed(error, "that epoch cannot come next");
     } else {
         job->last_requested = request->epoch;
@@ -158,7 +158,7 @@ static hr_status plan_course(hr_connection *job, const hr_epoch_request *request
     if (set_bytes && set_bytes != hr_set_words(items) * sizeof(uint64_t))
         return hr_malformed(error, "its set of items has the wrong size");
     uint64_t *had = set_bytes ? malloc(set_bytes) : NULL;
-    hr_status status = had ? hr_stream_receive(job->stream, had, set_bytes, error) : HR_OK;
+    hr_status status = had ? hr_transport_receive(job->transport, had, set_bytes, error) : HR_OK;
     if (!status &&
         ((set_bytes && !had) || !hr_course_init(&epoch->course, job->taker.shard, offer->free_order,
                                                 request->epoch, items, had)))
@@ -172,7 +172,7 @@ static hr_status take_epoch(hr_connection *job, uint64_t size, hr_error *error) 
     if (!epoch)
         return HR_FAIL(error, HR_ERROR_MEMORY, "it has no memory for an epoch");
     hr_epoch_request request;
-    hr_status status = hr_stream_receive(job->stream, &request, sizeof request, error);
+    hr_status status = hr_transport_receive(job->transport, &request, sizeof request, error);
     if (!status)
         status = fetch_keys(job, &request, epoch, error);
     if (!status)
@@ -190,7 +190,7 @@ static hr_status take_epoch(hr_connection *job, uint64_t size, hr_error *error) 
 
 static hr_status read_requests(hr_connection *job, hr_error *error) {
     hr_status status = HR_OK;
-    for (hr_frame frame; !status && !(status = hr_frame_receive(job->stream, &frame, error));)
+    for (hr_frame frame; !status && !(status = hr_frame_receive(job->transport, &frame, error));)
         status = frame.type == HR_FRAME_CREDIT  ? take_credit(job, error)
                  : frame.type == HR_FRAME_EPOCH ? take_epoch(job, frame.size, error)
                                                 : hr_malformed(error, "it is out of place");
@@ -211,7 +211,7 @@ static hr_status work_with_writer(hr_connection *job, hr_error *error) {
          job->is_sending && hr_now() < deadline;)
         hr_condition_wait(&job->daemon->changed, &job->daemon->lock, deadline);
     if (job->is_sending)
-        job->stream->close(job->stream);
+        job->transport->close(job->transport);
     pthread_mutex_unlock(&job->daemon->lock);
     pthread_join(writer, NULL);
     return status;
@@ -233,8 +233,10 @@ hr_status hr_serve_job(hr_connection *job, hr_error *error) {
     pthread_mutex_unlock(&daemon->lock);
     if (status)
         return status;
-    hr_stream_limit(job->stream, INFINITY, job->stream->is_local ? INFINITY : SILENCE_SECONDS);
-    status = hr_frame_send(job->stream, HR_FRAME_WELCOME, &welcome, sizeof welcome, NULL, 0, error);
+    hr_transport_limit(job->transport, INFINITY,
+                       job->transport->is_local ? INFINITY : SILENCE_SECONDS);
+    status =
+        hr_frame_send(job->transport, HR_FRAME_WELCOME, &welcome, sizeof welcome, NULL, 0, error);
     if (!status)
         status = work_with_writer(job, error);
     if (status != HR_ERROR_SYSTEM)

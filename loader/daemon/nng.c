@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "loader/daemon/stream.h"
+#include "loader/daemon/transport.h"
 #include "workers/thread.h"
 
 typedef struct operation {
@@ -22,14 +22,14 @@ typedef struct operation {
 } operation;
 
 typedef struct link {
-    hr_stream stream;
+    hr_transport transport;
     nng_stream *inner;
     nng_stream_dialer *dialer; /* must outlive what it has dialled */
     pthread_mutex_t lock;
     bool closed;
     atomic_bool has_moved;   /* a byte, so any handshake has succeeded */
     operation operations[2]; /* to receive and to send */
-} link_stream;
+} link_transport;
 
 struct hr_listener {
     nng_stream_listener *inner;
@@ -54,21 +54,22 @@ static void finish(void *argument) {
     pthread_mutex_unlock(&self->owner->lock);
 }
 
-static void close_with_lock(link_stream *self) {
+static void close_with_lock(link_transport *self) {
     if (!self->closed && self->inner)
         nng_stream_close(self->inner);
     self->closed = true;
 }
 
-static void shut(hr_stream *stream) {
-    link_stream *self = (link_stream *)stream;
+static void shut(hr_transport *transport) {
+    link_transport *self = (link_transport *)transport;
     pthread_mutex_lock(&self->lock);
     close_with_lock(self);
     pthread_mutex_unlock(&self->lock);
 }
 
-static hr_status move(hr_stream *stream, bool sending, void *data, size_t *size, hr_error *error) {
-    link_stream *self = (link_stream *)stream;
+static hr_status move(hr_transport *transport, bool sending, void *data, size_t *size,
+                      hr_error *error) {
+    link_transport *self = (link_transport *)transport;
     operation *own = &self->operations[sending];
     bool overdue = false;
     pthread_mutex_lock(&self->lock);
@@ -77,10 +78,11 @@ static hr_status move(hr_stream *stream, bool sending, void *data, size_t *size,
     if (!code)
         (sending ? nng_stream_send : nng_stream_recv)(self->inner, own->aio);
     while (own->running) {
-        overdue |= hr_now() >= hr_stream_due(stream);
+        overdue |= hr_now() >= hr_transport_due(transport);
         if (overdue)
             close_with_lock(self);
-        hr_condition_wait(&own->ended, &self->lock, overdue ? INFINITY : hr_stream_due(stream));
+        hr_condition_wait(&own->ended, &self->lock,
+                          overdue ? INFINITY : hr_transport_due(transport));
     }
     pthread_mutex_unlock(&self->lock);
     if (overdue)
@@ -97,9 +99,9 @@ static hr_status move(hr_stream *stream, bool sending, void *data, size_t *size,
     return HR_OK;
 }
 
-static void destroy(hr_stream *stream) {
-    link_stream *self = (link_stream *)stream;
-    shut(stream);
+static void destroy(hr_transport *transport) {
+    link_transport *self = (link_transport *)transport;
+    shut(transport);
     for (operation *own = self->operations; own < self->operations + 2; own++) {
         nng_aio_free(own->aio); /* waits for `finish` to return */
         if (own->has_condition)
@@ -112,33 +114,33 @@ static void destroy(hr_stream *stream) {
 }
 
 /* Takes over both, even on failure. */
-static hr_status wrap(hr_stream **stream, nng_stream *inner, nng_stream_dialer *dialer,
+static hr_status wrap(hr_transport **transport, nng_stream *inner, nng_stream_dialer *dialer,
                       bool is_local, hr_error *error) {
-    link_stream *self = calloc(1, sizeof *self);
+    link_transport *self = calloc(1, sizeof *self);
     if (!self || pthread_mutex_init(&self->lock, NULL)) {
         free(self);
         nng_stream_free(inner);
         nng_stream_dialer_free(dialer);
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a connection");
     }
-    self->stream = (hr_stream){.move = move, .close = shut, .destroy = destroy};
+    self->transport = (hr_transport){.move = move, .close = shut, .destroy = destroy};
     self->inner = inner;
     self->dialer = dialer;
     uint64_t user = 0;
     int code = is_local ? nng_stream_get_uint64(inner, NNG_OPT_IPC_PEER_UID, &user)
                         : nng_stream_set_bool(inner, NNG_OPT_TCP_NODELAY, true);
-    self->stream.is_local = is_local;
-    self->stream.peer_user = (uid_t)user;
+    self->transport.is_local = is_local;
+    self->transport.peer_user = (uid_t)user;
     for (operation *own = self->operations; !code && own < self->operations + 2; own++) {
         own->owner = self;
         own->has_condition = hr_condition_init(&own->ended);
         code = own->has_condition ? nng_aio_alloc(&own->aio, finish, own) : NNG_ENOMEM;
     }
     if (!code) {
-        *stream = &self->stream;
+        *transport = &self->transport;
         return HR_OK;
     }
-    destroy(&self->stream);
+    destroy(&self->transport);
     return HR_FAIL(error, HR_ERROR_SYSTEM, "%s", nng_strerror(code));
 }
 
@@ -165,7 +167,7 @@ static hr_status configure_dialer(nng_stream_dialer *dialer, const hr_address *a
     return HR_OK;
 }
 
-hr_status hr_dial_tls(hr_stream **stream, const hr_address *address, const char *authority,
+hr_status hr_dial_tls(hr_transport **transport, const hr_address *address, const char *authority,
                       hr_error *error) {
     hr_status status = claim_nng(error);
     if (status)
@@ -186,7 +188,7 @@ hr_status hr_dial_tls(hr_stream **stream, const hr_address *address, const char 
         nng_aio_free(aio);
     }
     if (!code && !status)
-        return wrap(stream, inner, dialer, false, error);
+        return wrap(transport, inner, dialer, false, error);
     nng_stream_dialer_free(dialer);
     return status ? status : (hr_status)HR_FAIL(error, HR_ERROR_SYSTEM, "%s", nng_strerror(code));
 }
@@ -241,7 +243,7 @@ hr_status hr_listen(hr_listener **listener, hr_address *address, const char *cer
     return HR_OK;
 }
 
-hr_status hr_listener_accept(hr_listener *listener, hr_stream **stream, hr_error *error) {
+hr_status hr_listener_accept(hr_listener *listener, hr_transport **transport, hr_error *error) {
     nng_stream_listener_accept(listener->inner, listener->aio);
     nng_aio_wait(listener->aio);
     int code = nng_aio_result(listener->aio);
@@ -249,7 +251,7 @@ hr_status hr_listener_accept(hr_listener *listener, hr_stream **stream, hr_error
         return HR_END;
     if (code)
         return HR_FAIL(error, HR_ERROR_SYSTEM, "%s", nng_strerror(code));
-    return wrap(stream, nng_aio_get_output(listener->aio, 0), NULL, listener->is_local, error);
+    return wrap(transport, nng_aio_get_output(listener->aio, 0), NULL, listener->is_local, error);
 }
 
 void hr_listener_close(hr_listener *listener) {

@@ -136,7 +136,7 @@ static void write_report(hr_writer *writer, const hr_daemon *daemon) {
             write_job(writer, HR_OWNER(link, hr_connection, link), now, all_worth);
 }
 
-hr_status hr_send_report(hr_daemon *daemon, hr_stream *stream, hr_error *error) {
+hr_status hr_send_report(hr_daemon *daemon, hr_transport *transport, hr_error *error) {
     hr_writer writer = {0};
     pthread_mutex_lock(&daemon->lock);
     write_report(&writer, daemon);
@@ -147,7 +147,7 @@ hr_status hr_send_report(hr_daemon *daemon, hr_stream *stream, hr_error *error) 
     if (!writer.data)
         return HR_FAIL(error, HR_ERROR_MEMORY, "it has no memory for a report");
     hr_status status =
-        hr_frame_send(stream, HR_FRAME_REPORT, NULL, 0, writer.data, writer.size, error);
+        hr_frame_send(transport, HR_FRAME_REPORT, NULL, 0, writer.data, writer.size, error);
     free(writer.data);
     return status;
 }

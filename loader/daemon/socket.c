@@ -1,4 +1,4 @@
-/* A job's stream on a plain socket. */
+/* A job's transport on a plain socket. */
 #include <errno.h>
 #include <math.h>
 #include <netinet/in.h>
@@ -9,13 +9,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "loader/daemon/stream.h"
+#include "loader/daemon/transport.h"
 #include "workers/thread.h"
 
-typedef struct socket_stream {
-    hr_stream stream;
+typedef struct socket_transport {
+    hr_transport transport;
     int descriptor;
-} socket_stream;
+} socket_transport;
 
 /* False, with errno set, if the time passes or poll fails. */
 static bool await(int descriptor, bool sending, double due) {
@@ -31,13 +31,14 @@ static bool await(int descriptor, bool sending, double due) {
     }
 }
 
-static hr_status move(hr_stream *stream, bool sending, void *data, size_t *size, hr_error *error) {
-    int descriptor = ((socket_stream *)stream)->descriptor;
+static hr_status move(hr_transport *transport, bool sending, void *data, size_t *size,
+                      hr_error *error) {
+    int descriptor = ((socket_transport *)transport)->descriptor;
     ssize_t moved = 0;
     while ((moved = sending ? send(descriptor, data, *size, MSG_NOSIGNAL)
                             : recv(descriptor, data, *size, 0)) < 0)
         if ((errno != EAGAIN && errno != EINTR) ||
-            !await(descriptor, sending, hr_stream_due(stream)))
+            !await(descriptor, sending, hr_transport_due(transport)))
             return errno == ETIMEDOUT ? HR_AGAIN : (hr_status)HR_FAIL(error, HR_ERROR_SYSTEM, "%m");
     *size = (size_t)moved;
     if (!moved)
@@ -47,14 +48,14 @@ static hr_status move(hr_stream *stream, bool sending, void *data, size_t *size,
 
 /* Unlike closing, this reaches the daemon even if a forked child holds a copy. It fails only if the
  * connection has ended. */
-static void shut(hr_stream *stream) {
-    (void)shutdown(((socket_stream *)stream)->descriptor, SHUT_RDWR);
+static void shut(hr_transport *transport) {
+    (void)shutdown(((socket_transport *)transport)->descriptor, SHUT_RDWR);
 }
 
-static void destroy(hr_stream *stream) {
-    shut(stream);
-    close(((socket_stream *)stream)->descriptor);
-    free(stream);
+static void destroy(hr_transport *transport) {
+    shut(transport);
+    close(((socket_transport *)transport)->descriptor);
+    free(transport);
 }
 
 /* A descriptor, or -1 with errno set. */
@@ -77,7 +78,7 @@ static int connect_to(const void *place, socklen_t size) {
     return code ? -1 : descriptor;
 }
 
-static hr_status dial_locally(socket_stream *self, const hr_address *address, hr_error *error) {
+static hr_status dial_locally(socket_transport *self, const hr_address *address, hr_error *error) {
     struct sockaddr_un place = {.sun_family = AF_UNIX};
     memcpy(place.sun_path, address->place, sizeof place.sun_path - 1);
     struct ucred peer = {0};
@@ -87,15 +88,15 @@ static hr_status dial_locally(socket_stream *self, const hr_address *address, hr
     if (self->descriptor < 0 ||
         getsockopt(self->descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}))
         return HR_FAIL(error, HR_ERROR_SYSTEM, "%m");
-    self->stream.is_local = true;
-    self->stream.peer = peer.pid;
-    self->stream.peer_user = peer.uid;
-    if (geteuid() && !hr_stream_is_owners(&self->stream))
+    self->transport.is_local = true;
+    self->transport.peer = peer.pid;
+    self->transport.peer_user = peer.uid;
+    if (geteuid() && !hr_transport_is_owners(&self->transport))
         return HR_FAIL(error, HR_ERROR_DENIED, "it is run by another user, %u", peer.uid);
     return HR_OK;
 }
 
-static hr_status dial_host(socket_stream *self, const hr_address *address, hr_error *error) {
+static hr_status dial_host(socket_transport *self, const hr_address *address, hr_error *error) {
     struct addrinfo *list = NULL;
     hr_status status = hr_address_resolve(address, &list, error);
     if (status)
@@ -108,19 +109,19 @@ static hr_status dial_host(socket_stream *self, const hr_address *address, hr_er
     return status;
 }
 
-hr_status hr_dial(hr_stream **stream, const hr_address *address, const char *authority,
+hr_status hr_dial(hr_transport **transport, const hr_address *address, const char *authority,
                   hr_error *error) {
-    *stream = NULL;
+    *transport = NULL;
     if (address->scheme == HR_SCHEME_TLS)
-        return hr_dial_tls(stream, address, authority, error);
-    socket_stream *self = malloc(sizeof *self);
+        return hr_dial_tls(transport, address, authority, error);
+    socket_transport *self = malloc(sizeof *self);
     if (!self)
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for a connection");
-    *self = (socket_stream){{.move = move, .close = shut, .destroy = destroy}, -1};
+    *self = (socket_transport){{.move = move, .close = shut, .destroy = destroy}, -1};
     hr_status status =
         (address->scheme == HR_SCHEME_IPC ? dial_locally : dial_host)(self, address, error);
     if (!status) {
-        *stream = &self->stream;
+        *transport = &self->transport;
         return HR_OK;
     }
     if (self->descriptor >= 0)

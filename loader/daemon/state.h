@@ -3,8 +3,8 @@
  * Each listener has a thread that accepts, and each dataset one that harvests its loader. Each
  * connection has a reader and, once it is a job's, a writer; the reader outlives the writer, and
  * frees the connection. One lock guards everything here that changes. It is taken before a
- * loader's, and is never held while a stream is used, except to close it. Whoever changes something
- * that concerns a dataset calls hr_supply before unlocking.
+ * loader's, and is never held while a transport is used, except to close it. Whoever changes
+ * something that concerns a dataset calls hr_supply before unlocking.
  *
  * A parcel pins its samples from when it is formed until it is sent or, if the job reads them in
  * the arena, until the job says that it has finished or hangs up. So the daemon never hangs up on a
@@ -87,7 +87,7 @@ typedef struct hr_reading {
 
 typedef struct hr_connection {
     hr_daemon *daemon;
-    hr_stream *stream;
+    hr_transport *transport;
     hr_link link;
     hr_hello hello;
     hr_dataset *dataset; /* NULL until it has joined one */
@@ -154,8 +154,8 @@ void hr_parcel_free(hr_dataset *dataset, hr_parcel *parcel);
 void hr_job_epoch_free(hr_job_epoch *epoch);
 
 /* admission.c */
-/* Takes over the stream, and starts its reader. */
-void hr_admit(hr_daemon *daemon, hr_stream *stream);
+/* Takes over the transport, and starts its reader. */
+void hr_admit(hr_daemon *daemon, hr_transport *transport);
 /* How long to wait for one whose connection ends with that status: `seconds`, or without end if it
  * behaves and may still be reading the arena. */
 double hr_grace(const hr_connection *connection, hr_status status, double seconds);
@@ -173,7 +173,7 @@ void *hr_write_to_job(void *argument);
 /* These two need the lock. */
 void hr_note_progress(hr_connection *job, const hr_credit *credit);
 void hr_explain_wait(const hr_connection *job, hr_error *text);
-hr_status hr_send_report(hr_daemon *daemon, hr_stream *stream, hr_error *error);
+hr_status hr_send_report(hr_daemon *daemon, hr_transport *transport, hr_error *error);
 
 static inline hr_good *hr_good_of(const hr_version *version) {
     return HR_OWNER(version, hr_good, version);

@@ -29,20 +29,20 @@ hr_frame hr_frame_of(hr_frame_type type, uint64_t size) {
     return (hr_frame){{'H', 'D', 'R', 'C'}, HR_WIRE_VERSION, (uint16_t)type, size};
 }
 
-hr_status hr_frame_send(hr_stream *stream, hr_frame_type type, const void *head, size_t head_size,
-                        const void *rest, size_t rest_size, hr_error *error) {
+hr_status hr_frame_send(hr_transport *transport, hr_frame_type type, const void *head,
+                        size_t head_size, const void *rest, size_t rest_size, hr_error *error) {
     struct {
         hr_frame frame;
         char head[sizeof(hr_hello)]; /* the largest */
     } start = {hr_frame_of(type, head_size + rest_size), {0}};
     if (head_size)
         memcpy(start.head, head, head_size);
-    hr_status status = hr_stream_send(stream, &start, sizeof start.frame + head_size, error);
-    return status ? status : hr_stream_send(stream, rest, rest_size, error);
+    hr_status status = hr_transport_send(transport, &start, sizeof start.frame + head_size, error);
+    return status ? status : hr_transport_send(transport, rest, rest_size, error);
 }
 
-hr_status hr_frame_receive(hr_stream *stream, hr_frame *frame, hr_error *error) {
-    hr_status status = hr_stream_receive(stream, frame, sizeof *frame, error);
+hr_status hr_frame_receive(hr_transport *transport, hr_frame *frame, hr_error *error) {
+    hr_status status = hr_transport_receive(transport, frame, sizeof *frame, error);
     if (status)
         return status;
     if (memcmp(frame->magic, hr_frame_of(HR_FRAME_HELLO, 0).magic, sizeof frame->magic) != 0)

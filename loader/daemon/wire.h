@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "loader/daemon/stream.h"
+#include "loader/daemon/transport.h"
 
 #define HR_WIRE_VERSION 1
 #define HR_NAME_BYTES 64   /* with the zero at the end */
@@ -88,11 +88,11 @@ typedef enum hr_refusal {
 
 hr_frame hr_frame_of(hr_frame_type type, uint64_t size);
 /* A frame of `head` and then `rest`; either may be empty. */
-hr_status hr_frame_send(hr_stream *stream, hr_frame_type type, const void *head, size_t head_size,
-                        const void *rest, size_t rest_size, hr_error *error);
+hr_status hr_frame_send(hr_transport *transport, hr_frame_type type, const void *head,
+                        size_t head_size, const void *rest, size_t rest_size, hr_error *error);
 /* HR_ERROR_CONNECTION for another protocol or version, an unknown type, or a size that the type
  * cannot have. */
-hr_status hr_frame_receive(hr_stream *stream, hr_frame *frame, hr_error *error);
+hr_status hr_frame_receive(hr_transport *transport, hr_frame *frame, hr_error *error);
 
 static inline hr_status hr_malformed(hr_error *error, const char *what) {
     return HR_FAIL(error, HR_ERROR_CONNECTION, "a malformed message: %s", what);

@@ -6,12 +6,12 @@
 #include "loader/daemon/state.h"
 
 #define BUFFER_BYTES ((size_t)128 << 10)
-/* A larger array goes from the arena to the stream, and from there into the job's batch. */
+/* A larger array goes from the arena to the transport, and from there into the job's batch. */
 #define LARGE ((size_t)32 << 10)
 
-/* Without a stream, it only counts. */
+/* Without a transport, it only counts. */
 typedef struct sender {
-    hr_stream *stream;
+    hr_transport *transport;
     uint8_t *buffer;
     size_t used;
     uint64_t total;
@@ -20,13 +20,13 @@ typedef struct sender {
 
 static void flush(sender *self) {
     if (!self->status)
-        self->status = hr_stream_send(self->stream, self->buffer, self->used, NULL);
+        self->status = hr_transport_send(self->transport, self->buffer, self->used, NULL);
     self->used = 0;
 }
 
 static void put(sender *self, const void *data, size_t size) {
     self->total += size;
-    if (!self->stream || !size)
+    if (!self->transport || !size)
         return;
     if (size >= LARGE || size > BUFFER_BYTES - self->used)
         flush(self);
@@ -34,7 +34,7 @@ static void put(sender *self, const void *data, size_t size) {
         memcpy(self->buffer + self->used, data, size);
         self->used += size;
     } else if (!self->status) {
-        self->status = hr_stream_send(self->stream, data, size, NULL);
+        self->status = hr_transport_send(self->transport, data, size, NULL);
     }
 }
 
@@ -155,7 +155,7 @@ static void send_parcel(hr_connection *job, sender *self, hr_parcel *parcel) {
     if (parcel->count)
         put_batch(self, parcel, dataset->factory.collation, mapped);
     else
-        self->status = hr_frame_send(job->stream, HR_FRAME_BEGUN, &parcel->begun,
+        self->status = hr_frame_send(job->transport, HR_FRAME_BEGUN, &parcel->begun,
                                      sizeof parcel->begun, NULL, 0, NULL);
     pthread_mutex_lock(&job->daemon->lock);
     if (mapped && parcel->number >= job->finished) {
@@ -175,7 +175,7 @@ static void send_pulse(hr_connection *job, sender *self) {
     hr_error text;
     hr_explain_wait(job, &text);
     pthread_mutex_unlock(&job->daemon->lock);
-    self->status = hr_frame_send(job->stream, HR_FRAME_PULSE, NULL, 0, text.message,
+    self->status = hr_frame_send(job->transport, HR_FRAME_PULSE, NULL, 0, text.message,
                                  strlen(text.message), NULL);
     pthread_mutex_lock(&job->daemon->lock);
 }
@@ -184,7 +184,7 @@ void *hr_write_to_job(void *argument) {
     hr_connection *job = argument;
     hr_daemon *daemon = job->daemon;
     uint8_t buffer[BUFFER_BYTES];
-    sender self = {.stream = job->stream, .buffer = buffer};
+    sender self = {.transport = job->transport, .buffer = buffer};
     hr_thread_be_patient();
     pthread_mutex_lock(&daemon->lock);
     for (double pulse = hr_now() + HR_PULSE_SECONDS; !job->ending && !self.status;) {

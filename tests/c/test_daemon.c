@@ -183,20 +183,20 @@ static void a_refused_job_that_maps_the_arena_is_left_to_hang_up(void **state) {
     (void)state;
     local_daemon local;
     start_locally(&local);
-    hr_stream *stream = NULL;
-    require(!hr_dial(&stream, &local.service.daemon->gates[0].address, "", NULL));
-    hr_stream_limit(stream, INFINITY, INFINITY);
+    hr_transport *transport = NULL;
+    require(!hr_dial(&transport, &local.service.daemon->gates[0].address, "", NULL));
+    hr_transport_limit(transport, INFINITY, INFINITY);
     hr_hello hello = {.ranks = 1};
     hr_epoch_request request = {.epoch = 1, .checksum = 2, .maps = 1};
     hr_frame frame = {0};
     hr_welcome welcome;
-    require(!hr_frame_send(stream, HR_FRAME_HELLO, &hello, sizeof hello, NULL, 0, NULL) &&
-            !hr_frame_receive(stream, &frame, NULL) &&
-            !hr_stream_receive(stream, &welcome, sizeof welcome, NULL) &&
-            !hr_frame_send(stream, HR_FRAME_EPOCH, &request, sizeof request, NULL, 0, NULL) &&
-            !hr_frame_receive(stream, &frame, NULL));
+    require(!hr_frame_send(transport, HR_FRAME_HELLO, &hello, sizeof hello, NULL, 0, NULL) &&
+            !hr_frame_receive(transport, &frame, NULL) &&
+            !hr_transport_receive(transport, &welcome, sizeof welcome, NULL) &&
+            !hr_frame_send(transport, HR_FRAME_EPOCH, &request, sizeof request, NULL, 0, NULL) &&
+            !hr_frame_receive(transport, &frame, NULL));
     bool was_kept = keeps_its_job(&local, 1.2);
-    stream->destroy(stream);
+    transport->destroy(transport);
     assert_false(keeps_its_job(&local, INFINITY));
     stop_locally(&local);
     assert_true(frame.type == HR_FRAME_REFUSAL && was_kept);

@@ -29,16 +29,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     peer_init(&daemon, data, size);
     hr_welcome welcome;
     hr_error error;
-    if (hr_stream_receive(&daemon.stream, &welcome, sizeof welcome, &error))
+    if (hr_transport_receive(&daemon.transport, &welcome, sizeof welcome, &error))
         return 0;
     hr_progress progress = {0};
     hr_buffer_pool *buffers = hr_buffer_pool_create(is_small, NULL);
     insist(buffers && hr_progress_begin(&progress, &(hr_begun){1, 100, 50, 1}));
     hr_unpacker unpacker;
-    hr_status status = hr_unpacker_init(&unpacker, &daemon.stream, &welcome, buffers, &error);
-    for (hr_frame frame; !status && !hr_frame_receive(&daemon.stream, &frame, &error);)
+    hr_status status = hr_unpacker_init(&unpacker, &daemon.transport, &welcome, buffers, &error);
+    for (hr_frame frame; !status && !hr_frame_receive(&daemon.transport, &frame, &error);)
         status = frame.type == HR_FRAME_BATCH   ? read_batch(&unpacker, frame.size, &progress)
-                 : frame.type >= HR_FRAME_PULSE ? hr_receive_text(&daemon.stream, &frame, &error)
+                 : frame.type >= HR_FRAME_PULSE ? hr_receive_text(&daemon.transport, &frame, &error)
                                                 : HR_END;
     hr_unpacker_free(&unpacker);
     hr_buffer_pool_close(buffers);

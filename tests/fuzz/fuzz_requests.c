@@ -11,8 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         insist(!start_serving(&service, &(hr_daemon_settings){.memory_budget = 1 << 20}));
     }
     peer_init(&job, data, size);
-    job.stream.is_local = size % 2;
-    hr_admit(service.daemon, &job.stream);
+    job.transport.is_local = size % 2;
+    hr_admit(service.daemon, &job.transport);
     while (sem_wait(&job.gone))
         continue;
     insist(hr_daemon_wait(service.daemon, 0, &(hr_draw_request){0}, &(hr_error){0}) == HR_AGAIN);

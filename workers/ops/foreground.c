@@ -129,8 +129,8 @@ static hr_status survey(hr_volume *mask, size_t threads, hr_scratch *work, const
 
 hr_status hr_foreground_pick(hr_volume *mask, const hr_store *store, size_t threads,
                              hr_scratch *work, hr_random *random, int voxel[3], hr_error *error) {
-    bool is_file = mask->stream.file.place.path != NULL;
-    hr_identity identity = mask->stream.file.identity;
+    bool is_file = mask->reader.file.place.path != NULL;
+    hr_identity identity = mask->reader.file.identity;
     identity.aspect = ASPECT;
     const summary *known = is_file ? hr_store_find(store, &identity) : NULL;
     if (!known) {

@@ -33,9 +33,9 @@ static hr_status read_slab(void *context, size_t index, size_t thread, hr_error 
     while (!status && row.row < self->sides[1]) {
         size_t rows = (size_t)(self->sides[1] - row.row);
         rows = rows < self->rows_at_once ? rows : self->rows_at_once;
-        status = hr_stream_read(&self->volume->stream,
-                                corner + (uint64_t)(self->start[1] + row.row) * self->row_bytes,
-                                buffer, (rows - 1) * self->row_bytes + self->used_bytes, error);
+        status = hr_file_reader_read(
+            &self->volume->reader, corner + (uint64_t)(self->start[1] + row.row) * self->row_bytes,
+            buffer, (rows - 1) * self->row_bytes + self->used_bytes, error);
         for (size_t done = 0; !status && done < rows; done++, row.row++) {
             row.stored = buffer + done * self->row_bytes;
             status = self->take(self->context, &row, error);
@@ -64,7 +64,7 @@ hr_status hr_slabs_read(hr_volume *volume, const hr_box *box, size_t threads, hr
     self.share = (size_t)self.sides[2] * sizeof(float) + (self.rows_at_once - 1) * self.row_bytes +
                  self.used_bytes;
     self.share += 64 - self.share % 64;
-    threads = volume->stream.inflater ? 1 : threads;
+    threads = volume->reader.inflater ? 1 : threads;
     self.memory = hr_scratch_reserve(work, threads, self.share);
     if (!self.memory)
         return hr_short_of_memory(error);

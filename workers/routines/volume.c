@@ -22,15 +22,15 @@ typedef struct workspace {
 } workspace;
 
 static void close_files(workspace *space) {
-    hr_stream_close(&space->image.stream);
-    hr_stream_close(&space->mask.stream);
+    hr_file_reader_close(&space->image.reader);
+    hr_file_reader_close(&space->mask.reader);
 }
 
 static hr_status blame_mask(const workspace *space, hr_status status, hr_error *error) {
     if (!status || !error)
         return status;
     const hr_error cause = *error;
-    const char *path = space->mask.stream.file.place.path;
+    const char *path = space->mask.reader.file.place.path;
     return HR_FAIL(error, status, "has a mask%s%s that %s", path ? " " : "", path ? path : "",
                    cause.message);
 }

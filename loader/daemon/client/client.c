@@ -76,8 +76,8 @@ hr_status hr_client_start(hr_client **client, const char *url, const hr_client_s
 }
 
 static void hang_up(hr_client *client) {
-    if (client->stream && !client->reads_arena)
-        client->stream->close(client->stream);
+    if (client->transport && !client->reads_arena)
+        client->transport->close(client->transport);
 }
 
 void hr_client_close(hr_client *client) {

@@ -60,11 +60,11 @@ hr_status hr_contact_init(hr_contact *contact, const char *url, const hr_client_
     return status;
 }
 
-hr_status hr_receive_text(hr_stream *stream, const hr_frame *frame, hr_error *text) {
+hr_status hr_receive_text(hr_transport *transport, const hr_frame *frame, hr_error *text) {
     static const hr_status meanings[] = {HR_ERROR_SYSTEM, HR_ERROR_DENIED, HR_ERROR_ARGUMENT,
                                          HR_ERROR_CONNECTION};
     char body[sizeof(uint64_t) + HR_MAX_TEXT] = "";
-    hr_status status = hr_stream_receive(stream, body, frame->size, text);
+    hr_status status = hr_transport_receive(transport, body, frame->size, text);
     if (status)
         return status;
     uint64_t reason = 0;
@@ -76,15 +76,15 @@ hr_status hr_receive_text(hr_stream *stream, const hr_frame *frame, hr_error *te
     return HR_FAIL(text, status, "%.*s", (int)(frame->size - start), body + start);
 }
 
-hr_status hr_greet(hr_stream *stream, const hr_hello *hello, hr_frame_type greeting,
+hr_status hr_greet(hr_transport *transport, const hr_hello *hello, hr_frame_type greeting,
                    hr_frame_type answer, hr_frame *frame, hr_error *error) {
-    hr_stream_limit(stream, INFINITY, SECONDS_TO_ANSWER);
-    hr_status status = hr_frame_send(stream, greeting, hello, sizeof *hello, NULL, 0, error);
+    hr_transport_limit(transport, INFINITY, SECONDS_TO_ANSWER);
+    hr_status status = hr_frame_send(transport, greeting, hello, sizeof *hello, NULL, 0, error);
     if (!status)
-        status = hr_frame_receive(stream, frame, error);
+        status = hr_frame_receive(transport, frame, error);
     if (status || frame->type == answer)
         return status;
-    return frame->type == HR_FRAME_REFUSAL ? hr_receive_text(stream, frame, error)
+    return frame->type == HR_FRAME_REFUSAL ? hr_receive_text(transport, frame, error)
                                            : hr_malformed(error, "it is out of place");
 }
 
@@ -93,17 +93,17 @@ hr_status hr_contact_explain(const hr_contact *contact, const hr_error *cause, h
     return HR_FAIL(error, status, "the daemon at %s: %s", contact->address.url, cause->message);
 }
 
-static hr_status receive_report(hr_stream *stream, const hr_hello *hello, hr_value *report,
+static hr_status receive_report(hr_transport *transport, const hr_hello *hello, hr_value *report,
                                 hr_error *error) {
     hr_frame frame;
-    hr_status status = hr_greet(stream, hello, HR_FRAME_STATUS, HR_FRAME_REPORT, &frame, error);
+    hr_status status = hr_greet(transport, hello, HR_FRAME_STATUS, HR_FRAME_REPORT, &frame, error);
     if (status)
         return status;
     uint8_t *body = malloc(frame.size + 1);
     if (!body)
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for its report");
     hr_reader record = {.data = body, .size = frame.size};
-    status = hr_stream_receive(stream, body, frame.size, error);
+    status = hr_transport_receive(transport, body, frame.size, error);
     if (!status && (!hr_record_is_plain(record) || hr_detach(record, NULL, report)))
         status = hr_malformed(error, "the report is no plain record");
     free(body);
@@ -116,12 +116,12 @@ hr_status hr_ask_status(const char *url, const hr_client_settings *settings, hr_
     hr_status status = hr_contact_init(&contact, url, settings, error);
     if (status)
         return status;
-    hr_stream *stream = NULL;
+    hr_transport *transport = NULL;
     hr_error cause;
-    status = hr_dial(&stream, &contact.address, contact.authority, &cause);
+    status = hr_dial(&transport, &contact.address, contact.authority, &cause);
     if (!status) {
-        status = receive_report(stream, &contact.hello, report, &cause);
-        stream->destroy(stream);
+        status = receive_report(transport, &contact.hello, report, &cause);
+        transport->destroy(transport);
     }
     return status ? hr_contact_explain(&contact, &cause, error) : HR_OK;
 }

@@ -13,7 +13,7 @@
 
 typedef struct session {
     hr_client *client;
-    hr_stream *stream;
+    hr_transport *transport;
     hr_unpacker unpacker;
     uint64_t requested; /* the last epoch */
     bool begun;         /* the daemon has begun `received` on this connection */
@@ -35,8 +35,8 @@ static hr_status tell_credit(session *self, hr_credit credit, hr_error *error) {
     self->told = credit;
     self->told_at = hr_now();
     pthread_mutex_unlock(&self->client->lock);
-    return relock(
-        self, hr_frame_send(self->stream, HR_FRAME_CREDIT, &credit, sizeof credit, NULL, 0, error));
+    return relock(self, hr_frame_send(self->transport, HR_FRAME_CREDIT, &credit, sizeof credit,
+                                      NULL, 0, error));
 }
 
 static hr_status request_epoch(session *self, uint64_t epoch, hr_error *error) {
@@ -48,14 +48,14 @@ static hr_status request_epoch(session *self, uint64_t epoch, hr_error *error) {
     self->requested = epoch;
     client->has_requested = true;
     pthread_mutex_unlock(&client->lock);
-    return relock(self, hr_frame_send(self->stream, HR_FRAME_EPOCH, &request, sizeof request,
+    return relock(self, hr_frame_send(self->transport, HR_FRAME_EPOCH, &request, sizeof request,
                                       from->had, size, error));
 }
 
 static hr_status receive_start(session *self, hr_arrival **arrival, hr_error *error) {
     const hr_progress *received = &self->client->received;
     hr_begun begun;
-    hr_status status = hr_stream_receive(self->stream, &begun, sizeof begun, error);
+    hr_status status = hr_transport_receive(self->transport, &begun, sizeof begun, error);
     if (status)
         return status;
     if (begun.epoch != received->epoch || begun.items > HR_MAX_ITEMS || begun.due > begun.items ||
@@ -102,13 +102,13 @@ static hr_status receive_frame(session *self, hr_error *error) {
     hr_arrival *arrival = NULL;
     hr_frame frame = {0};
     pthread_mutex_unlock(&client->lock);
-    hr_status status = relock(self, hr_frame_receive(self->stream, &frame, error));
+    hr_status status = relock(self, hr_frame_receive(self->transport, &frame, error));
     if (status)
         return status;
     client->reads_arena = frame.type == HR_FRAME_BATCH && self->unpacker.arena.file >= 0;
     pthread_mutex_unlock(&client->lock);
     if (frame.type == HR_FRAME_PULSE || frame.type == HR_FRAME_REFUSAL)
-        status = hr_receive_text(self->stream, &frame, error);
+        status = hr_receive_text(self->transport, &frame, error);
     else if (frame.type == HR_FRAME_BEGUN && !self->begun)
         status = receive_start(self, &arrival, error);
     else if (frame.type == HR_FRAME_BATCH && self->begun)
@@ -178,18 +178,19 @@ static hr_status accept_terms(hr_client *client, const hr_welcome *welcome, hr_e
     return HR_OK;
 }
 
-static hr_status use_stream(hr_client *client, hr_stream *stream, hr_error *error) {
-    session self = {.client = client, .stream = stream, .unpacker.arena.file = -1};
+static hr_status use_transport(hr_client *client, hr_transport *transport, hr_error *error) {
+    session self = {.client = client, .transport = transport, .unpacker.arena.file = -1};
     hr_frame frame;
     hr_welcome welcome = {0};
     pthread_mutex_unlock(&client->lock);
-    hr_status status =
-        hr_greet(stream, &client->contact.hello, HR_FRAME_HELLO, HR_FRAME_WELCOME, &frame, error);
+    hr_status status = hr_greet(transport, &client->contact.hello, HR_FRAME_HELLO, HR_FRAME_WELCOME,
+                                &frame, error);
     if (!status)
-        status = hr_stream_receive(stream, &welcome, sizeof welcome, error);
+        status = hr_transport_receive(transport, &welcome, sizeof welcome, error);
     if (!status)
-        status = hr_unpacker_init(&self.unpacker, stream, &welcome, client->buffers, error);
-    hr_stream_limit(stream, INFINITY, fmin(fmax(client->timeout, LEAST_SILENCE), MOST_SILENCE));
+        status = hr_unpacker_init(&self.unpacker, transport, &welcome, client->buffers, error);
+    hr_transport_limit(transport, INFINITY,
+                       fmin(fmax(client->timeout, LEAST_SILENCE), MOST_SILENCE));
     pthread_mutex_lock(&client->lock);
     if (!status)
         status = accept_terms(client, &welcome, error);
@@ -206,16 +207,17 @@ static hr_status use_stream(hr_client *client, hr_stream *stream, hr_error *erro
 
 /* HR_END or HR_AGAIN if the next connection is to follow at once. */
 static hr_status run_connection(hr_client *client, hr_error *error) {
-    hr_stream *stream = NULL;
+    hr_transport *transport = NULL;
     pthread_mutex_unlock(&client->lock);
-    hr_status status = hr_dial(&stream, &client->contact.address, client->contact.authority, error);
+    hr_status status =
+        hr_dial(&transport, &client->contact.address, client->contact.authority, error);
     pthread_mutex_lock(&client->lock);
     if (status)
         return status;
-    client->stream = stream;
-    status = client->closing ? HR_END : use_stream(client, stream, error);
-    client->stream = NULL;
-    stream->destroy(stream);
+    client->transport = transport;
+    status = client->closing ? HR_END : use_transport(client, transport, error);
+    client->transport = NULL;
+    transport->destroy(transport);
     return status;
 }
 

@@ -4,12 +4,12 @@
  * `received` is that and the queue. A new connection starts from `received`, so nothing is lost or
  * repeated whatever became of the last.
  *
- * The receiver thread alone uses the stream and `received`. The lock guards the rest, and is never
- * held while a stream is used, except to close it. When the trainer leaves its course, it empties
- * the queue and counts a new `generation`; what was received for an earlier one is dropped.
+ * The receiver thread alone uses the transport and `received`. The lock guards the rest, and is
+ * never held while a transport is used, except to close it. When the trainer leaves its course, it
+ * empties the queue and counts a new `generation`; what was received for an earlier one is dropped.
  *
  * The daemon reuses a batch's memory once the job hangs up. So while the receiver reads the arena,
- * the trainer leaves the stream open, and the receiver ends it afterwards. */
+ * the trainer leaves the transport open, and the receiver ends it afterwards. */
 #ifndef HR_LOADER_DAEMON_CLIENT_STATE_H
 #define HR_LOADER_DAEMON_CLIENT_STATE_H
 
@@ -52,7 +52,7 @@ struct hr_client {
     double timeout;
     hr_buffer_pool *buffers;
 
-    hr_stream *stream; /* NULL for none */
+    hr_transport *transport; /* NULL for none */
     bool reads_arena;
     bool welcomed; /* ever; `welcome` is the first */
     hr_welcome welcome;
@@ -77,10 +77,10 @@ struct hr_client {
 hr_status hr_contact_init(hr_contact *contact, const char *url, const hr_client_settings *settings,
                           hr_error *error);
 /* Sends the greeting, and receives the head of its answer, which must be of that type. */
-hr_status hr_greet(hr_stream *stream, const hr_hello *hello, hr_frame_type greeting,
+hr_status hr_greet(hr_transport *transport, const hr_hello *hello, hr_frame_type greeting,
                    hr_frame_type answer, hr_frame *frame, hr_error *error);
 /* The rest of a pulse or a refusal, as `text`. Returns what a refusal means. */
-hr_status hr_receive_text(hr_stream *stream, const hr_frame *frame, hr_error *text);
+hr_status hr_receive_text(hr_transport *transport, const hr_frame *frame, hr_error *text);
 /* The error as the user gets it. */
 hr_status hr_contact_explain(const hr_contact *contact, const hr_error *cause, hr_error *error);
 
@@ -100,7 +100,7 @@ hr_status hr_progress_load(const hr_client *client, const void *state, size_t si
 
 typedef struct hr_unpacker {
     hr_tail tail;
-    hr_stream *stream;
+    hr_transport *transport;
     hr_collation collation;
     hr_buffer_pool *buffers;
     hr_mapping arena;
@@ -111,7 +111,7 @@ typedef struct hr_unpacker {
 } hr_unpacker;
 
 /* Maps the daemon's arena if it can. hr_unpacker_free is needed even if this fails. */
-hr_status hr_unpacker_init(hr_unpacker *self, hr_stream *stream, const hr_welcome *welcome,
+hr_status hr_unpacker_init(hr_unpacker *self, hr_transport *transport, const hr_welcome *welcome,
                            hr_buffer_pool *buffers, hr_error *error);
 void hr_unpacker_free(hr_unpacker *self);
 /* Receives the rest of a batch's frame, and collates it. */

@@ -21,15 +21,16 @@ static hr_status read_tail(hr_tail *tail, void *to, size_t size) {
     if (size > self->tail_left)
         return HR_ERROR_DATA;
     self->tail_left -= size;
-    return hr_stream_receive(self->stream, to, size, &self->tail_error);
+    return hr_transport_receive(self->transport, to, size, &self->tail_error);
 }
 
 /* -1 where the daemon is in another namespace, or hides its descriptors. nng cannot pass one. */
-static int open_arena(const hr_stream *stream, const hr_welcome *welcome) {
+static int open_arena(const hr_transport *transport, const hr_welcome *welcome) {
     char path[64];
     struct stat found;
-    if (!stream->is_local || stream->peer <= 0 ||
-        snprintf(path, sizeof path, "/proc/%d/fd/%" PRIu64, stream->peer, welcome->descriptor) < 0)
+    if (!transport->is_local || transport->peer <= 0 ||
+        snprintf(path, sizeof path, "/proc/%d/fd/%" PRIu64, transport->peer, welcome->descriptor) <
+            0)
         return -1;
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0 || (!fstat(file, &found) && S_ISREG(found.st_mode) &&
@@ -39,12 +40,12 @@ static int open_arena(const hr_stream *stream, const hr_welcome *welcome) {
     return -1;
 }
 
-hr_status hr_unpacker_init(hr_unpacker *self, hr_stream *stream, const hr_welcome *welcome,
+hr_status hr_unpacker_init(hr_unpacker *self, hr_transport *transport, const hr_welcome *welcome,
                            hr_buffer_pool *buffers, hr_error *error) {
     *self = (hr_unpacker){.tail = {read_tail},
-                          .stream = stream,
+                          .transport = transport,
                           .buffers = buffers,
-                          .arena = {.file = open_arena(stream, welcome), .read_only = true}};
+                          .arena = {.file = open_arena(transport, welcome), .read_only = true}};
     if (welcome->collation > HR_COLLATE_LISTED || welcome->multiple > UINT16_MAX ||
         !welcome->batch_size || welcome->batch_size > HR_MAX_BATCH_SIZE ||
         welcome->batches > UINT32_MAX + (uint64_t)1)
@@ -78,7 +79,7 @@ static bool is_consistent(const hr_batch_head *head, uint64_t size, bool has_are
 static hr_status receive_contents(hr_unpacker *self, uint64_t size, contents *got,
                                   hr_error *error) {
     hr_batch_head *head = &got->head;
-    hr_status status = hr_stream_receive(self->stream, head, sizeof *head, error);
+    hr_status status = hr_transport_receive(self->transport, head, sizeof *head, error);
     if (status)
         return status;
     if (!is_consistent(head, size, self->arena.file >= 0))
@@ -92,7 +93,7 @@ static hr_status receive_contents(hr_unpacker *self, uint64_t size, contents *go
     got->spans = (const hr_span *)(got->keys + head->keys);
     got->enclosed = (const uint8_t *)(got->spans + head->records);
     self->tail_left = head->tail;
-    return hr_stream_receive(self->stream, body, size, error);
+    return hr_transport_receive(self->transport, body, size, error);
 }
 
 static bool lies_within(hr_span span, uint64_t size) {
