@@ -1,4 +1,4 @@
-/* An epoch: handing out jobs, and the trainer's wait for each batch. */
+/* An epoch: handing out assignments, and the trainer's wait for each batch. */
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -11,11 +11,11 @@ static bool has_chores(const hr_loader *loader) {
 
 /* Whether hr_loader_take has anything to do but sleep. */
 static bool trainer_is_needed(const hr_loader *loader) {
-    return loader->trainer.job != HR_JOB_NONE || hr_sched_deliverable(loader->sched) ||
-           has_chores(loader);
+    return loader->trainer.assignment != HR_ASSIGNMENT_NONE ||
+           hr_sched_deliverable(loader->sched) || has_chores(loader);
 }
 
-static void start_jobs(hr_loader *loader, double now) {
+static void start_assignments(hr_loader *loader, double now) {
     hr_worker *worker = NULL;
     while ((worker = hr_sched_overrun(loader->sched, now)))
         if (worker->role == HR_ROLE_PROCESS)
@@ -24,7 +24,7 @@ static void start_jobs(hr_loader *loader, double now) {
         if (worker->role == HR_ROLE_THREAD)
             pthread_cond_signal(&HR_OWNER(worker, hr_pool_thread, worker)->wake);
         else if (worker->role != HR_ROLE_TRAINER)
-            hr_process_start_job(loader, HR_OWNER(worker, hr_process, worker));
+            hr_process_start_assignment(loader, HR_OWNER(worker, hr_process, worker));
     }
 }
 
@@ -50,13 +50,13 @@ static void note_wait(hr_loader *loader, bool has_slow_sample, double now) {
     }
 }
 
-void hr_note_job(hr_loader *loader, const hr_worker *worker, double now) {
+void hr_note_assignment(hr_loader *loader, const hr_worker *worker, double now) {
     hr_event event = {.start = worker->started, .seconds = now - worker->started};
-    bool makes_samples = worker->job == HR_JOB_SAMPLES;
+    bool makes_samples = worker->assignment == HR_ASSIGNMENT_SAMPLES;
     event.count = (uint32_t)(makes_samples ? worker->count : worker->group->count);
-    event.kind = makes_samples                   ? HR_DOING_SAMPLES
-                 : worker->job == HR_JOB_COLLATE ? HR_DOING_COLLATION
-                                                 : HR_DOING_ASSEMBLY;
+    event.kind = makes_samples                                 ? HR_DOING_SAMPLES
+                 : worker->assignment == HR_ASSIGNMENT_COLLATE ? HR_DOING_COLLATION
+                                                               : HR_DOING_ASSEMBLY;
     event.key = worker->first_key;
     if (worker->role == HR_ROLE_THREAD)
         event.lane = (int16_t)(loader->threads - HR_OWNER(worker, hr_pool_thread, worker) - 1);
@@ -82,7 +82,7 @@ void hr_pump(hr_loader *loader) {
     if (loader->sizes_itself)
         (void)hr_pool_grow(loader, NULL);
     double now = hr_now();
-    start_jobs(loader, now);
+    start_assignments(loader, now);
     follow_holdup(loader, now);
     if (!hr_list_empty(&loader->outbox) || hr_sched_alarm(loader->sched) < loader->dispatcher_alarm)
         hr_dispatcher_ring(loader);
@@ -148,7 +148,7 @@ static void wait_and_help(hr_loader *loader, double deadline) {
     if (!trainer_is_needed(loader) && !loader->failure.status)
         hr_condition_wait(&loader->trainer_wake, &loader->history->lock, deadline);
     loader->trainer_asleep = false;
-    if (trainer->job == HR_JOB_NONE)
+    if (trainer->assignment == HR_ASSIGNMENT_NONE)
         hr_sched_withdraw(loader->sched, trainer);
     else
         hr_run_assembly(loader, trainer);

@@ -116,7 +116,7 @@ void hr_factory_allow(hr_loader *loader, size_t workers) {
 }
 
 static double running_for(const hr_worker *worker, double now) {
-    return worker->job == HR_JOB_NONE ? 0 : now - worker->started;
+    return worker->assignment == HR_ASSIGNMENT_NONE ? 0 : now - worker->started;
 }
 
 hr_factory_load hr_factory_measure(hr_loader *loader) {

@@ -17,7 +17,7 @@ typedef struct hr_product {
 } hr_product;
 
 typedef struct hr_factory_load {
-    double worked; /* seconds, including those of running jobs */
+    double worked; /* seconds, including those of running assignments */
     double mean_cost, worst_cost;
 } hr_factory_load;
 
@@ -41,7 +41,7 @@ hr_status hr_factory_harvest(hr_loader *loader, double timeout, hr_product *prod
 /* The text of one that has failed, of 16 KiB at most; otherwise empty. */
 hr_bytes hr_product_problem(const hr_product *product);
 void hr_factory_discard(hr_loader *loader, hr_product *product);
-/* How many workers may start a job from now on. */
+/* How many workers may start an assignment from now on. */
 void hr_factory_allow(hr_loader *loader, size_t workers);
 hr_factory_load hr_factory_measure(hr_loader *loader);
 

@@ -52,8 +52,8 @@ static void drain(hr_loader *loader) {
     hr_sched_abandon(loader->sched);
     for (size_t slot = 0; slot < loader->slots; slot++) {
         hr_worker *worker = &loader->processes[slot].worker;
-        if (worker->job != HR_JOB_NONE)
-            hr_sched_job_done(loader->sched, worker, 0, HR_OUTCOME_DECLINED, 0);
+        if (worker->assignment != HR_ASSIGNMENT_NONE)
+            hr_sched_assignment_done(loader->sched, worker, 0, HR_OUTCOME_DECLINED, 0);
     }
     hr_pump(loader);
 }

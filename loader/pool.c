@@ -64,7 +64,7 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_step_ended("write the sample");
     hr_lock(loader);
     hr_journal_step_times(journal, thread->step_times.list, thread->step_times.count);
-    hr_note_job(loader, worker, started.wall + spent.wall);
+    hr_note_assignment(loader, worker, started.wall + spent.wall);
     if (status)
         hr_stored_release(&loader->arena, &stored);
     else
@@ -78,7 +78,7 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
         hr_sched_sample_done(loader->sched, worker, status ? HR_OUTCOME_FAILED : HR_OUTCOME_DONE,
                              item->stored.block->size);
     }
-    hr_sched_job_done(loader->sched, worker, hr_now(), HR_OUTCOME_DONE, 0);
+    hr_sched_assignment_done(loader->sched, worker, hr_now(), HR_OUTCOME_DONE, 0);
 }
 
 /* Addresses are taken under the lock, because a block that holds several records is shared. */
@@ -144,7 +144,7 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
     loader->history->stats.collate_seconds += now - worker->started;
     if (loader->history->journal)
         loader->history->journal->effort.assembling += now - worker->started;
-    hr_note_job(loader, worker, now);
+    hr_note_assignment(loader, worker, now);
     if (status == HR_OK) {
         hr_batch_release_records(batch, &loader->arena);
         keep_buffers_for(loader, batch->value.bytes);
@@ -157,8 +157,8 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker) {
             hr_error_set(&error, status, "a worker has garbled a batch in shared memory");
         hr_loader_fail(loader, &error);
     }
-    hr_sched_job_done(loader->sched, worker, now, status ? HR_OUTCOME_DECLINED : HR_OUTCOME_DONE,
-                      batch->value.bytes);
+    hr_sched_assignment_done(loader->sched, worker, now,
+                             status ? HR_OUTCOME_DECLINED : HR_OUTCOME_DONE, batch->value.bytes);
 }
 
 static void *run_thread(void *argument) {
@@ -170,12 +170,12 @@ static void *run_thread(void *argument) {
                             loader->cpus.sets); /* it refuses an empty set */
     thread->queue_clock = loader->source ? hr_queue_clock_open() : -1;
     hr_lock(loader);
-    while (thread->worker.job != HR_JOB_NONE || !loader->stopping) {
-        if (thread->worker.job == HR_JOB_NONE) {
+    while (thread->worker.assignment != HR_ASSIGNMENT_NONE || !loader->stopping) {
+        if (thread->worker.assignment == HR_ASSIGNMENT_NONE) {
             hr_condition_wait(&thread->wake, &loader->history->lock, INFINITY);
             continue;
         }
-        if (thread->worker.job == HR_JOB_SAMPLES)
+        if (thread->worker.assignment == HR_ASSIGNMENT_SAMPLES)
             run_sample(loader, thread);
         else
             hr_run_assembly(loader, &thread->worker);

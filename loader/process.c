@@ -1,17 +1,17 @@
-/* The jobs of worker processes: writing them down, and taking in their results. */
+/* The assignments of worker processes: writing them down, and taking in their results. */
 #include "loader/runtime.h"
 
-static hr_ticket *const *job_tickets(const hr_worker *worker, size_t *count) {
-    bool collating = worker->job == HR_JOB_COLLATE;
+static hr_ticket *const *assignment_tickets(const hr_worker *worker, size_t *count) {
+    bool collating = worker->assignment == HR_ASSIGNMENT_COLLATE;
     *count = collating ? worker->group->present : worker->count;
     return collating ? worker->group->members : worker->tickets;
 }
 
-void hr_process_start_job(hr_loader *loader, hr_process *process) {
+void hr_process_start_assignment(hr_loader *loader, hr_process *process) {
     const hr_worker *worker = &process->worker;
-    bool collating = worker->job == HR_JOB_COLLATE;
+    bool collating = worker->assignment == HR_ASSIGNMENT_COLLATE;
     size_t count = 0;
-    hr_ticket *const *tickets = job_tickets(worker, &count);
+    hr_ticket *const *tickets = assignment_tickets(worker, &count);
     size_t name_bytes = 0;
     for (size_t index = 0; index < count; index++)
         name_bytes += hr_item_of(tickets[index])->key.name_size;
@@ -38,7 +38,7 @@ hr_ticket *hr_process_current(const hr_process *process) {
     if (!process->channel.sheet)
         return NULL;
     size_t count = 0;
-    hr_ticket *const *tickets = job_tickets(&process->worker, &count);
+    hr_ticket *const *tickets = assignment_tickets(&process->worker, &count);
     size_t index = hr_channel_finished(&process->channel);
     bool inside = index < count && index >= process->worker.reported &&
                   hr_channel_claimed(&process->channel) == index + 1;
@@ -85,7 +85,7 @@ static void collect_samples(hr_loader *loader, hr_process *process) {
 
 void hr_process_cut_short(hr_loader *loader, hr_process *process) {
     hr_worker *worker = &process->worker;
-    if (worker->job != HR_JOB_SAMPLES || !process->channel.sheet)
+    if (worker->assignment != HR_ASSIGNMENT_SAMPLES || !process->channel.sheet)
         return;
     size_t claimed = hr_channel_stop(&process->channel);
     collect_samples(loader, process);
@@ -129,9 +129,9 @@ static hr_outcome collect_batch(hr_loader *loader, hr_process *process, const hr
 static void note_in_journal(hr_loader *loader, const hr_worker *worker, const hr_message *message) {
     hr_journal *journal = loader->history->journal;
     double now = hr_now();
-    bool collating = worker->job == HR_JOB_COLLATE;
+    bool collating = worker->assignment == HR_ASSIGNMENT_COLLATE;
     hr_journal_step_times(journal, message->step_times, HR_STEP_TIMES_IN_MESSAGE);
-    hr_note_job(loader, worker, now);
+    hr_note_assignment(loader, worker, now);
     if (!journal)
         return;
     journal->effort.writing[collating] += message->writing_share * message->seconds;
@@ -140,13 +140,13 @@ static void note_in_journal(hr_loader *loader, const hr_worker *worker, const hr
         journal->effort.collating_asleep += (1 - awake) * message->seconds;
 }
 
-static void finish_job(hr_loader *loader, hr_process *process, const hr_message *message) {
+static void finish_assignment(hr_loader *loader, hr_process *process, const hr_message *message) {
     hr_outcome outcome = HR_OUTCOME_DONE;
     note_in_journal(loader, &process->worker, message);
     process->cpu_share = message->cpu_share;
     process->queued_share = message->queued_share;
     process->stolen_share = message->stolen_share;
-    if (process->worker.job == HR_JOB_SAMPLES)
+    if (process->worker.assignment == HR_ASSIGNMENT_SAMPLES)
         collect_samples(loader, process);
     else
         outcome = collect_batch(loader, process, message);
@@ -155,12 +155,12 @@ static void finish_job(hr_loader *loader, hr_process *process, const hr_message 
         return;
     process->strikes = 0;
     hr_channel_end(&process->channel);
-    hr_sched_job_done(loader->sched, &process->worker, hr_now(), outcome,
-                      hr_arena_align(message->space.size));
+    hr_sched_assignment_done(loader->sched, &process->worker, hr_now(), outcome,
+                             hr_arena_align(message->space.size));
 }
 
 static void grant_more(hr_loader *loader, hr_process *process, uint64_t size) {
-    if (process->worker.job == HR_JOB_SAMPLES)
+    if (process->worker.assignment == HR_ASSIGNMENT_SAMPLES)
         collect_samples(loader, process);
     if (process->state == HR_PROCESS_DOOMED)
         return;
@@ -178,19 +178,19 @@ static void welcome(hr_loader *loader, hr_process *process) {
 }
 
 void hr_process_handle(hr_loader *loader, hr_process *process, const hr_message *message) {
-    bool has_job = process->channel.sheet && hr_list_empty(&process->outbox);
+    bool has_assignment = process->channel.sheet && hr_list_empty(&process->outbox);
     if (message->type == HR_MESSAGE_READY && process->state == HR_PROCESS_STARTING)
         welcome(loader, process);
-    else if (message->type == HR_MESSAGE_NEED && has_job)
+    else if (message->type == HR_MESSAGE_NEED && has_assignment)
         grant_more(loader, process, message->space.size);
-    else if (message->type == HR_MESSAGE_DONE && has_job)
-        finish_job(loader, process, message);
+    else if (message->type == HR_MESSAGE_DONE && has_assignment)
+        finish_assignment(loader, process, message);
     else
         hr_process_doom(loader, process);
 }
 
 static hr_activity activity_of(const hr_worker *worker, const hr_ticket *ticket) {
-    if (!ticket && worker->job != HR_JOB_COLLATE)
+    if (!ticket && worker->assignment != HR_ASSIGNMENT_COLLATE)
         return (hr_activity){0};
     hr_activity activity = {.busy = true, .seconds = hr_now() - worker->started};
     activity.collating = !ticket;
@@ -213,7 +213,8 @@ bool hr_loader_activity(hr_loader *loader, size_t index, hr_activity *activity) 
         activity->starting = process->state == HR_PROCESS_STARTING;
     } else if (exists) {
         const hr_worker *worker = &loader->threads[index - loader->slots].worker;
-        *activity = activity_of(worker, worker->job == HR_JOB_SAMPLES ? worker->tickets[0] : NULL);
+        *activity = activity_of(
+            worker, worker->assignment == HR_ASSIGNMENT_SAMPLES ? worker->tickets[0] : NULL);
     }
     hr_unlock(loader);
     return exists;

@@ -9,7 +9,7 @@
 void hr_process_doom(hr_loader *loader, hr_process *process) {
     if (process->state != HR_PROCESS_STARTING && process->state != HR_PROCESS_READY)
         return;
-    if (process->state == HR_PROCESS_READY && process->worker.job == HR_JOB_NONE)
+    if (process->state == HR_PROCESS_READY && process->worker.assignment == HR_ASSIGNMENT_NONE)
         hr_sched_withdraw(loader->sched, &process->worker);
     else if (process->state == HR_PROCESS_STARTING)
         process->died_starting = true;
@@ -77,11 +77,11 @@ static bool store_text(hr_loader *loader, const char *text, hr_stored *stored) {
     return true;
 }
 
-/* Lays the death to the sample in hand, or else to the batch. Returns how the job ends. */
+/* Lays the death to the sample in hand, or else to the batch. Returns how the assignment ends. */
 static hr_outcome blame(hr_loader *loader, hr_process *process, const char *cause, bool outside) {
     hr_worker *worker = &process->worker;
     hr_stored problem;
-    if (worker->job == HR_JOB_SAMPLES) {
+    if (worker->assignment == HR_ASSIGNMENT_SAMPLES) {
         hr_ticket *ticket =
             worker->reported < worker->count ? worker->tickets[worker->reported] : NULL;
         if (ticket && hr_channel_claimed(&process->channel) > worker->reported &&
@@ -108,13 +108,14 @@ static hr_outcome blame(hr_loader *loader, hr_process *process, const char *caus
     return HR_OUTCOME_DONE;
 }
 
-/* Returns whether the process had begun its job. */
-static bool end_job(hr_loader *loader, hr_process *process, const char *cause, bool outside) {
+/* Returns whether the process had begun its assignment. */
+static bool end_assignment(hr_loader *loader, hr_process *process, const char *cause,
+                           bool outside) {
     hr_process_cut_short(loader, process);
     bool begun = process->channel.sheet && hr_channel_claimed(&process->channel);
     hr_outcome outcome = begun ? blame(loader, process, cause, outside) : HR_OUTCOME_DECLINED;
     hr_channel_end(&process->channel);
-    hr_sched_job_done(loader->sched, &process->worker, hr_now(), outcome, 0);
+    hr_sched_assignment_done(loader->sched, &process->worker, hr_now(), outcome, 0);
     hr_sched_withdraw(loader->sched, &process->worker);
     return begun;
 }
@@ -124,8 +125,8 @@ void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from
     hr_process *process = slot < loader->slots ? &loader->processes[slot] : NULL;
     if (process && process->state == HR_PROCESS_LOST) {
         bool useless = process->died_starting;
-        if (process->worker.job != HR_JOB_NONE)
-            useless = !end_job(loader, process, cause, from_outside);
+        if (process->worker.assignment != HR_ASSIGNMENT_NONE)
+            useless = !end_assignment(loader, process, cause, from_outside);
         if (!useless)
             process->strikes = 0;
         /* A program that cannot start even once will not do better the second time. */

@@ -2,12 +2,13 @@
  *
  * One lock, the history's, guards the scheduler, the arena and everything here that changes. It is
  * never held while a sample is made, a batch is copied or a socket is used. Whoever changes
- * something calls hr_pump before unlocking, which hands out every job that can start.
+ * something calls hr_pump before unlocking, which hands out every assignment that can start.
  *
- * A job belongs to its worker from hr_sched_assign to hr_sched_job_done, and until then nobody
- * frees its samples or its batch, so the worker reads them without the lock. Nothing is cancelled.
- * Pool threads and the waiting trainer report their own jobs; the dispatcher thread does all
- * socket I/O and reports those of the processes. None of them ever needs Python's GIL.
+ * An assignment belongs to its worker from hr_sched_assign to hr_sched_assignment_done, and until
+ * then nobody frees its samples or its batch, so the worker reads them without the lock. Nothing is
+ * cancelled. Pool threads and the waiting trainer report their own assignments; the dispatcher
+ * thread does all socket I/O and reports those of the processes. None of them ever needs Python's
+ * GIL.
  *
  * A process that dies is only marked. The trainer's thread buries it, settles failed samples and
  * attaches new processes, since those take the bindings; meanwhile all other work goes on.
@@ -55,7 +56,7 @@ typedef enum hr_process_state {
     HR_PROCESS_STARTING,
     HR_PROCESS_READY,
     HR_PROCESS_DOOMED, /* nothing that it says counts; the dispatcher is yet to close its socket */
-    HR_PROCESS_LOST    /* it keeps its job and its grant until it is known to be dead */
+    HR_PROCESS_LOST    /* it keeps its assignment and its grant until it is known to be dead */
 } hr_process_state;
 
 typedef struct hr_process {
@@ -63,8 +64,8 @@ typedef struct hr_process {
     hr_process_state state;
     hr_channel channel;
     int socket;                     /* -1 for none; only the dispatcher closes it while that runs */
-    double cpu_share, queued_share; /* of its last job */
-    double stolen_share;            /* of the job that has just ended */
+    double cpu_share, queued_share; /* of its last assignment */
+    double stolen_share;            /* of the assignment that has just ended */
     bool has_started;               /* some process in this slot has */
     bool died_starting;
     uint8_t strikes; /* for deaths in a row that no work is to blame for */
@@ -131,8 +132,8 @@ void hr_loader_leave(hr_loader *loader);
 
 /* epoch.c */
 void hr_pump(hr_loader *loader);
-/* For the journal, as its job ends. */
-void hr_note_job(hr_loader *loader, const hr_worker *worker, double now);
+/* For the journal, as its assignment ends. */
+void hr_note_assignment(hr_loader *loader, const hr_worker *worker, double now);
 
 /* batch.c */
 hr_batch *hr_batch_create(const hr_key *keys, size_t count);
@@ -163,7 +164,7 @@ hr_status hr_dispatcher_start(hr_loader *loader, hr_error *error);
 void hr_dispatcher_ring(hr_loader *loader);
 
 /* process.c */
-void hr_process_start_job(hr_loader *loader, hr_process *process);
+void hr_process_start_assignment(hr_loader *loader, hr_process *process);
 /* Collects what the process has finished, and takes back what it has not started. */
 void hr_process_cut_short(hr_loader *loader, hr_process *process);
 void hr_process_handle(hr_loader *loader, hr_process *process, const hr_message *message);

@@ -7,12 +7,12 @@
 
 #include "sched/state.h"
 
-#define GRAIN 2e-3          /* seconds of work in a job that make its hand-over negligible */
-#define LEAST_GRAIN 4e-4    /* less work than this is not worth sharing out */
+#define GRAIN 2e-3       /* seconds of work in an assignment that make its hand-over negligible */
+#define LEAST_GRAIN 4e-4 /* less work than this is not worth sharing out */
 #define CHEAP_SAMPLE 2.5e-4 /* its trip to another worker would add a noticeable share to this */
 #define CHEAP_BATCH 2e-2
 #define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */
-#define OVERRUN_FACTOR 2.0 /* times the job's expected cost */
+#define OVERRUN_FACTOR 2.0 /* times the assignment's expected cost */
 #define OVERRUN_GRACE 2e-3
 #define UNKNOWN_OVERRUN 0.05 /* before any cost is measured */
 
@@ -102,20 +102,20 @@ hr_ticket *hr_sched_next_ticket(const hr_sched *sched) {
 static void join_slow_pool(hr_sched *sched, hr_worker *worker) {
     worker->slow = true;
     sched->slow_busy[worker->role]++;
-    sched->chunks -= worker->job == HR_JOB_SAMPLES && worker->count > 1;
+    sched->chunks -= worker->assignment == HR_ASSIGNMENT_SAMPLES && worker->count > 1;
 }
 
-static hr_worker *start(hr_sched *sched, hr_worker *worker, hr_job job, double now, double expected,
-                        uint64_t bytes) {
+static hr_worker *start(hr_sched *sched, hr_worker *worker, hr_assignment assignment, double now,
+                        double expected, uint64_t bytes) {
     hr_list_remove(&worker->idle);
     sched->busy[worker->role]++;
-    worker->job = job;
+    worker->assignment = assignment;
     worker->started = now;
     worker->reserved = bytes;
     sched->reserved += bytes;
-    if (job == HR_JOB_ASSEMBLE)
+    if (assignment == HR_ASSIGNMENT_ASSEMBLE)
         return worker;
-    sched->chunks += job == HR_JOB_SAMPLES && worker->count > 1;
+    sched->chunks += assignment == HR_ASSIGNMENT_SAMPLES && worker->count > 1;
     double usual = sched->costs->observed ? sched->costs->slow_above : UNKNOWN_OVERRUN;
     hr_heap_insert(&sched->overruns, &worker->overrun,
                    now + fmax(OVERRUN_FACTOR * expected, usual) + OVERRUN_GRACE);
@@ -158,7 +158,7 @@ static hr_worker *start_samples(hr_sched *sched, hr_worker *worker, hr_ticket *t
     if (hr_roles[worker->role].takes_chunks && !ticket->slow && !ticket->needs_process &&
         sched->costs->observed && sched->sample_bytes)
         expected = extend_chunk(sched, worker, expected);
-    start(sched, worker, HR_JOB_SAMPLES, now, expected, worker->count * sched->sample_bytes);
+    start(sched, worker, HR_ASSIGNMENT_SAMPLES, now, expected, worker->count * sched->sample_bytes);
     if (ticket->slow) {
         hr_heap_remove(&sched->overruns, &worker->overrun);
         join_slow_pool(sched, worker);
@@ -169,7 +169,8 @@ static hr_worker *start_samples(hr_sched *sched, hr_worker *worker, hr_ticket *t
 static hr_worker *start_collation(hr_sched *sched, hr_worker *worker, hr_group *group, double now) {
     hr_sched_set_stage(sched, group, HR_STAGE_COLLATING);
     worker->group = group;
-    return start(sched, worker, HR_JOB_COLLATE, now, sched->collate_time, sched->collated_bytes);
+    return start(sched, worker, HR_ASSIGNMENT_COLLATE, now, sched->collate_time,
+                 sched->collated_bytes);
 }
 
 /* Leaves the group's waiting members to the worker that collates it. */
@@ -261,7 +262,7 @@ static hr_worker *assign_assembly(hr_sched *sched, double now) {
         return NULL;
     hr_sched_set_stage(sched, group, HR_STAGE_ASSEMBLING);
     worker->group = group;
-    return start(sched, worker, HR_JOB_ASSEMBLE, now, 0, sched->assembled_bytes);
+    return start(sched, worker, HR_ASSIGNMENT_ASSEMBLE, now, 0, sched->assembled_bytes);
 }
 
 hr_worker *hr_sched_assign(hr_sched *sched, double now) {
@@ -272,7 +273,7 @@ hr_worker *hr_sched_assign(hr_sched *sched, double now) {
         worker = assign_collation(sched, now);
     if (!worker)
         worker = assign_samples(sched, now);
-    /* Deferring samples can complete a group without giving the worker a job. */
+    /* Deferring samples can complete a group without giving the worker an assignment. */
     if (!worker && sched->settings.whole_batches)
         worker = assign_assembly(sched, now);
     if (!worker && sched->settings.whole_batches)

@@ -1,4 +1,4 @@
-/* Workers coming and going, and what becomes of the results of their jobs. */
+/* Workers coming and going, and what becomes of the results of their assignments. */
 #include <assert.h>
 
 #include "sched/state.h"
@@ -14,7 +14,7 @@ void hr_sched_enlist(hr_sched *sched, hr_worker *worker) {
 }
 
 void hr_sched_withdraw(hr_sched *sched, hr_worker *worker) {
-    assert(worker->job == HR_JOB_NONE);
+    assert(worker->assignment == HR_ASSIGNMENT_NONE);
     sched->enlisted[worker->role]--;
     hr_list_remove(&worker->idle);
 }
@@ -31,7 +31,7 @@ static void requeue(hr_sched *sched, hr_ticket *ticket) {
         hr_sched_enqueue(sched, ticket);
 }
 
-/* Gives up the reservation for one of the job's unreported samples. */
+/* Gives up the reservation for one of the assignment's unreported samples. */
 static void release_share(hr_sched *sched, hr_worker *worker) {
     uint64_t share = worker->reserved / (worker->count - worker->reported);
     worker->reserved -= share;
@@ -109,7 +109,7 @@ static void finish_group(hr_sched *sched, hr_worker *worker, double now, hr_outc
         hr_sched_hold(sched, &group->members[index]->bytes, 0);
     hr_sched_hold(sched, &group->bytes, 0);
     group->bytes = result;
-    if (worker->job == HR_JOB_COLLATE) {
+    if (worker->assignment == HR_ASSIGNMENT_COLLATE) {
         group->collated = true;
         hr_sched_expect(&sched->collated_bytes, bytes);
         expect_time(&sched->collate_time, now - worker->started);
@@ -122,10 +122,10 @@ static void finish_group(hr_sched *sched, hr_worker *worker, double now, hr_outc
     }
 }
 
-void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcome outcome,
-                       uint64_t bytes) {
-    assert(worker->job != HR_JOB_NONE);
-    if (worker->job == HR_JOB_SAMPLES) {
+void hr_sched_assignment_done(hr_sched *sched, hr_worker *worker, double now, hr_outcome outcome,
+                              uint64_t bytes) {
+    assert(worker->assignment != HR_ASSIGNMENT_NONE);
+    if (worker->assignment == HR_ASSIGNMENT_SAMPLES) {
         hr_sched_recall(sched, worker, worker->reported);
         sched->chunks -= !worker->slow && worker->count > 1;
     } else {
@@ -135,7 +135,7 @@ void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcom
     sched->busy[worker->role]--;
     sched->slow_busy[worker->role] -= worker->slow;
     sched->reserved -= worker->reserved;
-    worker->job = HR_JOB_NONE;
+    worker->assignment = HR_ASSIGNMENT_NONE;
     worker->group = NULL;
     worker->slow = false;
     worker->reserved = 0;

@@ -22,7 +22,7 @@
 #include "sched/heap.h"
 #include "sched/list.h"
 
-#define HR_MAX_CHUNK 256  /* samples in one job */
+#define HR_MAX_CHUNK 256  /* samples in one assignment */
 #define HR_MAX_WINDOW 128 /* batches, unless the caller's own minimum is larger */
 #define HR_MAX_HORIZON                                                                             \
     ((size_t)1 << 17) /* keys beyond the window, of which only slow ones start                     \
@@ -98,25 +98,25 @@ typedef enum hr_role {
     HR_ROLE_COUNT
 } hr_role;
 
-typedef enum hr_job {
-    HR_JOB_NONE,
-    HR_JOB_SAMPLES,
-    HR_JOB_COLLATE,
-    HR_JOB_ASSEMBLE
-} hr_job;
+typedef enum hr_assignment {
+    HR_ASSIGNMENT_NONE,
+    HR_ASSIGNMENT_SAMPLES,
+    HR_ASSIGNMENT_COLLATE,
+    HR_ASSIGNMENT_ASSEMBLE
+} hr_assignment;
 
 typedef struct hr_worker {
     hr_role role; /* set by the owner */
-    hr_job job;
-    bool slow; /* it is in the slow pool until the job ends */
+    hr_assignment assignment;
+    bool slow; /* it is in the slow pool until the assignment ends */
     double started;
-    uint64_t reserved; /* the bytes that the job is expected to add */
+    uint64_t reserved; /* the bytes that the assignment is expected to add */
     hr_group *group;   /* to collate or assemble */
     size_t count, reported;
     hr_ticket *tickets[HR_MAX_CHUNK]; /* to make, in this order */
     hr_link idle;
     hr_heap_node overrun;
-    int64_t first_key; /* of its latest job of samples */
+    int64_t first_key; /* of its latest assignment of samples */
 } hr_worker;
 
 typedef enum hr_outcome {
@@ -176,7 +176,8 @@ hr_cause hr_sched_holdup(const hr_sched *sched);
 
 /* ---- Keys ---- */
 
-/* Abandons what is left of the last epoch, whose running jobs must still be reported. Guesses stay.
+/* Abandons what is left of the last epoch, whose running assignments must still be reported.
+ * Guesses stay.
  */
 void hr_sched_begin_epoch(hr_sched *sched);
 /* Abandons everything, guesses too. */
@@ -223,19 +224,19 @@ size_t hr_sched_burst(const hr_sched *sched);
  * The trainer is added whenever it starts to wait, and withdrawn while idle. */
 void hr_sched_enlist(hr_sched *sched, hr_worker *worker);
 void hr_sched_withdraw(hr_sched *sched, hr_worker *worker);
-/* A worker that has just been given a job, or NULL. Call it after each event until NULL. */
+/* A worker that has just been given an assignment, or NULL. Call it after each event until NULL. */
 hr_worker *hr_sched_assign(hr_sched *sched, double now);
 /* A worker that has just overrun and joined the slow pool, or NULL. It keeps the sample that it
  * is making; the owner reports those that it has finished and recalls those not yet started. */
 hr_worker *hr_sched_overrun(hr_sched *sched, double now);
-/* Takes back all but the first `keep` samples of the worker's job. */
+/* Takes back all but the first `keep` samples of the worker's assignment. */
 void hr_sched_recall(hr_sched *sched, hr_worker *worker, size_t keep);
-/* Reports the next sample of the worker's job. */
+/* Reports the next sample of the worker's assignment. */
 void hr_sched_sample_done(hr_sched *sched, hr_worker *worker, hr_outcome outcome, uint64_t bytes);
-/* Ends a job; its unreported samples are recalled. `outcome` and `bytes` are those of a
+/* Ends an assignment; its unreported samples are recalled. `outcome` and `bytes` are those of a
  * collation or an assembly. The worker becomes idle, except that the trainer is withdrawn. */
-void hr_sched_job_done(hr_sched *sched, hr_worker *worker, double now, hr_outcome outcome,
-                       uint64_t bytes);
+void hr_sched_assignment_done(hr_sched *sched, hr_worker *worker, double now, hr_outcome outcome,
+                              uint64_t bytes);
 /* When to ask for overruns and assignments even if nothing happens; may be INFINITY. */
 double hr_sched_alarm(const hr_sched *sched);
 
@@ -244,7 +245,7 @@ double hr_sched_alarm(const hr_sched *sched);
 /* Counts a worker's death against what it was doing; true once that has had all its tries. A kill
  * from outside says less about the work than a crash does, and so counts for less. */
 bool hr_strike(uint8_t *strikes, bool from_outside);
-/* Reports a member of the group that a worker is collating. The job must end as DECLINED. */
+/* Reports a member of the group that a worker is collating. The assignment must end as DECLINED. */
 void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes);
 /* The ticket that has been troubled for longest, or NULL. */
 hr_ticket *hr_sched_troubled(const hr_sched *sched);

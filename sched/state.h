@@ -59,7 +59,7 @@ struct hr_sched {
     hr_trial trial;
     size_t enlisted[HR_ROLE_COUNT], busy[HR_ROLE_COUNT];
     size_t slow_busy[HR_ROLE_COUNT];
-    size_t chunks;        /* running jobs that have samples to recall or to collect */
+    size_t chunks;        /* running assignments that have samples to recall or to collect */
     bool needs_collation; /* the last group went through a process */
 
     uint64_t held, reserved, peak;

@@ -31,11 +31,11 @@ static void end_grant(hr_channel *channel) {
 hr_status hr_channel_begin(hr_channel *channel, hr_message_type type, size_t count,
                            size_t name_bytes, uint64_t result_bytes, hr_error *error) {
     /* The tasks and the names are in memory already, in no fewer bytes, so this cannot overflow. */
-    channel->names_at = sizeof(hr_job_sheet) + count * sizeof(hr_task);
+    channel->names_at = sizeof(hr_assignment_sheet) + count * sizeof(hr_task);
     channel->sheet_block = hr_arena_take(channel->arena, channel->names_at + name_bytes, error);
     if (!channel->sheet_block)
         return HR_ERROR_MEMORY;
-    channel->sheet = (hr_job_sheet *)(void *)channel->sheet_block->data;
+    channel->sheet = (hr_assignment_sheet *)(void *)channel->sheet_block->data;
     atomic_store(&channel->sheet->claimed, 0);
     atomic_store(&channel->sheet->finished, 0);
     channel->sheet->count = channel->count = count;
@@ -57,24 +57,25 @@ void hr_channel_add(hr_channel *channel, hr_task task, const void *name, size_t 
 }
 
 /* The sheet is in memory that the worker can write, so a stray write must not lead us astray. */
-static size_t within_job(const hr_channel *channel, uint64_t count) {
-    count &= ~HR_JOB_STOPPED;
+static size_t within_assignment(const hr_channel *channel, uint64_t count) {
+    count &= ~HR_ASSIGNMENT_STOPPED;
     return count < channel->count ? count : channel->count;
 }
 
 size_t hr_channel_claimed(const hr_channel *channel) {
-    return within_job(channel, atomic_load(&channel->sheet->claimed));
+    return within_assignment(channel, atomic_load(&channel->sheet->claimed));
 }
 
 size_t hr_channel_finished(const hr_channel *channel) {
     /* Pairs with the release in hr_port_finish_task. */
-    return within_job(channel,
-                      atomic_load_explicit(&channel->sheet->finished, memory_order_acquire));
+    return within_assignment(channel,
+                             atomic_load_explicit(&channel->sheet->finished, memory_order_acquire));
 }
 
 size_t hr_channel_stop(hr_channel *channel) {
-    uint64_t claimed = atomic_fetch_or(&channel->sheet->claimed, HR_JOB_STOPPED) & ~HR_JOB_STOPPED;
-    return within_job(channel, claimed ? claimed : 1);
+    uint64_t claimed =
+        atomic_fetch_or(&channel->sheet->claimed, HR_ASSIGNMENT_STOPPED) & ~HR_ASSIGNMENT_STOPPED;
+    return within_assignment(channel, claimed ? claimed : 1);
 }
 
 bool hr_channel_collect(hr_channel *channel, hr_span span, hr_stored *stored) {

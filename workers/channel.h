@@ -1,6 +1,6 @@
-/* The loader's end of the protocol with one worker process: the job's sheet and the space that
- * the worker may write to. It does no I/O; `outgoing` is what to send next. Calls must not overlap
- * with each other or with other calls on the arena. */
+/* The loader's end of the protocol with one worker process: the assignment's sheet and the space
+ * that the worker may write to. It does no I/O; `outgoing` is what to send next. Calls must not
+ * overlap with each other or with other calls on the arena. */
 #ifndef HR_WORKERS_CHANNEL_H
 #define HR_WORKERS_CHANNEL_H
 
@@ -17,15 +17,15 @@ typedef struct hr_stored {
 typedef struct hr_channel {
     hr_arena *arena;
     hr_block *sheet_block, *grant;
-    hr_job_sheet *sheet;
+    hr_assignment_sheet *sheet;
     size_t count, added;
     uint64_t names_at; /* where in the sheet's block the next pickled key goes */
     uint64_t used;     /* of the grant, by the results collected so far */
     hr_message outgoing;
 } hr_channel;
 
-/* Starts a job of `count` tasks, whose pickled keys have `name_bytes` in all, and whose results
- * are expected to have `result_bytes`. */
+/* Starts an assignment of `count` tasks, whose pickled keys have `name_bytes` in all, and whose
+ * results are expected to have `result_bytes`. */
 hr_status hr_channel_begin(hr_channel *channel, hr_message_type type, size_t count,
                            size_t name_bytes, uint64_t result_bytes, hr_error *error);
 void hr_channel_add(hr_channel *channel, hr_task task, const void *name, size_t name_size);

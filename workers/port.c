@@ -106,9 +106,9 @@ hr_status hr_port_next_assignment(hr_port *port, hr_error *error) {
 }
 
 const hr_task *hr_port_claim(hr_port *port) {
-    /* Races only with the loader setting HR_JOB_STOPPED, in hr_channel_stop. */
+    /* Races only with the loader setting HR_ASSIGNMENT_STOPPED, in hr_channel_stop. */
     uint64_t claimed = atomic_load(&port->sheet->claimed);
-    uint64_t index = claimed & ~HR_JOB_STOPPED;
+    uint64_t index = claimed & ~HR_ASSIGNMENT_STOPPED;
     port->task = NULL;
     if (index >= port->sheet->count)
         return NULL;

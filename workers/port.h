@@ -12,7 +12,7 @@ typedef struct hr_port {
     int socket, queue_clock;
     hr_mapping mapping;
     hr_message assignment;
-    hr_job_sheet *sheet;
+    hr_assignment_sheet *sheet;
     hr_task *task; /* the one last claimed */
     hr_span space; /* what is left of the grant */
     hr_writer writer;
@@ -31,7 +31,7 @@ hr_status hr_port_watch(int descriptor, hr_error *error);
 hr_status hr_port_open(hr_port *port, int socket, hr_error *error);
 void hr_port_close(hr_port *port);
 hr_status hr_port_next_assignment(hr_port *port, hr_error *error);
-/* The job's next task, or NULL if there is none or the loader has taken the rest back. */
+/* The assignment's next task, or NULL if there is none or the loader has taken the rest back. */
 const hr_task *hr_port_claim(hr_port *port);
 hr_status hr_port_read(hr_port *port, hr_span span, hr_reader *reader, hr_error *error);
 
@@ -39,9 +39,9 @@ hr_status hr_port_read(hr_port *port, hr_span span, hr_reader *reader, hr_error 
  * again. */
 hr_writer *hr_port_writer(hr_port *port);
 hr_status hr_port_grow(hr_port *port, hr_error *error);
-/* Publishes the claimed task. In a SAMPLES job, the writer holds its value or its error. */
+/* Publishes the claimed task. In a SAMPLES assignment, the writer holds its value or its error. */
 void hr_port_finish_task(hr_port *port, hr_result result);
-/* In a COLLATE job, the writer holds the batch or its error. */
+/* In a COLLATE assignment, the writer holds the batch or its error. */
 hr_status hr_port_finish_assignment(hr_port *port, hr_result result, hr_error *error);
 
 #endif

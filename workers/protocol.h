@@ -5,9 +5,9 @@
  *     loader: SAMPLES or COLLATE, with a grant    worker: NEED, if a result does not fit
  *     loader: GRANT                               worker: DONE
  *
- * A job's tasks lie in the arena. The worker claims each before it starts it and publishes each
- * when it ends, so the loader can at any moment, and without a lock that a dead worker might hold,
- * collect what is finished, take back what is not started, and name what is running. */
+ * An assignment's tasks lie in the arena. The worker claims each before it starts it and publishes
+ * each when it ends, so the loader can at any moment, and without a lock that a dead worker might
+ * hold, collect what is finished, take back what is not started, and name what is running. */
 #ifndef HR_WORKERS_PROTOCOL_H
 #define HR_WORKERS_PROTOCOL_H
 
@@ -20,8 +20,8 @@
 #define HR_STEP_TIMES_IN_MESSAGE 4
 
 /* Set in `claimed` by the loader: no further task may be claimed. The first task is exempt,
- * or a worker that is slow to wake would lose every job before it began. */
-#define HR_JOB_STOPPED ((uint64_t)1 << 63)
+ * or a worker that is slow to wake would lose every assignment before it began. */
+#define HR_ASSIGNMENT_STOPPED ((uint64_t)1 << 63)
 
 typedef enum hr_result {
     HR_RESULT_VALUE,
@@ -43,11 +43,11 @@ typedef struct hr_task {
     hr_result result;
 } hr_task;
 
-typedef struct hr_job_sheet {
+typedef struct hr_assignment_sheet {
     _Atomic uint64_t claimed, finished;
     uint64_t count;
     hr_task tasks[];
-} hr_job_sheet;
+} hr_assignment_sheet;
 
 typedef enum hr_message_type {
     HR_MESSAGE_ARENA,
@@ -66,7 +66,7 @@ typedef struct hr_message {
     hr_span space;  /* a grant, the size that is needed, or a collation's record */
     uint64_t seed;  /* for a collation */
     uint64_t probe; /* 1: try each sample alone first, so that a failure is laid to its key */
-    double cpu_share, queued_share, stolen_share; /* of the job's wall time */
+    double cpu_share, queued_share, stolen_share; /* of the assignment's wall time */
     double writing_share, seconds;
     hr_step_time step_times[HR_STEP_TIMES_IN_MESSAGE];
 } hr_message;

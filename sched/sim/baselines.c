@@ -11,21 +11,21 @@
 
 /* Batches go to the workers in turn, and each delivery sends one more. */
 bool hr_sim_torch(hr_sim_trainer *trainer, size_t *order) {
-    const hr_scenario *job = trainer->job;
-    size_t ahead = TORCH_PREFETCH * job->workers;
-    double *free_at = ahead ? calloc(job->workers + ahead, sizeof *free_at) : NULL;
+    const hr_scenario *scenario = trainer->scenario;
+    size_t ahead = TORCH_PREFETCH * scenario->workers;
+    double *free_at = ahead ? calloc(scenario->workers + ahead, sizeof *free_at) : NULL;
     if (!free_at)
         return false;
-    double *sent_at = free_at + job->workers;
-    for (; trainer->epoch < job->epochs; hr_sim_end_epoch(trainer)) {
+    double *sent_at = free_at + scenario->workers;
+    for (; trainer->epoch < scenario->epochs; hr_sim_end_epoch(trainer)) {
         hr_sim_shuffle(trainer, order);
         for (size_t place = 0; place < ahead; place++)
             sent_at[place] = trainer->free_at;
         for (size_t batch = 0; batch < trainer->batches; batch++) {
-            double *done = &free_at[batch % job->workers];
+            double *done = &free_at[batch % scenario->workers];
             *done = fmax(*done, sent_at[batch % ahead]);
-            for (size_t index = 0; index < hr_sim_batch_size(job, batch); index++)
-                *done += job->costs[order[batch * job->batch_size + index]];
+            for (size_t index = 0; index < hr_sim_batch_size(scenario, batch); index++)
+                *done += scenario->costs[order[batch * scenario->batch_size + index]];
             sent_at[batch % ahead] = fmax(*done, trainer->free_at);
             hr_sim_receive_batch(trainer, *done);
         }
@@ -66,21 +66,21 @@ static double left_over(const minato *self, double cost) {
 }
 
 static bool calibrate(minato *self) {
-    const hr_scenario *job = self->trainer->job;
-    double *sorted = calloc(job->keys, sizeof *sorted);
+    const hr_scenario *scenario = self->trainer->scenario;
+    double *sorted = calloc(scenario->keys, sizeof *sorted);
     if (!sorted)
         return false;
-    for (size_t key = 0; key < job->keys; key++)
-        sorted[key] = job->costs[key];
-    qsort(sorted, job->keys, sizeof *sorted, ascending);
-    self->timeout = sorted[job->keys * 3 / 4];
+    for (size_t key = 0; key < scenario->keys; key++)
+        sorted[key] = scenario->costs[key];
+    qsort(sorted, scenario->keys, sizeof *sorted, ascending);
+    self->timeout = sorted[scenario->keys * 3 / 4];
     double background = 0;
     double all = 1e-12;
-    for (size_t key = 0; key < job->keys; key++) {
+    for (size_t key = 0; key < scenario->keys; key++) {
         background += left_over(self, sorted[key]);
         all += left_over(self, sorted[key]) + fmin(sorted[key], self->timeout);
     }
-    self->background_share = (size_t)ceil(background / all * (double)job->workers);
+    self->background_share = (size_t)ceil(background / all * (double)scenario->workers);
     free(sorted);
     return true;
 }
@@ -90,14 +90,15 @@ static size_t length(const queue *line) {
 }
 
 static void start_work(minato *self) {
-    const hr_scenario *job = self->trainer->job;
-    for (size_t index = 0; index < job->workers && self->running.count < job->workers; index++) {
+    const hr_scenario *scenario = self->trainer->scenario;
+    for (size_t index = 0; index < scenario->workers && self->running.count < scenario->workers;
+         index++) {
         minato_worker *worker = &self->workers[index];
         if (worker->ends.place)
             continue;
         bool fresh =
             length(&self->fresh) && self->fresh.first - self->fast.first - self->slow.first <
-                                        MINATO_QUEUE * job->batch_size + job->workers;
+                                        MINATO_QUEUE * scenario->batch_size + scenario->workers;
         worker->in_background =
             length(&self->background) && (!fresh || self->in_background < self->background_share);
         if (!fresh && !worker->in_background)
@@ -105,7 +106,7 @@ static void start_work(minato *self) {
         queue *from = worker->in_background ? &self->background : &self->fresh;
         worker->key = from->keys[from->first++];
         self->in_background += worker->in_background;
-        double cost = job->costs[worker->key];
+        double cost = scenario->costs[worker->key];
         hr_heap_insert(&self->running, &worker->ends,
                        self->now + (worker->in_background ? left_over(self, cost)
                                                           : fmin(cost, self->timeout)));
@@ -116,7 +117,7 @@ static void end_work(minato *self, minato_worker *worker) {
     self->now = worker->ends.key;
     hr_heap_remove(&self->running, &worker->ends);
     self->in_background -= worker->in_background;
-    bool late = self->trainer->job->costs[worker->key] > self->timeout;
+    bool late = self->trainer->scenario->costs[worker->key] > self->timeout;
     queue *to = worker->in_background ? &self->slow : late ? &self->background : &self->fast;
     to->keys[to->end++] = worker->key;
 }
@@ -138,20 +139,20 @@ static void next_batch(minato *self, size_t size) {
 }
 
 bool hr_sim_minato(hr_sim_trainer *trainer, size_t *order) {
-    const hr_scenario *job = trainer->job;
-    minato self = {.trainer = trainer, .workers = calloc(job->workers, sizeof *self.workers)};
-    size_t *room = calloc(job->keys, 3 * sizeof *room);
-    bool able =
-        room && self.workers && hr_heap_reserve(&self.running, job->workers) && calibrate(&self);
-    for (; able && trainer->epoch < job->epochs; hr_sim_end_epoch(trainer)) {
+    const hr_scenario *scenario = trainer->scenario;
+    minato self = {.trainer = trainer, .workers = calloc(scenario->workers, sizeof *self.workers)};
+    size_t *room = calloc(scenario->keys, 3 * sizeof *room);
+    bool able = room && self.workers && hr_heap_reserve(&self.running, scenario->workers) &&
+                calibrate(&self);
+    for (; able && trainer->epoch < scenario->epochs; hr_sim_end_epoch(trainer)) {
         hr_sim_shuffle(trainer, order);
         self.now = trainer->free_at;
-        self.fresh = (queue){order, 0, job->keys};
+        self.fresh = (queue){order, 0, scenario->keys};
         self.background = (queue){.keys = room};
-        self.fast = (queue){.keys = room + job->keys};
-        self.slow = (queue){.keys = room + 2 * job->keys};
+        self.fast = (queue){.keys = room + scenario->keys};
+        self.slow = (queue){.keys = room + 2 * scenario->keys};
         for (size_t batch = 0; batch < trainer->batches; batch++)
-            next_batch(&self, hr_sim_batch_size(job, batch));
+            next_batch(&self, hr_sim_batch_size(scenario, batch));
     }
     hr_heap_free(&self.running);
     free(self.workers);

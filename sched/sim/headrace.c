@@ -10,13 +10,13 @@
 typedef struct actor {
     hr_worker worker;
     hr_heap_node ends;
-    size_t made; /* of its job's samples */
+    size_t made; /* of its assignment's samples */
     bool sending;
 } actor;
 
 typedef struct simulation {
     hr_sim_trainer *trainer;
-    const hr_scenario *job;
+    const hr_scenario *scenario;
     hr_costs costs;
     hr_sched *sched;
     actor *actors; /* one thread, the processes, and the remote workers */
@@ -34,7 +34,7 @@ static void free_group(hr_group *group) {
 }
 
 static hr_group *make_group(simulation *self, const size_t *order, size_t batch) {
-    size_t count = hr_sim_batch_size(self->job, batch);
+    size_t count = hr_sim_batch_size(self->scenario, batch);
     hr_group *group = calloc(1, sizeof *group + count * sizeof(hr_ticket *));
     if (!group)
         return NULL;
@@ -45,7 +45,8 @@ static hr_group *make_group(simulation *self, const size_t *order, size_t batch)
             free_group(group);
             return NULL;
         }
-        *member = (hr_ticket){.key = (int64_t)order[batch * self->job->batch_size + group->count]};
+        *member =
+            (hr_ticket){.key = (int64_t)order[batch * self->scenario->batch_size + group->count]};
         group->members[group->count++] = member;
     }
     return group;
@@ -90,14 +91,14 @@ static void supply(simulation *self) {
         self->short_of_memory |= !submit(self);
     }
     size_t lead = hr_most_lead(MAX_DELAY);
-    size_t most = self->job->policy == HR_POLICY_HEADRACE && batches > lead ? lead : batches;
+    size_t most = self->scenario->policy == HR_POLICY_HEADRACE && batches > lead ? lead : batches;
     for (size_t wanted = hr_sched_guesses_wanted(self->sched);
          wanted && self->guessed < most && !self->short_of_memory; wanted--)
         self->short_of_memory |= !guess(self);
 }
 
 static double cost_of(const simulation *self, const hr_ticket *ticket) {
-    return self->job->costs[ticket->key];
+    return self->scenario->costs[ticket->key];
 }
 
 static void report_samples(simulation *self, actor *who) {
@@ -110,7 +111,8 @@ static void report_samples(simulation *self, actor *who) {
 
 static void go_on(simulation *self, actor *who) {
     const hr_worker *worker = &who->worker;
-    double cost = worker->job == HR_JOB_SAMPLES ? cost_of(self, worker->tickets[who->made]) : 0;
+    double cost =
+        worker->assignment == HR_ASSIGNMENT_SAMPLES ? cost_of(self, worker->tickets[who->made]) : 0;
     hr_heap_insert(&self->running, &who->ends, self->now + cost);
 }
 
@@ -134,17 +136,17 @@ static void end_step(simulation *self, actor *who) {
     hr_heap_remove(&self->running, &who->ends);
     who->sending = who->worker.role == HR_ROLE_REMOTE && !who->sending;
     if (who->sending) {
-        self->link_free_at = fmax(self->link_free_at, self->now) + self->job->passage;
-        hr_heap_insert(&self->running, &who->ends, self->link_free_at + self->job->round_trip);
+        self->link_free_at = fmax(self->link_free_at, self->now) + self->scenario->passage;
+        hr_heap_insert(&self->running, &who->ends, self->link_free_at + self->scenario->round_trip);
         return;
     }
-    if (who->worker.job == HR_JOB_SAMPLES && ++who->made < who->worker.count) {
+    if (who->worker.assignment == HR_ASSIGNMENT_SAMPLES && ++who->made < who->worker.count) {
         go_on(self, who);
         return;
     }
-    if (who->worker.job == HR_JOB_SAMPLES)
+    if (who->worker.assignment == HR_ASSIGNMENT_SAMPLES)
         report_samples(self, who);
-    hr_sched_job_done(self->sched, &who->worker, self->now, HR_OUTCOME_DONE, 1);
+    hr_sched_assignment_done(self->sched, &who->worker, self->now, HR_OUTCOME_DONE, 1);
 }
 
 /* Moves the clock to the next event, but not past `limit`. */
@@ -184,7 +186,8 @@ static void run_epoch(simulation *self) {
     hr_sim_shuffle(self->trainer, self->next_order);
     run_to(self, self->trainer->free_at);
     hr_sched_begin_epoch(self->sched);
-    self->lead = self->job->policy == HR_POLICY_HEADRACE ? hr_sched_guesses_begun(self->sched) : 0;
+    self->lead =
+        self->scenario->policy == HR_POLICY_HEADRACE ? hr_sched_guesses_begun(self->sched) : 0;
     self->drawn = self->guessed = 0;
     supply(self);
     pump(self);
@@ -193,14 +196,14 @@ static void run_epoch(simulation *self) {
 }
 
 static void run(simulation *self) {
-    for (size_t index = 0; index <= self->job->workers + self->job->remote; index++) {
-        self->actors[index].worker.role = !index                        ? HR_ROLE_THREAD
-                                          : index <= self->job->workers ? HR_ROLE_PROCESS
-                                                                        : HR_ROLE_REMOTE;
+    for (size_t index = 0; index <= self->scenario->workers + self->scenario->remote; index++) {
+        self->actors[index].worker.role = !index                             ? HR_ROLE_THREAD
+                                          : index <= self->scenario->workers ? HR_ROLE_PROCESS
+                                                                             : HR_ROLE_REMOTE;
         hr_sched_enlist(self->sched, &self->actors[index].worker);
     }
     hr_sim_shuffle(self->trainer, self->next_order);
-    for (; self->trainer->epoch < self->job->epochs && !self->short_of_memory;
+    for (; self->trainer->epoch < self->scenario->epochs && !self->short_of_memory;
          hr_sim_end_epoch(self->trainer))
         run_epoch(self);
     hr_sched_abandon(self->sched);
@@ -209,23 +212,24 @@ static void run(simulation *self) {
 }
 
 bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order) {
-    const hr_scenario *job = trainer->job;
-    size_t *other_order = calloc(job->keys, sizeof *order);
-    simulation self = {.trainer = trainer, .job = job, .order = order, .next_order = other_order};
+    const hr_scenario *scenario = trainer->scenario;
+    size_t *other_order = calloc(scenario->keys, sizeof *order);
+    simulation self = {
+        .trainer = trainer, .scenario = scenario, .order = order, .next_order = other_order};
     hr_sched_settings settings = {
-        .order = job->policy == HR_POLICY_HEADRACE ? HR_ORDER_SAMPLES : HR_ORDER_STRICT,
-        .workers = job->workers,
+        .order = scenario->policy == HR_POLICY_HEADRACE ? HR_ORDER_SAMPLES : HR_ORDER_STRICT,
+        .workers = scenario->workers,
         .max_delay = MAX_DELAY,
         .memory_budget = UINT64_MAX / 2,
-        .window = 2 * (job->workers + job->remote),
-        .remote = job->remote,
+        .window = 2 * (scenario->workers + scenario->remote),
+        .remote = scenario->remote,
         .deepen = true,
     };
-    hr_costs_init(&self.costs, job->keys);
+    hr_costs_init(&self.costs, scenario->keys);
     self.sched = hr_sched_create(&settings, &self.costs);
-    self.actors = calloc(job->workers + job->remote + 1, sizeof *self.actors);
+    self.actors = calloc(scenario->workers + scenario->remote + 1, sizeof *self.actors);
     bool able = other_order && self.sched && self.actors &&
-                hr_heap_reserve(&self.running, job->workers + job->remote + 1);
+                hr_heap_reserve(&self.running, scenario->workers + scenario->remote + 1);
     if (able)
         run(&self);
     hr_heap_free(&self.running);

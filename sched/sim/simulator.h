@@ -1,4 +1,4 @@
-/* A training job on a virtual clock: Headrace's real scheduler, and models of two other loaders.
+/* A training run on a virtual clock: Headrace's real scheduler, and models of two other loaders.
  *
  * Each worker has a core, moving and collating samples costs nothing, workers are persistent, and
  * every epoch is a fresh shuffle. Times are in seconds. */
@@ -30,6 +30,6 @@ typedef struct hr_sim_result {
 } hr_sim_result;
 
 /* All counts must be above 0. False if memory is short. */
-bool hr_simulate(const hr_scenario *job, hr_sim_result *result);
+bool hr_simulate(const hr_scenario *scenario, hr_sim_result *result);
 
 #endif

@@ -1,11 +1,11 @@
-/* What the simulated policies share: the job's keys and costs, and its trainer. */
+/* What the simulated policies share: the scenario's keys and costs, and its trainer. */
 #ifndef HR_SCHED_SIM_TRAINER_H
 #define HR_SCHED_SIM_TRAINER_H
 
 #include "sched/sim/simulator.h"
 
 typedef struct hr_sim_trainer {
-    const hr_scenario *job;
+    const hr_scenario *scenario;
     uint64_t random;
     size_t epoch, batches; /* `batches` in an epoch */
     double free_at;        /* when it asks for its next batch */
@@ -23,9 +23,9 @@ bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order);
 bool hr_sim_torch(hr_sim_trainer *trainer, size_t *order);
 bool hr_sim_minato(hr_sim_trainer *trainer, size_t *order);
 
-static inline size_t hr_sim_batch_size(const hr_scenario *job, size_t batch) {
-    size_t left = job->keys - batch * job->batch_size;
-    return left < job->batch_size ? left : job->batch_size;
+static inline size_t hr_sim_batch_size(const hr_scenario *scenario, size_t batch) {
+    size_t left = scenario->keys - batch * scenario->batch_size;
+    return left < scenario->batch_size ? left : scenario->batch_size;
 }
 
 #endif

@@ -95,7 +95,7 @@ static bool do_task(member *self, hr_port *port, const hr_task *task) {
     return true;
 }
 
-static bool do_job(member *self, hr_port *port) {
+static bool do_assignment(member *self, hr_port *port) {
     bool collating = port->assignment.type == HR_MESSAGE_COLLATE;
     int64_t keys[BATCH];
     int64_t count = 0;
@@ -121,7 +121,7 @@ static void *serve(void *argument) {
     bool alive = hr_port_open(&port, self->socket, NULL) == HR_OK;
     while (alive)
         alive = hr_port_next_assignment(&port, NULL) == HR_OK && !dies(self) &&
-                do_job(self, &port) && !dies(self);
+                do_assignment(self, &port) && !dies(self);
     hr_port_close(&port);
     close(self->socket);
     return NULL;

@@ -93,15 +93,16 @@ static void promises_hold_in_random_scenarios(void **state) {
         confirmed += found.confirmed;
         if (!plan.settings.deepen && !plan.settings.cores)
             assert_true(found.widest_window <= plan.settings.window);
-        /* The batch in the making, as samples and as a result, and one job for each worker. */
+        /* The batch in the making, as samples and as a result, and one assignment for each worker.
+         */
         uint64_t batch = plan.batch_size * 1000;
-        uint64_t job =
+        uint64_t assignment =
             plan.settings.whole_batches || plan.settings.collate || plan.unstackable ? batch : 1000;
         bool even = plan.keys > 1 && facts[0].bytes == 1000 && facts[1].bytes == 1000;
         for (size_t key = 0; key < plan.keys; key++)
-            job = facts[key].outcome == HR_OUTCOME_IMMOBILE ? batch : job;
+            assignment = facts[key].outcome == HR_OUTCOME_IMMOBILE ? batch : assignment;
         size_t workers = plan.settings.workers + plan.settings.remote;
-        uint64_t limit = plan.settings.memory_budget + 3 * batch + 2 * workers * job;
+        uint64_t limit = plan.settings.memory_budget + 3 * batch + 2 * workers * assignment;
         if (even && found.peak_bytes > limit)
             fail_msg("seed %llu: %llu bytes held, of %llu allowed", (unsigned long long)seed,
                      (unsigned long long)found.peak_bytes, (unsigned long long)limit);
@@ -118,7 +119,7 @@ static void remote_workers_make_up_for_too_few_local_ones(void **state) {
         assert_true(run(&plan).idleness > 0.5);
         plan.settings.remote = 3;
         findings found = run(&plan);
-        assert_true(found.idleness < 0.03 && found.remote_jobs > 0);
+        assert_true(found.idleness < 0.03 && found.remote_assignments > 0);
     }
 }
 
@@ -208,7 +209,7 @@ static void cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold(void **st
     for (size_t key = 0; key < plan.keys; key++)
         facts[key].cost = key == 300 ? 1e6 : 1e-5;
     findings found = world_run(&plan);
-    assert_true(found.jobs < plan.keys / 10);
+    assert_true(found.assignments < plan.keys / 10);
     assert_int_equal(found.batch_of[300], 31);
     assert_int_equal(found.batch_of[299], 4);
     assert_int_equal(found.batch_of[301], 4);
@@ -223,7 +224,7 @@ static void cheap_samples_are_made_where_they_are_collated(void **state) {
     for (size_t key = 0; key < plan.keys; key++)
         facts[key].cost = key == 300 ? 1e6 : 1e-5;
     findings found = world_run(&plan);
-    assert_true(found.jobs < 20);
+    assert_true(found.assignments < 20);
     /* Even the short batch passes the one that is stuck. */
     assert_int_equal(found.batch_of[300], 50);
     free(found.batch_of);

@@ -6,7 +6,7 @@
 
 typedef struct actor {
     hr_worker worker;
-    size_t made;    /* of its job's samples; they are reported late, as a process's are */
+    size_t made;    /* of its assignment's samples; they are reported late, as a process's are */
     double next_at; /* INFINITY while idle */
 } actor;
 
@@ -141,16 +141,16 @@ static void report_samples(world *self, actor *who) {
     }
 }
 
-static void start_job(world *self, actor *who) {
+static void start_assignment(world *self, actor *who) {
     const hr_group *group = who->worker.group;
     who->made = 0;
-    self->found.remote_jobs += who->worker.role == HR_ROLE_REMOTE;
-    if (who->worker.job == HR_JOB_SAMPLES) {
-        self->found.jobs++;
+    self->found.remote_assignments += who->worker.role == HR_ROLE_REMOTE;
+    if (who->worker.assignment == HR_ASSIGNMENT_SAMPLES) {
+        self->found.assignments++;
         start_sample(self, who);
         return;
     }
-    bool collating = who->worker.job == HR_JOB_COLLATE;
+    bool collating = who->worker.assignment == HR_ASSIGNMENT_COLLATE;
     assert_true(collating ==
                 (who->worker.role != HR_ROLE_THREAD && who->worker.role != HR_ROLE_TRAINER));
     for (size_t index = 0; who->worker.role == HR_ROLE_REMOTE && index < group->present; index++)
@@ -177,13 +177,13 @@ static void pump(world *self) {
     hr_worker *worker = NULL;
     while ((worker = hr_sched_overrun(self->sched, self->now))) {
         actor *who = HR_OWNER(worker, actor, worker);
-        if (worker->job == HR_JOB_SAMPLES) {
+        if (worker->assignment == HR_ASSIGNMENT_SAMPLES) {
             report_samples(self, who);
             hr_sched_recall(self->sched, worker, who->made + 1);
         }
     }
     while ((worker = hr_sched_assign(self->sched, self->now)))
-        start_job(self, HR_OWNER(worker, actor, worker));
+        start_assignment(self, HR_OWNER(worker, actor, worker));
     start_process(self);
     const char *fault = hr_sched_check(self->sched);
     if (fault)
@@ -206,12 +206,12 @@ static bool dies(world *self, actor *who) {
     if ((worker->role != HR_ROLE_PROCESS && worker->role != HR_ROLE_REMOTE) ||
         !self->plan->mortality || random_below(&self->random, self->plan->mortality))
         return false;
-    if (worker->job == HR_JOB_SAMPLES) {
+    if (worker->assignment == HR_ASSIGNMENT_SAMPLES) {
         report_samples(self, who);
         SAMPLE(worker->tickets[who->made])->starts = 0;
     }
     who->next_at = INFINITY;
-    hr_sched_job_done(self->sched, worker, self->now, HR_OUTCOME_DECLINED, 0);
+    hr_sched_assignment_done(self->sched, worker, self->now, HR_OUTCOME_DECLINED, 0);
     return true;
 }
 
@@ -227,7 +227,7 @@ static void advance(world *self, actor *who) {
     hr_worker *worker = &who->worker;
     hr_outcome outcome = HR_OUTCOME_DONE;
     uint64_t bytes = 0;
-    if (worker->job == HR_JOB_SAMPLES) {
+    if (worker->assignment == HR_ASSIGNMENT_SAMPLES) {
         if (++who->made < worker->count) {
             start_sample(self, who);
             return;
@@ -238,10 +238,11 @@ static void advance(world *self, actor *who) {
         require(group);
         for (size_t index = 0; index < group->count; index++)
             bytes += facts_of(self, group->members[index])->bytes;
-        if (worker->job == HR_JOB_ASSEMBLE && self->plan->unstackable && !group->collated &&
-            !group->failed && group->present)
+        if (worker->assignment == HR_ASSIGNMENT_ASSEMBLE && self->plan->unstackable &&
+            !group->collated && !group->failed && group->present)
             outcome = HR_OUTCOME_DECLINED;
-        hr_ticket *failing = worker->job == HR_JOB_COLLATE ? failing_member(self, group) : NULL;
+        hr_ticket *failing =
+            worker->assignment == HR_ASSIGNMENT_COLLATE ? failing_member(self, group) : NULL;
         if (failing) {
             hr_sched_member_failed(self->sched, failing, 0);
             outcome = HR_OUTCOME_DECLINED;
@@ -249,7 +250,7 @@ static void advance(world *self, actor *who) {
     }
     who->next_at = INFINITY;
     self->helping &= who != self->trainer;
-    hr_sched_job_done(self->sched, worker, self->now, outcome, bytes);
+    hr_sched_assignment_done(self->sched, worker, self->now, outcome, bytes);
 }
 
 static void receive(world *self, hr_group *group) {
@@ -290,7 +291,7 @@ static void receive(world *self, hr_group *group) {
 /* Lets the trainer ask for a batch, if it is free to. */
 static void serve_trainer(world *self) {
     hr_worker *helper = &self->trainer->worker;
-    if (self->now < self->trainer_at || helper->job != HR_JOB_NONE)
+    if (self->now < self->trainer_at || helper->assignment != HR_ASSIGNMENT_NONE)
         return;
     if (self->helping)
         hr_sched_withdraw(self->sched, helper);
@@ -318,7 +319,7 @@ static void next_event(world *self) {
     assert_true(alarm > self->now); /* or the dispatcher would spin */
     double at = fmin(first->next_at, alarm);
     bool called = hr_sched_troubled(self->sched) || hr_sched_deliverable(self->sched);
-    if (!self->helping || (called && self->trainer->worker.job == HR_JOB_NONE))
+    if (!self->helping || (called && self->trainer->worker.assignment == HR_ASSIGNMENT_NONE))
         at = fmin(at, fmax(self->trainer_at, self->now));
     if (isinf(at))
         fail_msg("seed %llu: the epoch has stalled", (unsigned long long)self->plan->seed);

@@ -37,7 +37,7 @@ typedef struct scenario {
 typedef struct findings {
     double idleness, first_wait;
     uint64_t peak_bytes, moved, longest_delay;
-    size_t jobs, remote_jobs, widest_window, workers, born, confirmed;
+    size_t assignments, remote_assignments, widest_window, workers, born, confirmed;
     size_t *batch_of; /* for each key, the delivery that held it; for the caller to free */
 } findings;
 
