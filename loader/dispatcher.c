@@ -29,7 +29,7 @@ static void send_messages(hr_loader *loader) {
         bool sent = hr_message_send(process->socket, &message, -1);
         hr_lock(loader);
         if (!sent)
-            hr_process_doom(loader, process);
+            hr_process_mark_dead(loader, process);
     }
 }
 
@@ -41,7 +41,7 @@ static void receive_message(hr_loader *loader, hr_process *process) {
     hr_lock(loader);
     if (got <= 0)
         hr_process_lose(loader, process);
-    else if (!loader->failure.status && process->state != HR_PROCESS_DOOMED)
+    else if (!loader->failure.status && process->state != HR_PROCESS_MARKED_DEAD)
         hr_process_handle(loader, process, &message);
     hr_unlock(loader);
 }

@@ -6,7 +6,8 @@
 #include "loader/runtime.h"
 
 static bool has_chores(const hr_loader *loader) {
-    return loader->lost || hr_sched_troubled(loader->sched) || hr_vacant_slot(loader) != HR_NO_SLOT;
+    return loader->lost || hr_sched_next_failure(loader->sched) ||
+           hr_vacant_slot(loader) != HR_NO_SLOT;
 }
 
 /* Whether hr_loader_take has anything to do but sleep. */

@@ -265,7 +265,7 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
                              .reads_ahead = loader->readahead.thread_count > 0,
                              .burst = hr_sched_burst(loader->sched),
                              .failed = loader->failure.status != HR_OK,
-                             .has_failure = hr_sched_troubled(loader->sched) != NULL,
+                             .has_failure = hr_sched_next_failure(loader->sched) != NULL,
                              .vacant_slot = hr_vacant_slot(loader),
                              .lost_slot = hr_lost_slot(loader)};
     hr_unlock(loader);

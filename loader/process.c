@@ -62,7 +62,7 @@ static void observe(hr_loader *loader, const hr_process *process, hr_item *item,
 static bool collect(hr_loader *loader, hr_process *process, hr_span span, hr_stored *stored) {
     if (hr_channel_collect(&process->channel, span, stored))
         return true;
-    hr_process_doom(loader, process);
+    hr_process_mark_dead(loader, process);
     return false;
 }
 
@@ -151,7 +151,7 @@ static void finish_assignment(hr_loader *loader, hr_process *process, const hr_m
     else
         outcome = collect_batch(loader, process, message);
     process->stolen_share = 0;
-    if (process->state == HR_PROCESS_DOOMED)
+    if (process->state == HR_PROCESS_MARKED_DEAD)
         return;
     process->strikes = 0;
     hr_channel_end(&process->channel);
@@ -162,7 +162,7 @@ static void finish_assignment(hr_loader *loader, hr_process *process, const hr_m
 static void grant_more(hr_loader *loader, hr_process *process, uint64_t size) {
     if (process->worker.assignment == HR_ASSIGNMENT_SAMPLES)
         collect_samples(loader, process);
-    if (process->state == HR_PROCESS_DOOMED)
+    if (process->state == HR_PROCESS_MARKED_DEAD)
         return;
     hr_error error;
     if (hr_channel_regrant(&process->channel, size, &error))
@@ -186,7 +186,7 @@ void hr_process_handle(hr_loader *loader, hr_process *process, const hr_message 
     else if (message->type == HR_MESSAGE_DONE && has_assignment)
         finish_assignment(loader, process, message);
     else
-        hr_process_doom(loader, process);
+        hr_process_mark_dead(loader, process);
 }
 
 static hr_activity activity_of(const hr_worker *worker, const hr_ticket *ticket) {

@@ -6,21 +6,21 @@
 
 #include "loader/runtime.h"
 
-void hr_process_doom(hr_loader *loader, hr_process *process) {
+void hr_process_mark_dead(hr_loader *loader, hr_process *process) {
     if (process->state != HR_PROCESS_STARTING && process->state != HR_PROCESS_READY)
         return;
     if (process->state == HR_PROCESS_READY && process->worker.assignment == HR_ASSIGNMENT_NONE)
         hr_sched_withdraw(loader->sched, &process->worker);
     else if (process->state == HR_PROCESS_STARTING)
         process->died_starting = true;
-    process->state = HR_PROCESS_DOOMED;
+    process->state = HR_PROCESS_MARKED_DEAD;
     hr_list_remove(&process->outbox);
     /* The dispatcher now reads the end. This fails only if it would anyway. */
     (void)shutdown(process->socket, SHUT_RDWR);
 }
 
 void hr_process_lose(hr_loader *loader, hr_process *process) {
-    hr_process_doom(loader, process);
+    hr_process_mark_dead(loader, process);
     hr_process_cut_short(loader, process);
     int socket = process->socket;
     process->socket = -1; /* first, or a child forked meanwhile would close a stranger's file */
@@ -148,7 +148,7 @@ void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from
 
 hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *problem) {
     hr_lock(loader);
-    const hr_ticket *ticket = hr_sched_troubled(loader->sched);
+    const hr_ticket *ticket = hr_sched_next_failure(loader->sched);
     hr_status status = HR_END;
     if (ticket) {
         *key = hr_item_of(ticket)->key;
@@ -160,7 +160,7 @@ hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *probl
 
 hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement) {
     hr_lock(loader);
-    hr_ticket *ticket = hr_sched_troubled(loader->sched);
+    hr_ticket *ticket = hr_sched_next_failure(loader->sched);
     hr_status status = ticket ? HR_OK : HR_END;
     if (ticket && replacement) {
         hr_item *item = hr_item_of(ticket);
@@ -171,7 +171,7 @@ hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement
     }
     if (!status) {
         hr_stored_release(&loader->arena, &hr_item_of(ticket)->stored);
-        hr_sched_settle(loader->sched, ticket, replacement != NULL);
+        hr_sched_resolve_failure(loader->sched, ticket, replacement != NULL);
         hr_pump(loader);
     }
     hr_unlock(loader);

@@ -10,7 +10,7 @@
  * thread does all socket I/O and reports those of the processes. None of them ever needs Python's
  * GIL.
  *
- * A process that dies is only marked. The trainer's thread buries it, settles failed samples and
+ * A process that dies is only marked. The trainer's thread reaps it, resolves samples' failures and
  * attaches new processes, since those take the bindings; meanwhile all other work goes on.
  *
  * The first error that is not a sample's own is kept in `failure`, and stops all new work. The
@@ -55,8 +55,9 @@ typedef enum hr_process_state {
     HR_PROCESS_VACANT,
     HR_PROCESS_STARTING,
     HR_PROCESS_READY,
-    HR_PROCESS_DOOMED, /* nothing that it says counts; the dispatcher is yet to close its socket */
-    HR_PROCESS_LOST    /* it keeps its assignment and its grant until it is known to be dead */
+    HR_PROCESS_MARKED_DEAD, /* nothing that it says counts; the dispatcher is yet to close its
+                               socket */
+    HR_PROCESS_LOST         /* it keeps its assignment and its grant until it is known to be dead */
 } hr_process_state;
 
 typedef struct hr_process {
@@ -174,7 +175,7 @@ hr_ticket *hr_process_current(const hr_process *process);
 void hr_process_fail_member(hr_loader *loader, hr_ticket *ticket, hr_stored problem);
 
 /* recovery.c */
-void hr_process_doom(hr_loader *loader, hr_process *process);
+void hr_process_mark_dead(hr_loader *loader, hr_process *process);
 /* For the dispatcher, once the socket has ended. */
 void hr_process_lose(hr_loader *loader, hr_process *process);
 size_t hr_vacant_slot(const hr_loader *loader);

@@ -25,7 +25,7 @@ typedef struct hr_costs {
     bool slow_storage; /* samples have been seen to wait for it */
     uint64_t observed;
     hr_cost total;  /* of all observations */
-    size_t workers; /* that the last scheduler to size its own pool settled on, or 0 */
+    size_t workers; /* that the last scheduler to size its own pool chose, or 0 */
 
     hr_keytable keys;
     double counts[HR_COST_BUCKETS], seconds[HR_COST_BUCKETS];

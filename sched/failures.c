@@ -13,15 +13,15 @@ bool hr_strike(uint8_t *strikes, bool from_outside) {
     return *strikes >= STRIKE_LIMIT;
 }
 
-void hr_sched_trouble(hr_sched *sched, hr_ticket *ticket) {
-    ticket->state = HR_TICKET_TROUBLED;
+void hr_sched_add_failure(hr_sched *sched, hr_ticket *ticket) {
+    ticket->state = HR_TICKET_FAILURE_PENDING;
     ticket->group->running++;
     sched->running++;
-    hr_list_append(&sched->troubled, &ticket->link);
+    hr_list_append(&sched->pending_failures, &ticket->link);
 }
 
-void hr_sched_end_trouble(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state) {
-    assert(ticket->state == HR_TICKET_TROUBLED);
+void hr_sched_remove_failure(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state) {
+    assert(ticket->state == HR_TICKET_FAILURE_PENDING);
     ticket->state = state;
     ticket->strikes = 0;
     ticket->group->running--;
@@ -34,13 +34,13 @@ void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes) 
     assert(ticket->group->stage == HR_STAGE_COLLATING);
     hr_sched_hold(sched, &ticket->bytes, bytes);
     if (sched->settings.tolerant && !ticket->group->dropped)
-        hr_sched_trouble(sched, ticket);
+        hr_sched_add_failure(sched, ticket);
     else
         ticket->state = HR_TICKET_FAILED;
 }
 
-hr_ticket *hr_sched_troubled(const hr_sched *sched) {
-    HR_LIST_EACH (link, &sched->troubled) {
+hr_ticket *hr_sched_next_failure(const hr_sched *sched) {
+    HR_LIST_EACH (link, &sched->pending_failures) {
         hr_ticket *ticket = HR_OWNER(link, hr_ticket, link);
         if (!ticket->group->guessed)
             return ticket;
@@ -48,9 +48,9 @@ hr_ticket *hr_sched_troubled(const hr_sched *sched) {
     return NULL;
 }
 
-void hr_sched_settle(hr_sched *sched, hr_ticket *ticket, bool again) {
+void hr_sched_resolve_failure(hr_sched *sched, hr_ticket *ticket, bool again) {
     hr_group *group = ticket->group;
-    hr_sched_end_trouble(sched, ticket, again ? HR_TICKET_DEFERRED : HR_TICKET_SKIPPED);
+    hr_sched_remove_failure(sched, ticket, again ? HR_TICKET_DEFERRED : HR_TICKET_SKIPPED);
     if (group->stage == HR_STAGE_PARKED) {
         hr_sched_route(sched, group, true);
     } else if (again) {

@@ -41,8 +41,8 @@ void hr_sched_drop_guesses(hr_sched *sched) {
 static void expel(hr_sched *sched, hr_ticket *ticket, hr_group *to) {
     if (ticket->state == HR_TICKET_WAITING) {
         hr_sched_dequeue(sched, ticket);
-    } else if (ticket->state == HR_TICKET_TROUBLED) {
-        hr_sched_end_trouble(sched, ticket, HR_TICKET_SKIPPED);
+    } else if (ticket->state == HR_TICKET_FAILURE_PENDING) {
+        hr_sched_remove_failure(sched, ticket, HR_TICKET_SKIPPED);
     } else if (ticket->state == HR_TICKET_RUNNING) {
         ticket->group->running--;
         to->running++;

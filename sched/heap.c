@@ -28,7 +28,7 @@ static void put(hr_heap *heap, size_t index, hr_heap_node *node) {
 }
 
 /* Moves the hole at `index` up or down to where `node` belongs, and fills it. */
-static void settle(hr_heap *heap, size_t index, hr_heap_node *node) {
+static void sift(hr_heap *heap, size_t index, hr_heap_node *node) {
     while (index && node->key < heap->nodes[(index - 1) / 2]->key) {
         put(heap, index, heap->nodes[(index - 1) / 2]);
         index = (index - 1) / 2;
@@ -47,7 +47,7 @@ static void settle(hr_heap *heap, size_t index, hr_heap_node *node) {
 void hr_heap_insert(hr_heap *heap, hr_heap_node *node, double key) {
     assert(!node->place && heap->count < heap->capacity);
     node->key = key;
-    settle(heap, heap->count++, node);
+    sift(heap, heap->count++, node);
 }
 
 void hr_heap_remove(hr_heap *heap, hr_heap_node *node) {
@@ -57,5 +57,5 @@ void hr_heap_remove(hr_heap *heap, hr_heap_node *node) {
     hr_heap_node *last = heap->nodes[--heap->count];
     node->place = 0;
     if (last != node)
-        settle(heap, index, last);
+        sift(heap, index, last);
 }

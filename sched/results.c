@@ -82,7 +82,7 @@ void hr_sched_sample_done(hr_sched *sched, hr_worker *worker, hr_outcome outcome
     if (ticket->group->dropped)
         return;
     if (outcome == HR_OUTCOME_FAILED && sched->settings.tolerant) {
-        hr_sched_trouble(sched, ticket);
+        hr_sched_add_failure(sched, ticket);
         return;
     }
     sched->open_finished++;

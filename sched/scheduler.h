@@ -31,11 +31,11 @@
 typedef enum hr_ticket_state {
     HR_TICKET_WAITING,
     HR_TICKET_RUNNING,
-    HR_TICKET_TROUBLED, /* it has failed, and counts as running until the owner settles it */
-    HR_TICKET_SKIPPED,  /* its batch goes without it */
-    HR_TICKET_STORED,   /* the sample is made */
-    HR_TICKET_FAILED,   /* its error is stored instead */
-    HR_TICKET_DEFERRED  /* the worker that collates its group will make it */
+    HR_TICKET_FAILURE_PENDING, /* it counts as running until the owner resolves that */
+    HR_TICKET_SKIPPED,         /* its batch goes without it */
+    HR_TICKET_STORED,          /* the sample is made */
+    HR_TICKET_FAILED,          /* its error is stored instead */
+    HR_TICKET_DEFERRED         /* the worker that collates its group will make it */
 } hr_ticket_state;
 
 typedef struct hr_ticket {
@@ -58,7 +58,7 @@ typedef struct hr_ticket {
 
 typedef enum hr_stage {
     HR_STAGE_OPEN,
-    HR_STAGE_PARKED, /* a member has failed during its collation, and is troubled */
+    HR_STAGE_PARKED, /* a member has failed during its collation, and that is pending */
     HR_STAGE_TO_COLLATE,
     HR_STAGE_COLLATING,
     HR_STAGE_TO_ASSEMBLE,
@@ -135,7 +135,7 @@ typedef struct hr_sched_settings {
     bool native;        /* threads make the samples */
     bool collate;       /* every group needs a process to collate it */
     bool whole_batches; /* a group's samples must be made by one worker */
-    bool tolerant;      /* a sample that fails is troubled, instead of failing its group */
+    bool tolerant;      /* a sample's failure is left pending, instead of failing its group */
     size_t cores; /* not 0: size the pool, for this many cores; `window` is then for each worker */
     bool time_sliced;       /* the trainer's GPU is */
     bool (*may_grow)(void); /* asked before the pool outgrows the cores; may be NULL */
@@ -247,10 +247,10 @@ double hr_sched_alarm(const hr_sched *sched);
 bool hr_strike(uint8_t *strikes, bool from_outside);
 /* Reports a member of the group that a worker is collating. The assignment must end as DECLINED. */
 void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes);
-/* The ticket that has been troubled for longest, or NULL. */
-hr_ticket *hr_sched_troubled(const hr_sched *sched);
+/* The ticket whose failure has been pending for longest, or NULL. */
+hr_ticket *hr_sched_next_failure(const hr_sched *sched);
 /* Has the ticket made `again`, as whatever the owner puts in its place, or else skips it. */
-void hr_sched_settle(hr_sched *sched, hr_ticket *ticket, bool again);
+void hr_sched_resolve_failure(hr_sched *sched, hr_ticket *ticket, bool again);
 
 /* ---- The trainer ---- */
 

@@ -48,7 +48,7 @@ struct hr_sched {
     hr_heap by_start;  /* the position at which it must start to finish in its turn */
     hr_heap by_length; /* longest first */
     size_t tickets, waiting, running;
-    hr_link troubled;
+    hr_link pending_failures;
 
     hr_link idle[HR_ROLE_COUNT];
     hr_heap overruns;
@@ -107,8 +107,8 @@ double hr_sched_trade_time(const hr_sched *sched);
 void hr_sched_trade(hr_sched *sched, double now);
 
 /* failures.c */
-void hr_sched_trouble(hr_sched *sched, hr_ticket *ticket);
-void hr_sched_end_trouble(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state);
+void hr_sched_add_failure(hr_sched *sched, hr_ticket *ticket);
+void hr_sched_remove_failure(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state);
 
 /* budget.c */
 void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes);
@@ -167,7 +167,7 @@ static inline unsigned hr_sched_sample_duty(const hr_sched *sched) {
 }
 
 static inline bool hr_ticket_running(const hr_ticket *ticket) {
-    return ticket->state == HR_TICKET_RUNNING || ticket->state == HR_TICKET_TROUBLED;
+    return ticket->state == HR_TICKET_RUNNING || ticket->state == HR_TICKET_FAILURE_PENDING;
 }
 
 static inline bool hr_ticket_finished(const hr_ticket *ticket) {

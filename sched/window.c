@@ -22,9 +22,10 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     sched->active = hr_sched_first_size(sched);
     sched->allowed = SIZE_MAX;
     sched->needs_collation = settings->collate;
-    hr_link *lists[] = {&sched->window,      &sched->dropped, &sched->open, &sched->to_collate,
-                        &sched->to_assemble, &sched->ready,   &sched->fast, &sched->slow,
-                        &sched->declined,    &sched->troubled};
+    hr_link *lists[] = {
+        &sched->window,      &sched->dropped,         &sched->open, &sched->to_collate,
+        &sched->to_assemble, &sched->ready,           &sched->fast, &sched->slow,
+        &sched->declined,    &sched->pending_failures};
     for (size_t index = 0; index < sizeof lists / sizeof lists[0]; index++)
         hr_list_init(lists[index]);
     for (size_t role = 0; role < HR_ROLE_COUNT; role++)
@@ -224,8 +225,8 @@ void hr_sched_drop(hr_sched *sched, hr_group *group) {
         hr_ticket *ticket = group->members[index];
         if (ticket->state == HR_TICKET_WAITING)
             hr_sched_dequeue(sched, ticket);
-        else if (ticket->state == HR_TICKET_TROUBLED)
-            hr_sched_end_trouble(sched, ticket, HR_TICKET_SKIPPED);
+        else if (ticket->state == HR_TICKET_FAILURE_PENDING)
+            hr_sched_remove_failure(sched, ticket, HR_TICKET_SKIPPED);
     }
     sched->groups--;
     sched->tickets -= group->count;

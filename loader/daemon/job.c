@@ -23,8 +23,8 @@ static hr_status find_dataset(const hr_connection *job, hr_dataset **found, hr_e
                    names.message);
 }
 
-static hr_status settle_terms(const hr_connection *job, const hr_dataset *dataset, hr_shard *shard,
-                              hr_welcome *welcome, hr_error *error) {
+static hr_status agree_terms(const hr_connection *job, const hr_dataset *dataset, hr_shard *shard,
+                             hr_welcome *welcome, hr_error *error) {
     const hr_hello *hello = &job->hello;
     const hr_served_dataset *offer = &dataset->offer;
     if (hello->rank >= hello->ranks || hello->ranks > HR_MAX_RANKS ||
@@ -224,7 +224,7 @@ hr_status hr_serve_job(hr_connection *job, hr_error *error) {
     hr_welcome welcome;
     hr_status status = find_dataset(job, &dataset, error);
     if (!status)
-        status = settle_terms(job, dataset, &shard, &welcome, error);
+        status = agree_terms(job, dataset, &shard, &welcome, error);
     if (status)
         return status;
     pthread_mutex_lock(&daemon->lock);

@@ -112,7 +112,7 @@ static hr_status do_chore(run *self) {
         if (!status)
             status = hr_loader_resolve_failure(self->loader, &(hr_key){103, "name", 4, 0, 0});
         if (status)
-            return HR_FAIL(&self->error, status, "no memory to settle a failure");
+            return HR_FAIL(&self->error, status, "no memory to resolve a failure");
     }
     return HR_OK;
 }

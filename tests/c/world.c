@@ -81,10 +81,10 @@ static void submit(world *self, hr_group *group) {
 
 static void supply(world *self) {
     const scenario *plan = self->plan;
-    for (hr_ticket *ticket = NULL; (ticket = hr_sched_troubled(self->sched));) {
+    for (hr_ticket *ticket = NULL; (ticket = hr_sched_next_failure(self->sched));) {
         SAMPLE(ticket)->replaced = ticket->key % 2;
         SAMPLE(ticket)->starts = 0;
-        hr_sched_settle(self->sched, ticket, SAMPLE(ticket)->replaced);
+        hr_sched_resolve_failure(self->sched, ticket, SAMPLE(ticket)->replaced);
     }
     for (size_t wanted = hr_sched_wanted(self->sched); wanted; wanted--) {
         if (self->drawn == plan->keys) {
@@ -318,7 +318,7 @@ static void next_event(world *self) {
     double alarm = hr_sched_alarm(self->sched);
     assert_true(alarm > self->now); /* or the dispatcher would spin */
     double at = fmin(first->next_at, alarm);
-    bool called = hr_sched_troubled(self->sched) || hr_sched_deliverable(self->sched);
+    bool called = hr_sched_next_failure(self->sched) || hr_sched_deliverable(self->sched);
     if (!self->helping || (called && self->trainer->worker.assignment == HR_ASSIGNMENT_NONE))
         at = fmin(at, fmax(self->trainer_at, self->now));
     if (isinf(at))
