@@ -13,9 +13,9 @@
 
 typedef struct hr_claim {
     hr_version *version;
-    hr_course *course;
-    uint64_t home;  /* the batch of its course that it was claimed for */
-    uint64_t place; /* that its course had reached */
+    hr_shard_cursor *cursor;
+    uint64_t home;  /* the batch of its cursor that it was claimed for */
+    uint64_t place; /* that its cursor had reached */
 } hr_claim;
 
 static hr_version *version_at(const hr_share *share, const hr_link *link) {
@@ -61,9 +61,9 @@ static void set_aside_if_unclaimed(hr_share *share, hr_version *version) {
 
 static void give_back_last_claim(hr_share *share, hr_taker *taker) {
     hr_claim claim = *claim_at(taker, --taker->count);
-    hr_set_add(claim.course->lacking, claim.version->item);
-    claim.course->claimed--;
-    claim.course->place = claim.place;
+    hr_set_add(claim.cursor->lacking, claim.version->item);
+    claim.cursor->claimed--;
+    claim.cursor->place = claim.place;
     claim.version->claims--;
     set_aside_if_unclaimed(share, claim.version);
 }
@@ -127,7 +127,7 @@ bool hr_share_join(hr_share *share, hr_taker *taker, hr_shard shard) {
     taker->claims = calloc(taker->capacity, sizeof *taker->claims);
     if (!taker->claims)
         return false;
-    hr_list_init(&taker->courses);
+    hr_list_init(&taker->cursors);
     hr_list_append(&share->takers, &taker->link);
     share->taker_count++;
     share->least_mark = 0;
@@ -145,8 +145,8 @@ void hr_share_leave(hr_share *share, hr_taker *taker) {
     make_room(share);
 }
 
-void hr_share_begin(hr_share *share, hr_taker *taker, hr_course *course, uint64_t mark) {
-    hr_list_append(&taker->courses, &course->link);
+void hr_share_begin(hr_share *share, hr_taker *taker, hr_shard_cursor *cursor, uint64_t mark) {
+    hr_list_append(&taker->cursors, &cursor->link);
     mark = mark < share->next_serial ? mark : share->next_serial;
     if (share->settings.free_order && mark > taker->mark)
         taker->mark = mark;
@@ -164,29 +164,29 @@ static bool has_room(const hr_share *share, const hr_taker *taker) {
            taker->count + taker->pinned < allowance(share, taker);
 }
 
-static hr_course *open_course(const hr_taker *taker) {
-    HR_LIST_EACH (link, &taker->courses) {
-        hr_course *course = HR_OWNER(link, hr_course, link);
-        if (course->claimed < course->due)
-            return course;
+static hr_shard_cursor *open_cursor(const hr_taker *taker) {
+    HR_LIST_EACH (link, &taker->cursors) {
+        hr_shard_cursor *cursor = HR_OWNER(link, hr_shard_cursor, link);
+        if (cursor->claimed < cursor->due)
+            return cursor;
     }
     return NULL;
 }
 
-static void claim(hr_taker *taker, hr_course *course, hr_version *version) {
+static void claim(hr_taker *taker, hr_shard_cursor *cursor, hr_version *version) {
     *claim_at(taker, taker->count++) =
-        (hr_claim){version, course, course->claimed++ / taker->shard.batch_size, course->place};
-    hr_set_remove(course->lacking, version->item);
+        (hr_claim){version, cursor, cursor->claimed++ / taker->shard.batch_size, cursor->place};
+    hr_set_remove(cursor->lacking, version->item);
     hr_list_remove(&version->in_spare);
     version->claims++;
     taker->passed = &version->in_log;
     taker->mark = version->serial + 1;
 }
 
-static hr_version *find_any(const hr_share *share, hr_taker *taker, const hr_course *course) {
+static hr_version *find_any(const hr_share *share, hr_taker *taker, const hr_shard_cursor *cursor) {
     for (hr_version *next = NULL; (next = version_at(share, taker->passed->next));) {
-        if (next->serial >= taker->mark && next->item < course->items &&
-            hr_set_has(course->lacking, next->item))
+        if (next->serial >= taker->mark && next->item < cursor->items &&
+            hr_set_has(cursor->lacking, next->item))
             return next;
         taker->passed = &next->in_log;
         taker->mark = next->serial < taker->mark ? taker->mark : next->serial + 1;
@@ -195,8 +195,8 @@ static hr_version *find_any(const hr_share *share, hr_taker *taker, const hr_cou
 }
 
 /* Leaves `mark` at the serial number that it wants, and `passed` right below that. */
-static hr_version *find_in_turn(const hr_share *share, hr_taker *taker, hr_course *course) {
-    taker->mark = course->epoch * HR_MAX_ITEMS + hr_course_next_in_turn(course, taker->shard);
+static hr_version *find_in_turn(const hr_share *share, hr_taker *taker, hr_shard_cursor *cursor) {
+    taker->mark = cursor->epoch * HR_MAX_ITEMS + hr_shard_cursor_next_in_turn(cursor, taker->shard);
     hr_version *version = NULL;
     while (taker->passed != &share->log && version_at(share, taker->passed)->serial >= taker->mark)
         taker->passed = taker->passed->previous;
@@ -205,24 +205,25 @@ static hr_version *find_in_turn(const hr_share *share, hr_taker *taker, hr_cours
     return version && version->serial == taker->mark ? version : NULL;
 }
 
-/* The course that then wants a version which is not in the log, or NULL. */
-static hr_course *claim_from_log(const hr_share *share, hr_taker *taker) {
-    for (hr_course *course = NULL; has_room(share, taker) && (course = open_course(taker));) {
-        hr_version *version = share->settings.free_order ? find_any(share, taker, course)
-                                                         : find_in_turn(share, taker, course);
+/* The cursor that then wants a version which is not in the log, or NULL. */
+static hr_shard_cursor *claim_from_log(const hr_share *share, hr_taker *taker) {
+    for (hr_shard_cursor *cursor = NULL; has_room(share, taker) && (cursor = open_cursor(taker));) {
+        hr_version *version = share->settings.free_order ? find_any(share, taker, cursor)
+                                                         : find_in_turn(share, taker, cursor);
         if (!version)
-            return course;
-        claim(taker, course, version);
+            return cursor;
+        claim(taker, cursor, version);
     }
     return NULL;
 }
 
-static void add_version(hr_share *share, hr_taker *taker, hr_course *course, hr_version *version) {
+static void add_version(hr_share *share, hr_taker *taker, hr_shard_cursor *cursor,
+                        hr_version *version) {
     *version = (hr_version){
-        .serial = taker->mark, .item = taker->mark % HR_MAX_ITEMS, .round = course->epoch};
+        .serial = taker->mark, .item = taker->mark % HR_MAX_ITEMS, .round = cursor->epoch};
     if (share->settings.free_order) {
         version->serial = share->next_serial++;
-        version->item = hr_course_next_at_random(course, share->settings.seed);
+        version->item = hr_shard_cursor_next_at_random(cursor, share->settings.seed);
         /* Any job may get it, so it must differ from all that were made before. */
         uint32_t *latest = hr_keytable_slot(&share->rounds, (int64_t)version->item);
         version->round = !latest                    ? version->serial
@@ -232,7 +233,7 @@ static void add_version(hr_share *share, hr_taker *taker, hr_course *course, hr_
     hr_list_init(&version->in_spare);
     hr_list_insert_after(taker->passed, &version->in_log);
     share->making++;
-    claim(taker, course, version);
+    claim(taker, cursor, version);
 }
 
 static size_t most_making(const hr_share *share) {
@@ -240,16 +241,16 @@ static size_t most_making(const hr_share *share) {
     return share->settings.workers * (size_t)fmin(fmax(each, LEAST_QUEUED), 2 * HR_MAX_CHUNK);
 }
 
-hr_course *hr_share_plan(hr_share *share, hr_version *blank) {
+hr_shard_cursor *hr_share_plan(hr_share *share, hr_version *blank) {
     hr_taker *neediest = NULL;
-    hr_course *wanting = NULL;
+    hr_shard_cursor *wanting = NULL;
     HR_LIST_EACH (link, &share->takers) {
         hr_taker *taker = HR_OWNER(link, hr_taker, link);
-        hr_course *course = claim_from_log(share, taker);
-        if (course && (!neediest || taker->count * neediest->shard.batch_size <
+        hr_shard_cursor *cursor = claim_from_log(share, taker);
+        if (cursor && (!neediest || taker->count * neediest->shard.batch_size <
                                         neediest->count * taker->shard.batch_size)) {
             neediest = taker;
-            wanting = course;
+            wanting = cursor;
         }
     }
     make_room(share);
@@ -276,15 +277,15 @@ void hr_share_made(hr_share *share, hr_version *version, uint64_t bytes) {
 /* ---- Batches ---- */
 
 size_t hr_share_take(hr_share *share, hr_taker *taker, hr_version **batch) {
-    hr_course *course = hr_first_course(taker);
-    if (!course)
+    hr_shard_cursor *cursor = hr_first_cursor(taker);
+    if (!cursor)
         return 0;
     size_t size = taker->shard.batch_size;
-    uint64_t number = course->taken / size;
-    size = course->due - course->taken < size ? course->due - course->taken : size;
+    uint64_t number = cursor->taken / size;
+    size = cursor->due - cursor->taken < size ? cursor->due - cursor->taken : size;
     size_t end = 0;
     for (size_t found = 0; found < size; end++) {
-        if (end == course->claimed - course->taken)
+        if (end == cursor->claimed - cursor->taken)
             return 0;
         const hr_claim *next = claim_at(taker, end);
         if (!next->version->made && number >= next->home &&
@@ -305,7 +306,7 @@ size_t hr_share_take(hr_share *share, hr_taker *taker, hr_version **batch) {
     taker->first = (taker->first + size) % taker->capacity;
     taker->count -= size;
     taker->pinned += size;
-    course->taken += size;
+    cursor->taken += size;
     return size;
 }
 

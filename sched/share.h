@@ -1,16 +1,16 @@
 /* Sharing one dataset's samples among jobs: what to make, what to keep, and who gets what.
  *
- * A version is one making of an item. A taker is a job, and a course is one of its epochs. All
- * versions stand in a log, by serial number. A taker claims versions ahead of its need, out of the
- * log where it can, and otherwise by having a new one made. A version is kept while it is claimed,
- * and as far as the budget allows until every taker has passed it.
+ * A version is one making of an item. A taker is a job, and has a shard cursor for each of its
+ * epochs. All versions stand in a log, by serial number. A taker claims versions ahead of its need,
+ * out of the log where it can, and otherwise by having a new one made. A version is kept while it
+ * is claimed, and as far as the budget allows until every taker has passed it.
  *
  * Where the order is free, a taker reads the log from front to back and claims each item that its
- * course still lacks, whatever epoch that was made for. So jobs share although they start at
+ * cursor still lacks, whatever epoch that was made for. So jobs share although they start at
  * different times and run at different speeds, and none gets the same version twice. Otherwise a
  * serial number is an epoch and a place in it, and a taker claims exactly those, in turn.
  *
- * The owner allocates versions, takers and courses, zeroed, and may read their fields. Calls on one
+ * The owner allocates versions, takers and cursors, zeroed, and may read their fields. Calls on one
  * share must not overlap. */
 #ifndef HR_SCHED_SHARE_H
 #define HR_SCHED_SHARE_H
@@ -35,18 +35,18 @@ typedef struct hr_shard {
     bool drop_last;
 } hr_shard;
 
-typedef struct hr_course {
+typedef struct hr_shard_cursor {
     uint64_t epoch, items;
     uint64_t *lacking; /* the items that may still be claimed */
     uint64_t due, claimed, taken;
     uint64_t place; /* in its own order */
     hr_link link;
-} hr_course;
+} hr_shard_cursor;
 
 typedef struct hr_taker {
     hr_shard shard;
     bool asks; /* set by the owner: it would take a batch now */
-    hr_link link, courses;
+    hr_link link, cursors;
     uint64_t mark;           /* it has no use for a lower serial number */
     hr_link *passed;         /* in the log: the last version below that, or near it */
     struct hr_claim *claims; /* a ring, oldest first */
@@ -71,7 +71,7 @@ typedef struct hr_share {
     hr_keytable rounds; /* each item's latest */
 } hr_share;
 
-/* ---- course.c; these need no share ---- */
+/* ---- shard_cursor.c; these need no share ---- */
 
 /* The samples that each rank gets in an epoch. The shards are padded to one length with items from
  * the start, as DistributedSampler's are. */
@@ -79,12 +79,12 @@ uint64_t hr_shard_samples(hr_shard shard, uint64_t items);
 uint64_t hr_shard_batches(hr_shard shard, uint64_t items);
 /* `had` is the set of items that the job has had in this epoch, or NULL. False if memory is short.
  */
-bool hr_course_init(hr_course *course, hr_shard shard, bool free_order, uint64_t epoch,
-                    uint64_t items, const uint64_t *had);
-void hr_course_free(hr_course *course);
-/* Moves `place` on to an item that the course lacks, of which there must be one. */
-uint64_t hr_course_next_in_turn(hr_course *course, hr_shard shard);
-uint64_t hr_course_next_at_random(hr_course *course, uint64_t seed);
+bool hr_shard_cursor_init(hr_shard_cursor *cursor, hr_shard shard, bool free_order, uint64_t epoch,
+                          uint64_t items, const uint64_t *had);
+void hr_shard_cursor_free(hr_shard_cursor *cursor);
+/* Moves `place` on to an item that the cursor lacks, of which there must be one. */
+uint64_t hr_shard_cursor_next_in_turn(hr_shard_cursor *cursor, hr_shard shard);
+uint64_t hr_shard_cursor_next_at_random(hr_shard_cursor *cursor, uint64_t seed);
 
 /* ---- share.c ---- */
 
@@ -94,25 +94,25 @@ void hr_share_clear(hr_share *share);
 
 /* False if memory is short. */
 bool hr_share_join(hr_share *share, hr_taker *taker, hr_shard shard);
-/* It must have released what it took. Its courses stay in its list, for the owner to free. */
+/* It must have released what it took. Its cursors stay in its list, for the owner to free. */
 void hr_share_leave(hr_share *share, hr_taker *taker);
 /* Queues an epoch. The job has no use for versions below `mark`, a serial number that it has seen
  * plus one, or 0. */
-void hr_share_begin(hr_share *share, hr_taker *taker, hr_course *course, uint64_t mark);
+void hr_share_begin(hr_share *share, hr_taker *taker, hr_shard_cursor *cursor, uint64_t mark);
 
-/* Lets the takers claim. If `blank` is now to be made, returns the course that wants it. Call it
+/* Lets the takers claim. If `blank` is now to be made, returns the cursor that wants it. Call it
  * after each event until NULL. */
-hr_course *hr_share_plan(hr_share *share, hr_version *blank);
+hr_shard_cursor *hr_share_plan(hr_share *share, hr_version *blank);
 void hr_share_made(hr_share *share, hr_version *version, uint64_t bytes);
-/* The next batch of the taker's first course, or 0 if it is not ready. With NULL, it only tells.
- * The owner removes a course once it has taken all that is due. */
+/* The next batch of the taker's first cursor, or 0 if it is not ready. With NULL, it only tells.
+ * The owner removes a cursor once it has taken all that is due. */
 size_t hr_share_take(hr_share *share, hr_taker *taker, hr_version **batch);
 void hr_share_release(hr_share *share, hr_taker *taker, hr_version *version);
 /* A version that is no longer kept, or NULL. */
 hr_version *hr_share_collect(hr_share *share);
 
-static inline hr_course *hr_first_course(const hr_taker *taker) {
-    return HR_LIST_FIRST(&taker->courses, hr_course, link);
+static inline hr_shard_cursor *hr_first_cursor(const hr_taker *taker) {
+    return HR_LIST_FIRST(&taker->cursors, hr_shard_cursor, link);
 }
 
 #endif

@@ -109,9 +109,9 @@ hr_status hr_daemon_create(hr_daemon **daemon, const hr_daemon_settings *setting
     return status;
 }
 
-static hr_status check_offer(const hr_daemon *daemon, const hr_served_dataset *offer,
-                             hr_error *error) {
-    const char *name = offer->name;
+static hr_status check_served(const hr_daemon *daemon, const hr_served_dataset *served,
+                              hr_error *error) {
+    const char *name = served->name;
     if (daemon->dataset_count == HR_MAX_PARTIES)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "a daemon has at most %d datasets",
                        HR_MAX_PARTIES);
@@ -121,45 +121,46 @@ static hr_status check_offer(const hr_daemon *daemon, const hr_served_dataset *o
     for (size_t index = 0; index < daemon->dataset_count; index++)
         if (!strcmp(daemon->datasets[index]->name, name))
             return HR_FAIL(error, HR_ERROR_ARGUMENT, "two datasets are called %s", name);
-    if (offer->keys.count > HR_MAX_ITEMS)
+    if (served->keys.count > HR_MAX_ITEMS)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "%s has more than 2^32 samples", name);
-    if (offer->batch_size < 1 || offer->batch_size > HR_MAX_BATCH_SIZE)
+    if (served->batch_size < 1 || served->batch_size > HR_MAX_BATCH_SIZE)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "%s: the batch size should be 1 to %d", name,
                        HR_MAX_BATCH_SIZE);
-    if (!(offer->weight >= 1e-3 && offer->weight <= 1e3))
+    if (!(served->weight >= 1e-3 && served->weight <= 1e3))
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "%s: the weight should be 0.001 to 1000", name);
     return HR_OK;
 }
 
 /* What must stay the same for a job's state to mean the same. */
 static uint64_t identify(const hr_dataset *dataset) {
-    const hr_served_dataset *offer = &dataset->offer;
-    uint64_t identity = hr_mix(offer->fingerprint, offer->drawn ? 0 : dataset->own_round->checksum);
-    identity = hr_mix(identity, (uint64_t)offer->free_order << 1 | offer->whole);
-    for (const char *next = offer->name; *next; next++)
+    const hr_served_dataset *served = &dataset->served;
+    uint64_t identity =
+        hr_mix(served->fingerprint, served->drawn ? 0 : dataset->own_round->checksum);
+    identity = hr_mix(identity, (uint64_t)served->free_order << 1 | served->whole);
+    for (const char *next = served->name; *next; next++)
         identity = hr_mix(identity, (unsigned char)*next);
-    bool seed_counts = offer->shuffled && !offer->free_order;
+    bool seed_counts = served->shuffled && !served->free_order;
     return hr_mix(identity, seed_counts ? dataset->daemon->settings.seed + 1 : 0);
 }
 
-hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *offer, hr_error *error) {
-    hr_status status = check_offer(daemon, offer, error);
+hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *served, hr_error *error) {
+    hr_status status = check_served(daemon, served, error);
     if (status)
         return status;
-    hr_factory factory = hr_factory_open(offer->loader);
+    hr_factory factory = hr_factory_open(served->loader);
     struct stat arena;
     if (fstat(factory.arena, &arena))
         return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot examine shared memory: %m");
     hr_dataset *dataset = calloc(1, sizeof *dataset);
-    if (!dataset || !(dataset->own_round = hr_round_create(offer->keys))) {
+    if (!dataset || !(dataset->own_round = hr_round_create(served->keys))) {
         free(dataset);
-        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for the keys of %s", offer->name);
+        return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for the keys of %s", served->name);
     }
     dataset->daemon = daemon;
-    memcpy(dataset->name, offer->name, strlen(offer->name));
-    dataset->offer = *offer;
-    dataset->offer.name = dataset->name;
-    dataset->offer.keys = dataset->own_round->keys;
+    memcpy(dataset->name, served->name, strlen(served->name));
+    dataset->served = *served;
+    dataset->served.name = dataset->name;
+    dataset->served.keys = dataset->own_round->keys;
     dataset->factory = factory;
     dataset->allowed = SIZE_MAX;
     dataset->welcome = (hr_welcome){.identity = identify(dataset),
@@ -172,7 +173,7 @@ hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *offer, hr_er
     hr_list_init(&dataset->rounds);
     hr_list_init(&dataset->orphans);
     hr_share_init(&dataset->share, (hr_share_settings){0}, 0);
-    daemon->parties[daemon->dataset_count].weight = offer->weight;
+    daemon->parties[daemon->dataset_count].weight = served->weight;
     daemon->datasets[daemon->dataset_count++] = dataset;
     daemon->workers = factory.workers > daemon->workers ? factory.workers : daemon->workers;
     return HR_OK;
@@ -201,15 +202,15 @@ static void open_share(hr_dataset *dataset) {
     const hr_daemon *daemon = dataset->daemon;
     struct timespec now = {0};
     (void)timespec_get(&now, TIME_UTC); /* without it, jobs only share less after a restart */
-    hr_share_settings settings = {.free_order = dataset->offer.free_order,
+    hr_share_settings settings = {.free_order = dataset->served.free_order,
                                   /* Each has an arena of its own, which never shrinks. */
                                   .budget = daemon->settings.memory_budget / daemon->dataset_count,
-                                  .max_delay = dataset->offer.max_delay,
+                                  .max_delay = dataset->served.max_delay,
                                   .seed = daemon->settings.seed,
                                   .first_serial =
                                       (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec,
                                   .workers = dataset->factory.workers};
-    hr_share_init(&dataset->share, settings, dataset->offer.keys.count);
+    hr_share_init(&dataset->share, settings, dataset->served.keys.count);
 }
 
 hr_status hr_daemon_start(hr_daemon *daemon, hr_error *error) {
@@ -241,7 +242,7 @@ hr_status hr_daemon_start(hr_daemon *daemon, hr_error *error) {
 
 static void free_dataset(hr_dataset *dataset) {
     while (!hr_list_empty(&dataset->orphans))
-        hr_parcel_free(dataset, HR_OWNER(dataset->orphans.next, hr_parcel, link));
+        hr_outgoing_batch_free(dataset, HR_OWNER(dataset->orphans.next, hr_outgoing_batch, link));
     hr_share_clear(&dataset->share);
     hr_tidy(dataset);
     hr_round_release(dataset->own_round);

@@ -60,7 +60,7 @@ __attribute__((format(printf, 1, 2))) void hr_log(const char *format, ...);
 /* Checks that the URLs are safe, and does not listen yet. */
 hr_status hr_daemon_create(hr_daemon **daemon, const hr_daemon_settings *settings, hr_error *error);
 /* The datasets share as many workers as the largest of their loaders has. */
-hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *offer, hr_error *error);
+hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *served, hr_error *error);
 hr_status hr_daemon_start(hr_daemon *daemon, hr_error *error);
 /* HR_OK: hr_daemon_give is to answer `request`. HR_AGAIN: the time has passed. An error is final.
  */

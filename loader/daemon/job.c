@@ -26,22 +26,22 @@ static hr_status find_dataset(const hr_connection *job, hr_dataset **found, hr_e
 static hr_status agree_terms(const hr_connection *job, const hr_dataset *dataset, hr_shard *shard,
                              hr_welcome *welcome, hr_error *error) {
     const hr_hello *hello = &job->hello;
-    const hr_served_dataset *offer = &dataset->offer;
+    const hr_served_dataset *served = &dataset->served;
     if (hello->rank >= hello->ranks || hello->ranks > HR_MAX_RANKS ||
         hello->batch_size > HR_MAX_BATCH_SIZE || hello->drop_last > HR_WISH_YES)
         return hr_malformed(error, "the rank or the batch size is out of range");
     *welcome = dataset->welcome;
-    welcome->batch_size = hello->batch_size ? hello->batch_size : offer->batch_size;
-    welcome->drop_last = hello->drop_last ? hello->drop_last == HR_WISH_YES : offer->drop_last;
-    if (offer->whole &&
-        (welcome->batch_size != offer->batch_size || welcome->drop_last != offer->drop_last))
+    welcome->batch_size = hello->batch_size ? hello->batch_size : served->batch_size;
+    welcome->drop_last = hello->drop_last ? hello->drop_last == HR_WISH_YES : served->drop_last;
+    if (served->whole &&
+        (welcome->batch_size != served->batch_size || welcome->drop_last != served->drop_last))
         return HR_FAIL(error, HR_ERROR_ARGUMENT,
                        "the batches of %s are made whole, by a batch sampler or a __getitems__, so "
                        "a job cannot choose batch_size or drop_last",
                        dataset->name);
-    *shard = (hr_shard){hello->rank, hello->ranks, offer->whole ? 1 : welcome->batch_size,
+    *shard = (hr_shard){hello->rank, hello->ranks, served->whole ? 1 : welcome->batch_size,
                         welcome->drop_last};
-    welcome->batches = hr_shard_batches(*shard, offer->keys.count);
+    welcome->batches = hr_shard_batches(*shard, served->keys.count);
     if (!job->transport->is_local)
         welcome->descriptor = welcome->device = welcome->inode = 0;
     return HR_OK;
@@ -86,10 +86,10 @@ static void leave(hr_connection *job) {
     hr_link *lists[] = {&job->outbox, &job->lent};
     for (size_t list = 0; list < 2; list++)
         while (!hr_list_empty(lists[list]))
-            hr_parcel_free(dataset, HR_OWNER(lists[list]->next, hr_parcel, link));
+            hr_outgoing_batch_free(dataset, HR_OWNER(lists[list]->next, hr_outgoing_batch, link));
     hr_share_leave(&dataset->share, &job->taker);
-    for (hr_course *course = NULL; (course = hr_first_course(&job->taker));)
-        hr_job_epoch_free(HR_OWNER(course, hr_job_epoch, course));
+    for (hr_shard_cursor *cursor = NULL; (cursor = hr_first_cursor(&job->taker));)
+        hr_job_epoch_free(HR_OWNER(cursor, hr_job_epoch, cursor));
     job->dataset = NULL;
     job->daemon->jobs--;
     hr_log("%s has left %s", job->hello.name, dataset->name);
@@ -110,9 +110,10 @@ static hr_status take_credit(hr_connection *job, hr_error *error) {
         job->granted = credit.granted;
         job->finished = credit.finished;
         job->taker.asks = job->formed < job->granted;
-        for (hr_parcel *parcel = NULL; (parcel = HR_LIST_FIRST(&job->lent, hr_parcel, link)) &&
-                                       parcel->number < job->finished;)
-            hr_parcel_free(job->dataset, parcel);
+        for (hr_outgoing_batch *batch = NULL;
+             (batch = HR_LIST_FIRST(&job->lent, hr_outgoing_batch, link)) &&
+             batch->number < job->finished;)
+            hr_outgoing_batch_free(job->dataset, batch);
         hr_note_progress(job, &credit);
         hr_supply(job->dataset);
     }
@@ -122,7 +123,7 @@ static hr_status take_credit(hr_connection *job, hr_error *error) {
 
 static size_t open_epochs(const hr_connection *job) {
     size_t count = 0;
-    HR_LIST_EACH (link, &job->taker.courses)
+    HR_LIST_EACH (link, &job->taker.cursors)
         count++;
     return count;
 }
@@ -145,11 +146,11 @@ static hr_status fetch_keys(hr_connection *job, const hr_epoch_request *request,
     return status;
 }
 
-static hr_status plan_course(hr_connection *job, const hr_epoch_request *request,
+static hr_status plan_cursor(hr_connection *job, const hr_epoch_request *request,
                              uint64_t set_bytes, hr_job_epoch *epoch, hr_error *error) {
-    const hr_served_dataset *offer = &job->dataset->offer;
+    const hr_served_dataset *served = &job->dataset->served;
     uint64_t items = epoch->round->keys.count;
-    epoch->checksum = offer->free_order ? hr_mix(0, items) | 1 : epoch->round->checksum;
+    epoch->checksum = served->free_order ? hr_mix(0, items) | 1 : epoch->round->checksum;
     if (request->checksum && request->checksum != epoch->checksum)
         return HR_FAIL(error, HR_ERROR_ARGUMENT,
                        "epoch %" PRIu64 " cannot go on: the sampler does not draw the keys that it "
@@ -159,9 +160,9 @@ static hr_status plan_course(hr_connection *job, const hr_epoch_request *request
         return hr_malformed(error, "its set of items has the wrong size");
     uint64_t *had = set_bytes ? malloc(set_bytes) : NULL;
     hr_status status = had ? hr_transport_receive(job->transport, had, set_bytes, error) : HR_OK;
-    if (!status &&
-        ((set_bytes && !had) || !hr_course_init(&epoch->course, job->taker.shard, offer->free_order,
-                                                request->epoch, items, had)))
+    if (!status && ((set_bytes && !had) ||
+                    !hr_shard_cursor_init(&epoch->cursor, job->taker.shard, served->free_order,
+                                          request->epoch, items, had)))
         status = HR_FAIL(error, HR_ERROR_MEMORY, "it has no memory for an epoch");
     free(had);
     return status;
@@ -176,12 +177,12 @@ static hr_status take_epoch(hr_connection *job, uint64_t size, hr_error *error) 
     if (!status)
         status = fetch_keys(job, &request, epoch, error);
     if (!status)
-        status = plan_course(job, &request, size - sizeof request, epoch, error);
+        status = plan_cursor(job, &request, size - sizeof request, epoch, error);
     pthread_mutex_lock(&job->daemon->lock);
     if (status) {
         hr_job_epoch_free(epoch);
     } else {
-        hr_share_begin(&job->dataset->share, &job->taker, &epoch->course, request.mark);
+        hr_share_begin(&job->dataset->share, &job->taker, &epoch->cursor, request.mark);
         hr_supply(job->dataset);
     }
     pthread_mutex_unlock(&job->daemon->lock);

@@ -23,7 +23,7 @@ void hr_explain_wait(const hr_connection *job, hr_error *text) {
     const hr_daemon *daemon = job->daemon;
     hr_activity longest = {0};
     hr_activity activity;
-    for (size_t index = 0; hr_loader_activity(job->dataset->offer.loader, index, &activity);
+    for (size_t index = 0; hr_loader_activity(job->dataset->served.loader, index, &activity);
          index++)
         if (activity.busy && activity.seconds >= longest.seconds)
             longest = activity;
@@ -100,9 +100,9 @@ static void write_job(hr_writer *writer, const hr_connection *job, double now, d
 
 static void write_dataset(hr_writer *writer, const hr_dataset *dataset, double worked) {
     const figure figures[] = {
-        {"length", HR_KIND_INTEGER, (double)dataset->offer.keys.count},
-        {"weight", HR_KIND_REAL, dataset->offer.weight},
-        {"free_order", HR_KIND_BOOL, dataset->offer.free_order},
+        {"length", HR_KIND_INTEGER, (double)dataset->served.keys.count},
+        {"weight", HR_KIND_REAL, dataset->served.weight},
+        {"free_order", HR_KIND_BOOL, dataset->served.free_order},
         {"made", HR_KIND_INTEGER, (double)dataset->made},
         {"failed", HR_KIND_INTEGER, (double)dataset->failed},
         {"worker_seconds", HR_KIND_REAL, worked},
@@ -124,7 +124,7 @@ static void write_report(hr_writer *writer, const hr_daemon *daemon) {
     hr_write_plain(writer, HR_KIND_LIST, daemon->dataset_count);
     for (size_t index = 0; index < daemon->dataset_count; index++)
         write_dataset(writer, daemon->datasets[index],
-                      hr_factory_measure(daemon->datasets[index]->offer.loader).worked);
+                      hr_factory_measure(daemon->datasets[index]->served.loader).worked);
     write_text(writer, "jobs");
     hr_write_plain(writer, HR_KIND_LIST, daemon->jobs);
     double all_worth = 0;

@@ -73,7 +73,7 @@ static hr_round *find_round(const hr_dataset *dataset, uint64_t epoch) {
 
 hr_status hr_round_for(hr_dataset *dataset, uint64_t epoch, hr_round **round, hr_error *error) {
     hr_daemon *daemon = dataset->daemon;
-    hr_round *found = dataset->offer.drawn ? find_round(dataset, epoch) : dataset->own_round;
+    hr_round *found = dataset->served.drawn ? find_round(dataset, epoch) : dataset->own_round;
     if (found) {
         found->references++;
     } else if ((found = new_round(epoch))) {
@@ -83,7 +83,7 @@ hr_status hr_round_for(hr_dataset *dataset, uint64_t epoch, hr_round **round, hr
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for an epoch");
     }
     *round = found;
-    while (dataset->offer.drawn && !found->known && !daemon->stopping)
+    while (dataset->served.drawn && !found->known && !daemon->stopping)
         hr_condition_wait(&daemon->changed, &daemon->lock, INFINITY);
     if (daemon->stopping)
         return HR_FAIL(error, HR_ERROR_SYSTEM, "the daemon is stopping");

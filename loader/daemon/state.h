@@ -6,9 +6,10 @@
  * loader's, and is never held while a transport is used, except to close it. Whoever changes
  * something that concerns a dataset calls hr_supply before unlocking.
  *
- * A parcel pins its samples from when it is formed until it is sent or, if the job reads them in
- * the arena, until the job says that it has finished or hangs up. So the daemon never hangs up on a
- * local job that behaves, unless it is stopping, and from then on frees nothing in an arena. */
+ * An outgoing batch pins its samples from when it is formed until it is sent or, if the job reads
+ * them in the arena, until the job says that it has finished or hangs up. So the daemon never hangs
+ * up on a local job that behaves, unless it is stopping, and from then on frees nothing in an
+ * arena. */
 #ifndef HR_LOADER_DAEMON_STATE_H
 #define HR_LOADER_DAEMON_STATE_H
 
@@ -40,15 +41,15 @@ typedef struct hr_good {
 typedef struct hr_dataset {
     hr_daemon *daemon;
     char name[HR_NAME_BYTES];
-    hr_served_dataset offer;
+    hr_served_dataset served;
     hr_factory factory;
     hr_welcome welcome; /* the parts that are the same for all jobs */
     hr_share share;
     hr_round *own_round;
     hr_link rounds;   /* those that are drawn */
-    hr_link orphans;  /* parcels whose job has left while they were being collated */
+    hr_link orphans;  /* outgoing batches whose job has left while they were being collated */
     hr_good *blank;   /* for hr_share_plan */
-    size_t collating; /* parcels */
+    size_t collating; /* outgoing batches */
     size_t allowed;   /* as its loader has been told */
     uint64_t made, failed;
     pthread_t harvester;
@@ -56,14 +57,14 @@ typedef struct hr_dataset {
 } hr_dataset;
 
 typedef struct hr_job_epoch {
-    hr_course course;
+    hr_shard_cursor cursor;
     hr_round *round;
     bool announced;
     uint64_t checksum, failures;
 } hr_job_epoch;
 
 /* A batch for one job; or without samples, the start of an epoch. */
-typedef struct hr_parcel {
+typedef struct hr_outgoing_batch {
     hr_link link;
     struct hr_connection *connection; /* NULL for an orphan */
     hr_begun begun;
@@ -77,7 +78,7 @@ typedef struct hr_parcel {
     size_t count, present;
     const hr_product **samples; /* those that are not skipped */
     hr_version *versions[];
-} hr_parcel;
+} hr_outgoing_batch;
 
 /* A job's totals at one time. */
 typedef struct hr_reading {
@@ -145,12 +146,12 @@ void hr_supply(hr_dataset *dataset);
 /* Frees the samples that the share has dropped. */
 void hr_tidy(hr_dataset *dataset);
 
-/* parcel.c; all need the lock */
-/* Forms what parcels it can, and tells whether there was any. */
+/* outgoing.c; all need the lock */
+/* Forms what batches it can, and tells whether there was any. */
 bool hr_pack(hr_connection *job);
-void hr_parcel_collated(hr_dataset *dataset, const hr_product *product);
+void hr_outgoing_batch_collated(hr_dataset *dataset, const hr_product *product);
 /* One that is being collated becomes an orphan instead. */
-void hr_parcel_free(hr_dataset *dataset, hr_parcel *parcel);
+void hr_outgoing_batch_free(hr_dataset *dataset, hr_outgoing_batch *batch);
 void hr_job_epoch_free(hr_job_epoch *epoch);
 
 /* admission.c */

@@ -14,7 +14,7 @@ static void order(hr_dataset *dataset, hr_good *good) {
     uint64_t count = good->round->keys.count;
     uint64_t seed = hr_mix(dataset->daemon->settings.seed, version->round);
     uint64_t item = version->item;
-    if (dataset->offer.shuffled && !dataset->offer.free_order)
+    if (dataset->served.shuffled && !dataset->served.free_order)
         item = hr_shuffled(item, count, seed);
     seed = hr_mix(seed, item);
     if (good->replacements)
@@ -22,18 +22,18 @@ static void order(hr_dataset *dataset, hr_good *good) {
     hr_key key = hr_round_key(good->round, item);
     key.seed = seed;
     hr_error error;
-    if (hr_factory_order_sample(dataset->offer.loader, key, good, &error))
+    if (hr_factory_order_sample(dataset->served.loader, key, good, &error))
         hr_daemon_fail(dataset->daemon, &error);
 }
 
 static void order_more(hr_dataset *dataset) {
     while (dataset->blank || (dataset->blank = calloc(1, sizeof *dataset->blank))) {
         hr_good *good = dataset->blank;
-        hr_course *course = hr_share_plan(&dataset->share, &good->version);
-        if (!course)
+        hr_shard_cursor *cursor = hr_share_plan(&dataset->share, &good->version);
+        if (!cursor)
             return;
         dataset->blank = NULL;
-        good->round = HR_OWNER(course, hr_job_epoch, course)->round;
+        good->round = HR_OWNER(cursor, hr_job_epoch, cursor)->round;
         good->round->references++;
         order(dataset, good);
     }
@@ -44,7 +44,7 @@ void hr_tidy(hr_dataset *dataset) {
     for (hr_version *version = NULL; (version = hr_share_collect(&dataset->share));) {
         hr_good *good = hr_good_of(version);
         if (!dataset->daemon->stopping)
-            hr_factory_discard(dataset->offer.loader, &good->product);
+            hr_factory_discard(dataset->served.loader, &good->product);
         hr_round_release(good->round);
         free(good);
     }
@@ -64,7 +64,7 @@ static void balance(hr_daemon *daemon) {
     daemon->balanced_at = hr_now();
     for (size_t index = 0; index < daemon->dataset_count; index++) {
         hr_dataset *dataset = daemon->datasets[index];
-        hr_factory_load load = hr_factory_measure(dataset->offer.loader);
+        hr_factory_load load = hr_factory_measure(dataset->served.loader);
         daemon->parties[index].worked = load.worked;
         dataset->share.mean_cost = load.mean_cost;
         dataset->share.worst_cost = load.worst_cost;
@@ -73,7 +73,7 @@ static void balance(hr_daemon *daemon) {
     for (size_t index = 0; daemon->dataset_count > 1 && index < daemon->dataset_count; index++) {
         hr_dataset *dataset = daemon->datasets[index];
         if (dataset->allowed != daemon->parties[index].allowed)
-            hr_factory_allow(dataset->offer.loader, daemon->parties[index].allowed);
+            hr_factory_allow(dataset->served.loader, daemon->parties[index].allowed);
         dataset->allowed = daemon->parties[index].allowed;
     }
 }
@@ -104,10 +104,10 @@ static void take_in(hr_dataset *dataset, hr_product *product) {
                (const char *)text.data);
     }
     good->has_failed |= product->failed;
-    if (product->failed && dataset->offer.on_error == HR_ON_ERROR_REPLACE &&
+    if (product->failed && dataset->served.on_error == HR_ON_ERROR_REPLACE &&
         good->replacements < MOST_REPLACEMENTS &&
         good->replacements + 1 < good->round->keys.count) {
-        hr_factory_discard(dataset->offer.loader, product);
+        hr_factory_discard(dataset->served.loader, product);
         good->replacements++;
         order(dataset, good);
         return;
@@ -130,13 +130,13 @@ void *hr_harvest(void *argument) {
         size_t count = HARVEST_AT_ONCE;
         hr_error error;
         hr_status status =
-            hr_factory_harvest(dataset->offer.loader, seconds, products, &count, &error);
+            hr_factory_harvest(dataset->served.loader, seconds, products, &count, &error);
         pthread_mutex_lock(&daemon->lock);
         if (status)
             hr_daemon_fail(daemon, &error);
         for (hr_product *product = products; product < products + count; product++)
             if (product->collated)
-                hr_parcel_collated(dataset, product);
+                hr_outgoing_batch_collated(dataset, product);
             else
                 take_in(dataset, product);
         hr_supply(dataset);

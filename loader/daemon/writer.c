@@ -1,4 +1,4 @@
-/* Sending a job its parcels. A parcel that is ready no longer changes, so it is read without the
+/* Sending a job its batches. A batch that is ready no longer changes, so it is read without the
  * lock. */
 #include <math.h>
 #include <string.h>
@@ -43,7 +43,7 @@ static void put_number(sender *self, uint64_t number) {
 }
 
 typedef struct shipment {
-    const hr_parcel *parcel;
+    const hr_outgoing_batch *batch;
     hr_batch_head head;
     const hr_product *const *records;
     bool has_tail;
@@ -99,16 +99,16 @@ static void put_enclosed(sender *self, const shipment *load) {
     for (size_t index = 0; !load->head.mapped && index < load->head.records; index++)
         put_record(self, load, load->records[index]->record);
     if (load->head.form == HR_FORM_ERROR)
-        put(self, load->parcel->problem.data, load->parcel->problem.size);
+        put(self, load->batch->problem.data, load->batch->problem.size);
 }
 
 static void put_body(sender *self, const shipment *load) {
-    const hr_parcel *parcel = load->parcel;
+    const hr_outgoing_batch *batch = load->batch;
     put(self, &load->head, sizeof load->head);
-    for (size_t index = 0; index < parcel->count; index++)
-        put_number(self, parcel->versions[index]->item);
-    for (size_t index = 0; index < parcel->present; index++)
-        put_number(self, (uint64_t)parcel->samples[index]->key);
+    for (size_t index = 0; index < batch->count; index++)
+        put_number(self, batch->versions[index]->item);
+    for (size_t index = 0; index < batch->present; index++)
+        put_number(self, (uint64_t)batch->samples[index]->key);
     put_spans(self, load);
     put_enclosed(self, load);
     put_tail(self, load);
@@ -120,19 +120,19 @@ static uint64_t measure(const shipment *load, void (*part)(sender *, const shipm
     return counter.total;
 }
 
-static void put_batch(sender *self, const hr_parcel *parcel, hr_collation how, bool mapped) {
-    bool is_whole = parcel->form == HR_FORM_WHOLE;
+static void put_batch(sender *self, const hr_outgoing_batch *batch, hr_collation how, bool mapped) {
+    bool is_whole = batch->form == HR_FORM_WHOLE;
     shipment load = {
-        .parcel = parcel,
-        .head = {.form = parcel->form,
+        .batch = batch,
+        .head = {.form = batch->form,
                  .mapped = mapped,
-                 .items = parcel->count,
-                 .keys = parcel->present,
-                 .records = parcel->form == HR_FORM_SAMPLES ? parcel->present : is_whole},
-        .records = is_whole ? &parcel->whole : parcel->samples};
-    for (size_t index = 0; index < parcel->count; index++)
-        if (parcel->versions[index]->serial >= load.head.mark)
-            load.head.mark = parcel->versions[index]->serial + 1;
+                 .items = batch->count,
+                 .keys = batch->present,
+                 .records = batch->form == HR_FORM_SAMPLES ? batch->present : is_whole},
+        .records = is_whole ? &batch->whole : batch->samples};
+    for (size_t index = 0; index < batch->count; index++)
+        if (batch->versions[index]->serial >= load.head.mark)
+            load.head.mark = batch->versions[index]->serial + 1;
     if (!mapped && load.head.records &&
         (is_whole || (how.kind == HR_COLLATE_STACKED && !how.channels_last)))
         load.readers = calloc(load.head.records, sizeof *load.readers);
@@ -147,29 +147,29 @@ static void put_batch(sender *self, const hr_parcel *parcel, hr_collation how, b
 }
 
 /* Called and left with the lock. */
-static void send_parcel(hr_connection *job, sender *self, hr_parcel *parcel) {
+static void send_outgoing(hr_connection *job, sender *self, hr_outgoing_batch *batch) {
     hr_dataset *dataset = job->dataset;
-    bool mapped = job->maps && parcel->count;
-    job->sent += parcel->count > 0;
+    bool mapped = job->maps && batch->count;
+    job->sent += batch->count > 0;
     pthread_mutex_unlock(&job->daemon->lock);
-    if (parcel->count)
-        put_batch(self, parcel, dataset->factory.collation, mapped);
+    if (batch->count)
+        put_batch(self, batch, dataset->factory.collation, mapped);
     else
-        self->status = hr_frame_send(job->transport, HR_FRAME_BEGUN, &parcel->begun,
-                                     sizeof parcel->begun, NULL, 0, NULL);
+        self->status = hr_frame_send(job->transport, HR_FRAME_BEGUN, &batch->begun,
+                                     sizeof batch->begun, NULL, 0, NULL);
     pthread_mutex_lock(&job->daemon->lock);
-    if (mapped && parcel->number >= job->finished) {
-        hr_list_remove(&parcel->link);
-        hr_list_append(&job->lent, &parcel->link);
+    if (mapped && batch->number >= job->finished) {
+        hr_list_remove(&batch->link);
+        hr_list_append(&job->lent, &batch->link);
         return;
     }
-    hr_parcel_free(dataset, parcel);
+    hr_outgoing_batch_free(dataset, batch);
     hr_supply(dataset);
 }
 
 /* Likewise. A job that is not waiting does not read. */
 static void send_pulse(hr_connection *job, sender *self) {
-    bool expects = hr_first_course(&job->taker) || !hr_list_empty(&job->outbox);
+    bool expects = hr_first_cursor(&job->taker) || !hr_list_empty(&job->outbox);
     if (!job->drawing && !(expects && job->sent < job->granted))
         return;
     hr_error text;
@@ -188,14 +188,14 @@ void *hr_write_to_job(void *argument) {
     hr_thread_be_patient();
     pthread_mutex_lock(&daemon->lock);
     for (double pulse = hr_now() + HR_PULSE_SECONDS; !job->ending && !self.status;) {
-        hr_parcel *parcel = HR_LIST_FIRST(&job->outbox, hr_parcel, link);
-        if (!(parcel && parcel->ready) && hr_now() < pulse) {
+        hr_outgoing_batch *batch = HR_LIST_FIRST(&job->outbox, hr_outgoing_batch, link);
+        if (!(batch && batch->ready) && hr_now() < pulse) {
             hr_condition_wait(&job->wake, &daemon->lock, pulse);
             continue;
         }
         job->is_sending = true;
-        if (parcel && parcel->ready)
-            send_parcel(job, &self, parcel);
+        if (batch && batch->ready)
+            send_outgoing(job, &self, batch);
         else
             send_pulse(job, &self);
         job->is_sending = false;

@@ -26,7 +26,7 @@ static inline hr_status make_row(void *context, void **local, int64_t key, uint6
     return HR_OK;
 }
 
-/* It offers "free" and "strict". `stop_serving` is needed even if this fails. */
+/* It serves "free" and "strict". `stop_serving` is needed even if this fails. */
 static inline hr_status start_serving(served *self, const hr_daemon_settings *given) {
     *self = (served){0};
     hr_source *source = NULL;
@@ -39,15 +39,15 @@ static inline hr_status start_serving(served *self, const hr_daemon_settings *gi
         hr_settings settings = hr_settings_default();
         settings.workers = 2;
         status = hr_loader_create(&self->loaders[index], source, &settings, &error);
-        hr_served_dataset offer = {.name = index ? "strict" : "free",
-                                   .loader = self->loaders[index],
-                                   .keys.count = SERVED_KEYS,
-                                   .shuffled = true,
-                                   .free_order = !index,
-                                   .batch_size = 4,
-                                   .max_delay = 3,
-                                   .weight = 1};
-        status = status ? status : hr_daemon_add(self->daemon, &offer, &error);
+        hr_served_dataset dataset = {.name = index ? "strict" : "free",
+                                     .loader = self->loaders[index],
+                                     .keys.count = SERVED_KEYS,
+                                     .shuffled = true,
+                                     .free_order = !index,
+                                     .batch_size = 4,
+                                     .max_delay = 3,
+                                     .weight = 1};
+        status = status ? status : hr_daemon_add(self->daemon, &dataset, &error);
     }
     hr_source_release(source);
     return status ? status : hr_daemon_start(self->daemon, &error);

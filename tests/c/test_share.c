@@ -15,7 +15,7 @@
 /* What a client keeps is in `had`, `epoch` and `mark`. */
 typedef struct job {
     hr_taker taker;
-    hr_course course;
+    hr_shard_cursor cursor;
     hr_shard shard;
     bool joined;
     uint64_t had[2], got, epoch, mark;
@@ -53,10 +53,10 @@ static void make_one(town *self) {
 }
 
 static void begin(town *self, job *one) {
-    require(hr_course_init(&one->course, one->shard, self->share.settings.free_order, one->epoch,
-                           self->items, one->had));
-    assert_int_equal(one->got + one->course.due, hr_shard_samples(one->shard, self->items));
-    hr_share_begin(&self->share, &one->taker, &one->course, one->mark);
+    require(hr_shard_cursor_init(&one->cursor, one->shard, self->share.settings.free_order,
+                                 one->epoch, self->items, one->had));
+    assert_int_equal(one->got + one->cursor.due, hr_shard_samples(one->shard, self->items));
+    hr_share_begin(&self->share, &one->taker, &one->cursor, one->mark);
 }
 
 static void join(town *self, job *one) {
@@ -67,14 +67,14 @@ static void join(town *self, job *one) {
 
 static void leave(town *self, job *one) {
     hr_share_leave(&self->share, &one->taker);
-    hr_course_free(&one->course);
+    hr_shard_cursor_free(&one->cursor);
     one->joined = false;
 }
 
 static void take(town *self, job *one) {
     hr_version *batch[MOST_BATCH];
     size_t count = hr_share_take(&self->share, &one->taker, batch);
-    assert_true(!count || count == one->shard.batch_size || one->course.taken == one->course.due);
+    assert_true(!count || count == one->shard.batch_size || one->cursor.taken == one->cursor.due);
     for (size_t index = 0; index < count; index++) {
         hr_version *version = batch[index];
         assert_true(version->made && !hr_set_has(one->had, version->item));
@@ -91,15 +91,15 @@ static void take(town *self, job *one) {
         one->mark = version->serial < one->mark ? one->mark : version->serial + 1;
         hr_share_release(&self->share, &one->taker, version);
     }
-    if (one->course.taken < one->course.due)
+    if (one->cursor.taken < one->cursor.due)
         return;
     one->had[0] = one->had[1] = one->got = 0;
     if (++one->epoch > EPOCHS) {
         leave(self, one);
         return;
     }
-    hr_list_remove(&one->course.link);
-    hr_course_free(&one->course);
+    hr_list_remove(&one->cursor.link);
+    hr_shard_cursor_free(&one->cursor);
     begin(self, one);
 }
 
@@ -184,8 +184,8 @@ static bool work_ends(bool free_order, uint64_t budget) {
     hr_share_init(&self.share, (hr_share_settings){free_order, budget, 0, 0, 1, 8}, self.items);
     self.share.mean_cost = self.share.worst_cost = 0.002;
     require(hr_share_join(&self.share, &one->taker, one->shard) &&
-            hr_course_init(&one->course, one->shard, free_order, 1, self.items, NULL));
-    hr_share_begin(&self.share, &one->taker, &one->course, 0);
+            hr_shard_cursor_init(&one->cursor, one->shard, free_order, 1, self.items, NULL));
+    hr_share_begin(&self.share, &one->taker, &one->cursor, 0);
     one->taker.asks = true;
     for (plan(&self); self.making_count && self.made < self.items; plan(&self), self.made++) {
         hr_version *oldest = self.making[0];

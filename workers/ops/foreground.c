@@ -39,7 +39,7 @@ static void raise_level(sample *self, int level) {
     self->level = level;
 }
 
-static void offer(sample *self, uint64_t place) {
+static void consider(sample *self, uint64_t place) {
     if (qualifies(place, self->level))
         self->places[self->count++] = place;
     while (self->count > MOST_VOXELS)
@@ -66,7 +66,7 @@ static hr_status scan_row(void *context, const hr_voxel_row *row, hr_error *erro
         sample **own = &self->samples[row->thread][classes[index]];
         if (!*own && !(*own = calloc(1, sizeof **own)))
             return hr_short_of_memory(error);
-        offer(*own, start | (uint64_t)index << (reversed ? 32 : 0));
+        consider(*own, start | (uint64_t)index << (reversed ? 32 : 0));
     }
     return status;
 }
@@ -85,7 +85,7 @@ static const sample *merge(const scan *self, size_t label) {
         if (all && part && part->level > all->level)
             raise_level(all, part->level);
         for (size_t index = 0; all && part && index < part->count; index++)
-            offer(all, part->places[index]);
+            consider(all, part->places[index]);
         all = all ? all : part;
     }
     if (all)

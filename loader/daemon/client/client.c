@@ -149,7 +149,7 @@ uint64_t hr_client_batch_size(const hr_client *client) {
 }
 
 /* The daemon forgets a job's requests with its connection. */
-static void change_course(hr_client *client) {
+static void drop_requests(hr_client *client) {
     empty_queue(client);
     client->generation++;
     client->failure.status = HR_OK;
@@ -165,7 +165,7 @@ static bool is_complete(const hr_progress *progress) {
 void hr_client_begin_epoch(hr_client *client) {
     pthread_mutex_lock(&client->lock);
     if (client->iterating && !is_complete(&client->delivered))
-        change_course(client);
+        drop_requests(client);
     if (client->iterating)
         hr_progress_go_on(&client->delivered);
     client->iterating = true;
@@ -243,7 +243,7 @@ hr_status hr_client_restore(hr_client *client, const void *state, size_t size, h
     pthread_mutex_lock(&client->lock);
     hr_status status = hr_progress_load(client, state, size, &progress, error);
     if (!status) {
-        change_course(client);
+        drop_requests(client);
         free(client->delivered.had);
         client->delivered = progress;
         client->iterating = client->over = false;

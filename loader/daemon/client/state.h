@@ -5,8 +5,9 @@
  * repeated whatever became of the last.
  *
  * The receiver thread alone uses the transport and `received`. The lock guards the rest, and is
- * never held while a transport is used, except to close it. When the trainer leaves its course, it
- * empties the queue and counts a new `generation`; what was received for an earlier one is dropped.
+ * never held while a transport is used, except to close it. When the trainer abandons an epoch or
+ * restores a state, it empties the queue and counts a new `generation`; what was received for an
+ * earlier one is dropped.
  *
  * The daemon reuses a batch's memory once the job hangs up. So while the receiver reads the arena,
  * the trainer leaves the transport open, and the receiver ends it afterwards. */

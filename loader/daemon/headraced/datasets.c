@@ -105,7 +105,7 @@ static uint64_t fingerprint(const hr_listing *listing) {
     return print;
 }
 
-static hr_status open_files(const described *self, hr_source **source, hr_served_dataset *offer,
+static hr_status open_files(const described *self, hr_source **source, hr_served_dataset *served,
                             hr_error *error) {
     hr_listing files = {0};
     hr_listing masks = {0};
@@ -117,21 +117,21 @@ static hr_status open_files(const described *self, hr_source **source, hr_served
                          files.count, masks.count);
     if (!status)
         status = make_source(self, &files, &masks, source, error);
-    offer->keys.count = files.count;
-    offer->fingerprint = fingerprint(&files);
+    served->keys.count = files.count;
+    served->fingerprint = fingerprint(&files);
     hr_listing_free(&files);
     hr_listing_free(&masks);
     return status;
 }
 
 hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t *node,
-                          size_t workers, hr_served_dataset *offer) {
+                          size_t workers, hr_served_dataset *served) {
     hr_settings settings = hr_settings_default();
-    *offer = (hr_served_dataset){.name = hr_node_text(name) ? hr_node_text(name) : "",
-                                 .batch_size = 1,
-                                 .max_errors = 100,
-                                 .max_delay = settings.max_delay,
-                                 .weight = 1};
+    *served = (hr_served_dataset){.name = hr_node_text(name) ? hr_node_text(name) : "",
+                                  .batch_size = 1,
+                                  .max_errors = 100,
+                                  .max_delay = settings.max_delay,
+                                  .weight = 1};
     described self = {0};
     bool in_order = false;
     const hr_field fields[] = {
@@ -140,16 +140,16 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
         {"speech", HR_FIELD_NODE, &self.speech, 1, NULL},
         {"volumes", HR_FIELD_NODE, &self.volumes, 1, NULL},
         {"cache", HR_FIELD_SIZE, &self.cache, 1, NULL},
-        {"batch_size", HR_FIELD_COUNT, &offer->batch_size, 1, NULL},
-        {"shuffle", HR_FIELD_FLAG, &offer->shuffled, 1, NULL},
+        {"batch_size", HR_FIELD_COUNT, &served->batch_size, 1, NULL},
+        {"shuffle", HR_FIELD_FLAG, &served->shuffled, 1, NULL},
         {"in_order", HR_FIELD_FLAG, &in_order, 1, NULL},
-        {"drop_last", HR_FIELD_FLAG, &offer->drop_last, 1, NULL},
+        {"drop_last", HR_FIELD_FLAG, &served->drop_last, 1, NULL},
         {"collate", HR_FIELD_CHOICE, &settings.collation.kind, 1, "stacked, padded, listed"},
         {"channels_last", HR_FIELD_FLAG, &settings.collation.channels_last, 1, NULL},
-        {"on_error", HR_FIELD_CHOICE, &offer->on_error, 1, "raise, skip, replace"},
-        {"max_errors", HR_FIELD_COUNT, &offer->max_errors, 1, NULL},
-        {"max_delay", HR_FIELD_COUNT, &offer->max_delay, 1, NULL},
-        {"weight", HR_FIELD_DOUBLE, &offer->weight, 1, NULL},
+        {"on_error", HR_FIELD_CHOICE, &served->on_error, 1, "raise, skip, replace"},
+        {"max_errors", HR_FIELD_COUNT, &served->max_errors, 1, NULL},
+        {"max_delay", HR_FIELD_COUNT, &served->max_delay, 1, NULL},
+        {"weight", HR_FIELD_DOUBLE, &served->weight, 1, NULL},
         {0}};
     hr_status status = hr_read_fields(document, node, fields);
     if (status)
@@ -157,19 +157,19 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
     if (!self.folder || !!self.images + !!self.speech + !!self.volumes != 1)
         return hr_document_fail(document, name,
                                 "%s needs a folder, and one of images, speech and volumes",
-                                offer->name);
+                                served->name);
     if (self.cache && !self.images)
-        return hr_document_fail(document, name, "%s: only images have a cache", offer->name);
-    offer->free_order =
-        hr_order_choose(&(hr_order_signs){.shuffled = offer->shuffled, .in_order = in_order},
+        return hr_document_fail(document, name, "%s: only images have a cache", served->name);
+    served->free_order =
+        hr_order_choose(&(hr_order_signs){.shuffled = served->shuffled, .in_order = in_order},
                         &(const char *){NULL}) == HR_ORDER_SAMPLES;
     settings.workers = workers;
     hr_source *source = NULL;
     hr_error cause;
     status = make_routine_with_store(document, &self);
-    if (!status && (open_files(&self, &source, offer, &cause) ||
-                    hr_loader_create(&offer->loader, source, &settings, &cause)))
-        status = hr_document_fail(document, name, "%s: %s", offer->name, cause.message);
+    if (!status && (open_files(&self, &source, served, &cause) ||
+                    hr_loader_create(&served->loader, source, &settings, &cause)))
+        status = hr_document_fail(document, name, "%s: %s", served->name, cause.message);
     hr_source_release(source);
     hr_routine_release(self.routine);
     return status;

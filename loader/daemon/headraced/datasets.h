@@ -5,8 +5,8 @@
 #include "loader/private.h"
 
 /* Lists the files of one dataset of a config file, and makes its loader. That is the caller's to
- * destroy if `offer->loader` is set. */
+ * destroy if `served->loader` is set. */
 hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t *node,
-                          size_t workers, hr_served_dataset *offer);
+                          size_t workers, hr_served_dataset *served);
 
 #endif

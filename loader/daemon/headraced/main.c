@@ -36,12 +36,12 @@ static hr_status add_datasets(service *self, hr_document *document, yaml_node_t 
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
          !status && pair < node->data.mapping.pairs.top; pair++) {
         yaml_node_t *name = yaml_document_get_node(&document->tree, pair->key);
-        hr_served_dataset offer;
+        hr_served_dataset served;
         hr_error cause;
         status = hr_read_dataset(
-            document, name, yaml_document_get_node(&document->tree, pair->value), workers, &offer);
-        self->loaders[self->loader_count++] = offer.loader;
-        if (!status && hr_daemon_add(self->daemon, &offer, &cause))
+            document, name, yaml_document_get_node(&document->tree, pair->value), workers, &served);
+        self->loaders[self->loader_count++] = served.loader;
+        if (!status && hr_daemon_add(self->daemon, &served, &cause))
             status = hr_document_fail(document, name, "%s", cause.message);
     }
     return status;
