@@ -55,8 +55,7 @@ typedef enum hr_process_state {
     HR_PROCESS_VACANT,
     HR_PROCESS_STARTING,
     HR_PROCESS_READY,
-    HR_PROCESS_MARKED_DEAD, /* nothing that it says counts; the dispatcher is yet to close its
-                               socket */
+    HR_PROCESS_MARKED_DEAD, /* its messages are ignored; the dispatcher will close its socket */
     HR_PROCESS_LOST         /* it keeps its assignment and its grant until it is known to be dead */
 } hr_process_state;
 

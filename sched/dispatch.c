@@ -7,8 +7,8 @@
 
 #include "sched/state.h"
 
-#define GRAIN 2e-3       /* seconds of work in an assignment that make its hand-over negligible */
-#define LEAST_GRAIN 4e-4 /* less work than this is not worth sharing out */
+#define GRAIN 2e-3          /* seconds of work that make an assignment's hand-over negligible */
+#define LEAST_GRAIN 4e-4    /* less work than this is not worth sharing out */
 #define CHEAP_SAMPLE 2.5e-4 /* its trip to another worker would add a noticeable share to this */
 #define CHEAP_BATCH 2e-2
 #define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */

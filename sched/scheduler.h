@@ -31,7 +31,7 @@
 typedef enum hr_ticket_state {
     HR_TICKET_WAITING,
     HR_TICKET_RUNNING,
-    HR_TICKET_FAILURE_PENDING, /* it counts as running until the owner resolves that */
+    HR_TICKET_FAILURE_PENDING, /* it counts as running until the owner resolves the failure */
     HR_TICKET_SKIPPED,         /* its batch goes without it */
     HR_TICKET_STORED,          /* the sample is made */
     HR_TICKET_FAILED,          /* its error is stored instead */
@@ -58,7 +58,7 @@ typedef struct hr_ticket {
 
 typedef enum hr_stage {
     HR_STAGE_OPEN,
-    HR_STAGE_PARKED, /* a member has failed during its collation, and that is pending */
+    HR_STAGE_PARKED, /* a member has failed during its collation, and the failure is pending */
     HR_STAGE_TO_COLLATE,
     HR_STAGE_COLLATING,
     HR_STAGE_TO_ASSEMBLE,
@@ -177,8 +177,7 @@ hr_cause hr_sched_holdup(const hr_sched *sched);
 /* ---- Keys ---- */
 
 /* Abandons what is left of the last epoch, whose running assignments must still be reported.
- * Guesses stay.
- */
+ * Guesses stay. */
 void hr_sched_begin_epoch(hr_sched *sched);
 /* Abandons everything, guesses too. */
 void hr_sched_abandon(hr_sched *sched);

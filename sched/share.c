@@ -14,7 +14,7 @@
 typedef struct hr_claim {
     hr_version *version;
     hr_shard_cursor *cursor;
-    uint64_t home;  /* the batch of its cursor that it was claimed for */
+    uint64_t home;  /* the batch of its epoch that it was claimed for */
     uint64_t place; /* that its cursor had reached */
 } hr_claim;
 

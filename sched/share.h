@@ -104,7 +104,7 @@ void hr_share_begin(hr_share *share, hr_taker *taker, hr_shard_cursor *cursor, u
  * after each event until NULL. */
 hr_shard_cursor *hr_share_plan(hr_share *share, hr_version *blank);
 void hr_share_made(hr_share *share, hr_version *version, uint64_t bytes);
-/* The next batch of the taker's first cursor, or 0 if it is not ready. With NULL, it only tells.
+/* The next batch from the taker's first cursor, or 0 if it is not ready. With NULL, it only tells.
  * The owner removes a cursor once it has taken all that is due. */
 size_t hr_share_take(hr_share *share, hr_taker *taker, hr_version **batch);
 void hr_share_release(hr_share *share, hr_taker *taker, hr_version *version);

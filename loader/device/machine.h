@@ -25,7 +25,7 @@ uint64_t hr_quota_cores(const char *root);
  * tells of none. */
 #define HR_SIGNATURE_BYTES 24
 size_t hr_hypervisor_signatures(char signatures[HR_SIGNATURE_BYTES]);
-/* How many ranks of this training run run on this machine, by the usual launchers' variables. */
+/* How many ranks of this training run are on this machine, by the usual launchers' variables. */
 uint64_t hr_local_ranks(void);
 
 #endif

@@ -93,8 +93,7 @@ static void promises_hold_in_random_scenarios(void **state) {
         confirmed += found.confirmed;
         if (!plan.settings.deepen && !plan.settings.cores)
             assert_true(found.widest_window <= plan.settings.window);
-        /* The batch in the making, as samples and as a result, and one assignment for each worker.
-         */
+        /* The batch in the making, as samples and as a result, and each worker's assignment. */
         uint64_t batch = plan.batch_size * 1000;
         uint64_t assignment =
             plan.settings.whole_batches || plan.settings.collate || plan.unstackable ? batch : 1000;
