@@ -52,8 +52,8 @@ static void drain(hr_loader *loader) {
     hr_sched_abandon(loader->sched);
     for (size_t slot = 0; slot < loader->slots; slot++) {
         hr_worker *worker = &loader->processes[slot].worker;
-        if (worker->job != HR_JOB_NONE)
-            hr_sched_job_done(loader->sched, worker, 0, HR_OUTCOME_DECLINED, 0);
+        if (worker->assignment != HR_ASSIGNMENT_NONE)
+            hr_sched_assignment_done(loader->sched, worker, 0, HR_OUTCOME_DECLINED, 0);
     }
     hr_pump(loader);
 }
@@ -265,7 +265,7 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
                              .reads_ahead = loader->readahead.thread_count > 0,
                              .burst = hr_sched_burst(loader->sched),
                              .failed = loader->failure.status != HR_OK,
-                             .has_failure = hr_sched_troubled(loader->sched) != NULL,
+                             .has_failure = hr_sched_next_failure(loader->sched) != NULL,
                              .vacant_slot = hr_vacant_slot(loader),
                              .lost_slot = hr_lost_slot(loader)};
     hr_unlock(loader);

@@ -6,21 +6,21 @@
 
 #include "loader/runtime.h"
 
-void hr_process_doom(hr_loader *loader, hr_process *process) {
+void hr_process_mark_dead(hr_loader *loader, hr_process *process) {
     if (process->state != HR_PROCESS_STARTING && process->state != HR_PROCESS_READY)
         return;
-    if (process->state == HR_PROCESS_READY && process->worker.job == HR_JOB_NONE)
+    if (process->state == HR_PROCESS_READY && process->worker.assignment == HR_ASSIGNMENT_NONE)
         hr_sched_withdraw(loader->sched, &process->worker);
     else if (process->state == HR_PROCESS_STARTING)
         process->died_starting = true;
-    process->state = HR_PROCESS_DOOMED;
+    process->state = HR_PROCESS_MARKED_DEAD;
     hr_list_remove(&process->outbox);
     /* The dispatcher now reads the end. This fails only if it would anyway. */
     (void)shutdown(process->socket, SHUT_RDWR);
 }
 
 void hr_process_lose(hr_loader *loader, hr_process *process) {
-    hr_process_doom(loader, process);
+    hr_process_mark_dead(loader, process);
     hr_process_cut_short(loader, process);
     int socket = process->socket;
     process->socket = -1; /* first, or a child forked meanwhile would close a stranger's file */
@@ -77,11 +77,11 @@ static bool store_text(hr_loader *loader, const char *text, hr_stored *stored) {
     return true;
 }
 
-/* Lays the death to the sample in hand, or else to the batch. Returns how the job ends. */
+/* Lays the death to the sample in hand, or else to the batch. Returns how the assignment ends. */
 static hr_outcome blame(hr_loader *loader, hr_process *process, const char *cause, bool outside) {
     hr_worker *worker = &process->worker;
     hr_stored problem;
-    if (worker->job == HR_JOB_SAMPLES) {
+    if (worker->assignment == HR_ASSIGNMENT_SAMPLES) {
         hr_ticket *ticket =
             worker->reported < worker->count ? worker->tickets[worker->reported] : NULL;
         if (ticket && hr_channel_claimed(&process->channel) > worker->reported &&
@@ -108,13 +108,14 @@ static hr_outcome blame(hr_loader *loader, hr_process *process, const char *caus
     return HR_OUTCOME_DONE;
 }
 
-/* Returns whether the process had begun its job. */
-static bool end_job(hr_loader *loader, hr_process *process, const char *cause, bool outside) {
+/* Returns whether the process had begun its assignment. */
+static bool end_assignment(hr_loader *loader, hr_process *process, const char *cause,
+                           bool outside) {
     hr_process_cut_short(loader, process);
     bool begun = process->channel.sheet && hr_channel_claimed(&process->channel);
     hr_outcome outcome = begun ? blame(loader, process, cause, outside) : HR_OUTCOME_DECLINED;
     hr_channel_end(&process->channel);
-    hr_sched_job_done(loader->sched, &process->worker, hr_now(), outcome, 0);
+    hr_sched_assignment_done(loader->sched, &process->worker, hr_now(), outcome, 0);
     hr_sched_withdraw(loader->sched, &process->worker);
     return begun;
 }
@@ -124,8 +125,8 @@ void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from
     hr_process *process = slot < loader->slots ? &loader->processes[slot] : NULL;
     if (process && process->state == HR_PROCESS_LOST) {
         bool useless = process->died_starting;
-        if (process->worker.job != HR_JOB_NONE)
-            useless = !end_job(loader, process, cause, from_outside);
+        if (process->worker.assignment != HR_ASSIGNMENT_NONE)
+            useless = !end_assignment(loader, process, cause, from_outside);
         if (!useless)
             process->strikes = 0;
         /* A program that cannot start even once will not do better the second time. */
@@ -147,7 +148,7 @@ void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from
 
 hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *problem) {
     hr_lock(loader);
-    const hr_ticket *ticket = hr_sched_troubled(loader->sched);
+    const hr_ticket *ticket = hr_sched_next_failure(loader->sched);
     hr_status status = HR_END;
     if (ticket) {
         *key = hr_item_of(ticket)->key;
@@ -159,7 +160,7 @@ hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *probl
 
 hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement) {
     hr_lock(loader);
-    hr_ticket *ticket = hr_sched_troubled(loader->sched);
+    hr_ticket *ticket = hr_sched_next_failure(loader->sched);
     hr_status status = ticket ? HR_OK : HR_END;
     if (ticket && replacement) {
         hr_item *item = hr_item_of(ticket);
@@ -170,7 +171,7 @@ hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement
     }
     if (!status) {
         hr_stored_release(&loader->arena, &hr_item_of(ticket)->stored);
-        hr_sched_settle(loader->sched, ticket, replacement != NULL);
+        hr_sched_resolve_failure(loader->sched, ticket, replacement != NULL);
         hr_pump(loader);
     }
     hr_unlock(loader);

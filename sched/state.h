@@ -2,7 +2,7 @@
 #ifndef HR_SCHED_STATE_H
 #define HR_SCHED_STATE_H
 
-#include "sched/scheduler.h"
+#include "sched/roles.h"
 
 /* What has happened since the pool was last sized. */
 typedef struct hr_interval {
@@ -48,7 +48,7 @@ struct hr_sched {
     hr_heap by_start;  /* the position at which it must start to finish in its turn */
     hr_heap by_length; /* longest first */
     size_t tickets, waiting, running;
-    hr_link troubled;
+    hr_link pending_failures;
 
     hr_link idle[HR_ROLE_COUNT];
     hr_heap overruns;
@@ -59,7 +59,7 @@ struct hr_sched {
     hr_trial trial;
     size_t enlisted[HR_ROLE_COUNT], busy[HR_ROLE_COUNT];
     size_t slow_busy[HR_ROLE_COUNT];
-    size_t chunks;        /* running jobs that have samples to recall or to collect */
+    size_t chunks;        /* running assignments that have samples to recall or to collect */
     bool needs_collation; /* the last group went through a process */
 
     uint64_t held, reserved, peak;
@@ -107,8 +107,8 @@ double hr_sched_trade_time(const hr_sched *sched);
 void hr_sched_trade(hr_sched *sched, double now);
 
 /* failures.c */
-void hr_sched_trouble(hr_sched *sched, hr_ticket *ticket);
-void hr_sched_end_trouble(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state);
+void hr_sched_add_failure(hr_sched *sched, hr_ticket *ticket);
+void hr_sched_remove_failure(hr_sched *sched, hr_ticket *ticket, hr_ticket_state state);
 
 /* budget.c */
 void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes);
@@ -123,7 +123,7 @@ bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t 
 /* The sample that a free worker would start now, or NULL. */
 hr_ticket *hr_sched_next_ticket(const hr_sched *sched);
 size_t hr_sched_slow_pool(const hr_sched *sched);
-bool hr_sched_processes_held(const hr_sched *sched);
+bool hr_sched_collators_held(const hr_sched *sched);
 
 static inline hr_group *hr_sched_front(const hr_sched *sched) {
     return HR_LIST_FIRST(&sched->window, hr_group, in_window);
@@ -138,7 +138,7 @@ void hr_sched_note_step(hr_sched *sched, double step);
 
 /* All that make samples, here or elsewhere. */
 static inline size_t hr_sched_makers(const hr_sched *sched) {
-    return sched->active + sched->enlisted[HR_ROLE_REMOTE];
+    return sched->active + hr_role_sum(sched->enlisted, HR_DUTY_SAMPLES, HR_TIER_OVERFLOW);
 }
 
 static inline size_t hr_sched_least_window(const hr_sched *sched) {
@@ -161,12 +161,13 @@ static inline bool hr_sched_overloaded(const hr_sched *sched) {
                                    1.05 * sched->mean_step * (double)hr_sched_makers(sched);
 }
 
-static inline hr_role hr_sched_maker(const hr_sched *sched) {
-    return sched->settings.native ? HR_ROLE_THREAD : HR_ROLE_PROCESS;
+/* The duty that this scheduler's samples call for. */
+static inline unsigned hr_sched_sample_duty(const hr_sched *sched) {
+    return sched->settings.native ? HR_DUTY_NATIVE_SAMPLES : HR_DUTY_OTHER_SAMPLES;
 }
 
 static inline bool hr_ticket_running(const hr_ticket *ticket) {
-    return ticket->state == HR_TICKET_RUNNING || ticket->state == HR_TICKET_TROUBLED;
+    return ticket->state == HR_TICKET_RUNNING || ticket->state == HR_TICKET_FAILURE_PENDING;
 }
 
 static inline bool hr_ticket_finished(const hr_ticket *ticket) {

@@ -23,26 +23,26 @@ static hr_status find_dataset(const hr_connection *job, hr_dataset **found, hr_e
                    names.message);
 }
 
-static hr_status settle_terms(const hr_connection *job, const hr_dataset *dataset, hr_shard *shard,
-                              hr_welcome *welcome, hr_error *error) {
+static hr_status agree_terms(const hr_connection *job, const hr_dataset *dataset, hr_shard *shard,
+                             hr_welcome *welcome, hr_error *error) {
     const hr_hello *hello = &job->hello;
-    const hr_served_dataset *offer = &dataset->offer;
+    const hr_served_dataset *served = &dataset->served;
     if (hello->rank >= hello->ranks || hello->ranks > HR_MAX_RANKS ||
         hello->batch_size > HR_MAX_BATCH_SIZE || hello->drop_last > HR_WISH_YES)
         return hr_malformed(error, "the rank or the batch size is out of range");
     *welcome = dataset->welcome;
-    welcome->batch_size = hello->batch_size ? hello->batch_size : offer->batch_size;
-    welcome->drop_last = hello->drop_last ? hello->drop_last == HR_WISH_YES : offer->drop_last;
-    if (offer->whole &&
-        (welcome->batch_size != offer->batch_size || welcome->drop_last != offer->drop_last))
+    welcome->batch_size = hello->batch_size ? hello->batch_size : served->batch_size;
+    welcome->drop_last = hello->drop_last ? hello->drop_last == HR_WISH_YES : served->drop_last;
+    if (served->whole &&
+        (welcome->batch_size != served->batch_size || welcome->drop_last != served->drop_last))
         return HR_FAIL(error, HR_ERROR_ARGUMENT,
                        "the batches of %s are made whole, by a batch sampler or a __getitems__, so "
                        "a job cannot choose batch_size or drop_last",
                        dataset->name);
-    *shard = (hr_shard){hello->rank, hello->ranks, offer->whole ? 1 : welcome->batch_size,
+    *shard = (hr_shard){hello->rank, hello->ranks, served->whole ? 1 : welcome->batch_size,
                         welcome->drop_last};
-    welcome->batches = hr_shard_batches(*shard, offer->keys.count);
-    if (!job->stream->is_local)
+    welcome->batches = hr_shard_batches(*shard, served->keys.count);
+    if (!job->transport->is_local)
         welcome->descriptor = welcome->device = welcome->inode = 0;
     return HR_OK;
 }
@@ -54,8 +54,8 @@ static bool has_predecessor(const hr_connection *job) {
         hr_connection *other = HR_OWNER(link, hr_connection, link);
         if (!other->dataset || other->hello.job != job->hello.job)
             continue;
-        if (!other->stream->is_local)
-            other->stream->close(other->stream);
+        if (!other->transport->is_local)
+            other->transport->close(other->transport);
         return true;
     }
     return false;
@@ -86,10 +86,10 @@ static void leave(hr_connection *job) {
     hr_link *lists[] = {&job->outbox, &job->lent};
     for (size_t list = 0; list < 2; list++)
         while (!hr_list_empty(lists[list]))
-            hr_parcel_free(dataset, HR_OWNER(lists[list]->next, hr_parcel, link));
+            hr_outgoing_batch_free(dataset, HR_OWNER(lists[list]->next, hr_outgoing_batch, link));
     hr_share_leave(&dataset->share, &job->taker);
-    for (hr_course *course = NULL; (course = hr_first_course(&job->taker));)
-        hr_job_epoch_free(HR_OWNER(course, hr_job_epoch, course));
+    for (hr_shard_cursor *cursor = NULL; (cursor = hr_first_cursor(&job->taker));)
+        hr_job_epoch_free(HR_OWNER(cursor, hr_job_epoch, cursor));
     job->dataset = NULL;
     job->daemon->jobs--;
     hr_log("%s has left %s", job->hello.name, dataset->name);
@@ -99,7 +99,7 @@ static void leave(hr_connection *job) {
 
 static hr_status take_credit(hr_connection *job, hr_error *error) {
     hr_credit credit;
-    hr_status status = hr_stream_receive(job->stream, &credit, sizeof credit, error);
+    hr_status status = hr_transport_receive(job->transport, &credit, sizeof credit, error);
     if (status)
         return status;
     pthread_mutex_lock(&job->daemon->lock);
@@ -110,9 +110,10 @@ static hr_status take_credit(hr_connection *job, hr_error *error) {
         job->granted = credit.granted;
         job->finished = credit.finished;
         job->taker.asks = job->formed < job->granted;
-        for (hr_parcel *parcel = NULL; (parcel = HR_LIST_FIRST(&job->lent, hr_parcel, link)) &&
-                                       parcel->number < job->finished;)
-            hr_parcel_free(job->dataset, parcel);
+        for (hr_outgoing_batch *batch = NULL;
+             (batch = HR_LIST_FIRST(&job->lent, hr_outgoing_batch, link)) &&
+             batch->number < job->finished;)
+            hr_outgoing_batch_free(job->dataset, batch);
         hr_note_progress(job, &credit);
         hr_supply(job->dataset);
     }
@@ -122,7 +123,7 @@ static hr_status take_credit(hr_connection *job, hr_error *error) {
 
 static size_t open_epochs(const hr_connection *job) {
     size_t count = 0;
-    HR_LIST_EACH (link, &job->taker.courses)
+    HR_LIST_EACH (link, &job->taker.cursors)
         count++;
     return count;
 }
@@ -132,7 +133,7 @@ static hr_status fetch_keys(hr_connection *job, const hr_epoch_request *request,
     pthread_mutex_lock(&job->daemon->lock);
     hr_status status = HR_OK;
     if (request->epoch <= job->last_requested || request->epoch > HR_MAX_EPOCH ||
-        open_epochs(job) >= MOST_EPOCHS || request->maps > job->stream->is_local) {
+        open_epochs(job) >= MOST_EPOCHS || request->maps > job->transport->is_local) {
         status = hr_malformed(error, "that epoch cannot come next");
     } else {
         job->last_requested = request->epoch;
@@ -145,11 +146,11 @@ static hr_status fetch_keys(hr_connection *job, const hr_epoch_request *request,
     return status;
 }
 
-static hr_status plan_course(hr_connection *job, const hr_epoch_request *request,
+static hr_status plan_cursor(hr_connection *job, const hr_epoch_request *request,
                              uint64_t set_bytes, hr_job_epoch *epoch, hr_error *error) {
-    const hr_served_dataset *offer = &job->dataset->offer;
+    const hr_served_dataset *served = &job->dataset->served;
     uint64_t items = epoch->round->keys.count;
-    epoch->checksum = offer->free_order ? hr_mix(0, items) | 1 : epoch->round->checksum;
+    epoch->checksum = served->free_order ? hr_mix(0, items) | 1 : epoch->round->checksum;
     if (request->checksum && request->checksum != epoch->checksum)
         return HR_FAIL(error, HR_ERROR_ARGUMENT,
                        "epoch %" PRIu64 " cannot go on: the sampler does not draw the keys that it "
@@ -158,10 +159,10 @@ static hr_status plan_course(hr_connection *job, const hr_epoch_request *request
     if (set_bytes && set_bytes != hr_set_words(items) * sizeof(uint64_t))
         return hr_malformed(error, "its set of items has the wrong size");
     uint64_t *had = set_bytes ? malloc(set_bytes) : NULL;
-    hr_status status = had ? hr_stream_receive(job->stream, had, set_bytes, error) : HR_OK;
-    if (!status &&
-        ((set_bytes && !had) || !hr_course_init(&epoch->course, job->taker.shard, offer->free_order,
-                                                request->epoch, items, had)))
+    hr_status status = had ? hr_transport_receive(job->transport, had, set_bytes, error) : HR_OK;
+    if (!status && ((set_bytes && !had) ||
+                    !hr_shard_cursor_init(&epoch->cursor, job->taker.shard, served->free_order,
+                                          request->epoch, items, had)))
         status = HR_FAIL(error, HR_ERROR_MEMORY, "it has no memory for an epoch");
     free(had);
     return status;
@@ -172,16 +173,16 @@ static hr_status take_epoch(hr_connection *job, uint64_t size, hr_error *error) 
     if (!epoch)
         return HR_FAIL(error, HR_ERROR_MEMORY, "it has no memory for an epoch");
     hr_epoch_request request;
-    hr_status status = hr_stream_receive(job->stream, &request, sizeof request, error);
+    hr_status status = hr_transport_receive(job->transport, &request, sizeof request, error);
     if (!status)
         status = fetch_keys(job, &request, epoch, error);
     if (!status)
-        status = plan_course(job, &request, size - sizeof request, epoch, error);
+        status = plan_cursor(job, &request, size - sizeof request, epoch, error);
     pthread_mutex_lock(&job->daemon->lock);
     if (status) {
         hr_job_epoch_free(epoch);
     } else {
-        hr_share_begin(&job->dataset->share, &job->taker, &epoch->course, request.mark);
+        hr_share_begin(&job->dataset->share, &job->taker, &epoch->cursor, request.mark);
         hr_supply(job->dataset);
     }
     pthread_mutex_unlock(&job->daemon->lock);
@@ -190,7 +191,7 @@ static hr_status take_epoch(hr_connection *job, uint64_t size, hr_error *error) 
 
 static hr_status read_requests(hr_connection *job, hr_error *error) {
     hr_status status = HR_OK;
-    for (hr_frame frame; !status && !(status = hr_frame_receive(job->stream, &frame, error));)
+    for (hr_frame frame; !status && !(status = hr_frame_receive(job->transport, &frame, error));)
         status = frame.type == HR_FRAME_CREDIT  ? take_credit(job, error)
                  : frame.type == HR_FRAME_EPOCH ? take_epoch(job, frame.size, error)
                                                 : hr_malformed(error, "it is out of place");
@@ -211,7 +212,7 @@ static hr_status work_with_writer(hr_connection *job, hr_error *error) {
          job->is_sending && hr_now() < deadline;)
         hr_condition_wait(&job->daemon->changed, &job->daemon->lock, deadline);
     if (job->is_sending)
-        job->stream->close(job->stream);
+        job->transport->close(job->transport);
     pthread_mutex_unlock(&job->daemon->lock);
     pthread_join(writer, NULL);
     return status;
@@ -224,7 +225,7 @@ hr_status hr_serve_job(hr_connection *job, hr_error *error) {
     hr_welcome welcome;
     hr_status status = find_dataset(job, &dataset, error);
     if (!status)
-        status = settle_terms(job, dataset, &shard, &welcome, error);
+        status = agree_terms(job, dataset, &shard, &welcome, error);
     if (status)
         return status;
     pthread_mutex_lock(&daemon->lock);
@@ -233,8 +234,10 @@ hr_status hr_serve_job(hr_connection *job, hr_error *error) {
     pthread_mutex_unlock(&daemon->lock);
     if (status)
         return status;
-    hr_stream_limit(job->stream, INFINITY, job->stream->is_local ? INFINITY : SILENCE_SECONDS);
-    status = hr_frame_send(job->stream, HR_FRAME_WELCOME, &welcome, sizeof welcome, NULL, 0, error);
+    hr_transport_limit(job->transport, INFINITY,
+                       job->transport->is_local ? INFINITY : SILENCE_SECONDS);
+    status =
+        hr_frame_send(job->transport, HR_FRAME_WELCOME, &welcome, sizeof welcome, NULL, 0, error);
     if (!status)
         status = work_with_writer(job, error);
     if (status != HR_ERROR_SYSTEM)

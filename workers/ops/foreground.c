@@ -39,7 +39,7 @@ static void raise_level(sample *self, int level) {
     self->level = level;
 }
 
-static void offer(sample *self, uint64_t place) {
+static void consider(sample *self, uint64_t place) {
     if (qualifies(place, self->level))
         self->places[self->count++] = place;
     while (self->count > MOST_VOXELS)
@@ -66,7 +66,7 @@ static hr_status scan_row(void *context, const hr_voxel_row *row, hr_error *erro
         sample **own = &self->samples[row->thread][classes[index]];
         if (!*own && !(*own = calloc(1, sizeof **own)))
             return hr_short_of_memory(error);
-        offer(*own, start | (uint64_t)index << (reversed ? 32 : 0));
+        consider(*own, start | (uint64_t)index << (reversed ? 32 : 0));
     }
     return status;
 }
@@ -85,7 +85,7 @@ static const sample *merge(const scan *self, size_t label) {
         if (all && part && part->level > all->level)
             raise_level(all, part->level);
         for (size_t index = 0; all && part && index < part->count; index++)
-            offer(all, part->places[index]);
+            consider(all, part->places[index]);
         all = all ? all : part;
     }
     if (all)
@@ -129,8 +129,8 @@ static hr_status survey(hr_volume *mask, size_t threads, hr_scratch *work, const
 
 hr_status hr_foreground_pick(hr_volume *mask, const hr_store *store, size_t threads,
                              hr_scratch *work, hr_random *random, int voxel[3], hr_error *error) {
-    bool is_file = mask->stream.file.place.path != NULL;
-    hr_identity identity = mask->stream.file.identity;
+    bool is_file = mask->reader.file.place.path != NULL;
+    hr_identity identity = mask->reader.file.identity;
     identity.aspect = ASPECT;
     const summary *known = is_file ? hr_store_find(store, &identity) : NULL;
     if (!known) {
