@@ -2,8 +2,11 @@ import gc
 import logging
 import multiprocessing
 import os
+import types
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from daemons import open_daemons
 from hypothesis import HealthCheck, settings
@@ -18,10 +21,35 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# From Python 3.14 on it is not the default, and the tests' datasets hold closures.
+# The tests that ask for `start_method` also run under forkserver, the default from Python 3.14 on.
 multiprocessing.set_start_method("fork", force=True)
+multiprocessing.set_forkserver_preload(
+    ["headrace", "hypothesis.strategies", "psutil", "pytest", "torchvision", "cloudpickle"]
+)
 # conda's builds of Python lack it.
 vars(os).pop("memfd_create", None)
+
+
+def with_local_code(_, value):
+    is_local = isinstance(value, types.FunctionType | type) and "<" in value.__qualname__
+    return (cloudpickle.loads, (cloudpickle.dumps(value),)) if is_local else NotImplemented
+
+
+def pytest_generate_tests(metafunc):
+    if "start_method" in metafunc.fixturenames:
+        is_bound = metafunc.definition.get_closest_marker("forked_only")
+        methods = ["fork"] if is_bound else ["fork", "forkserver"]
+        metafunc.parametrize("start_method", methods, indirect=True)
+
+
+@pytest.fixture
+def start_method(request, monkeypatch):
+    """The tests' datasets hold closures, which only this process learns to pickle."""
+    multiprocessing.set_start_method(request.param, force=True)
+    if request.param != "fork":
+        monkeypatch.setattr(ForkingPickler, "reducer_override", with_local_code, raising=False)
+    yield request.param
+    multiprocessing.set_start_method("fork", force=True)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,8 @@ from torch.utils import data
 import headrace
 from headrace import DataLoader
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 COUNT = 13
 SAMPLERS = {
     "sequential": dict,

@@ -100,7 +100,7 @@ def test_ready_samples_pass_a_stuck_one_which_is_named(daemons, tmp_path, monkey
         if "loading sample 7 for" in str(message):
             gate.open()
 
-    monkeypatch.setattr(stalls.warnings, "warn", on_warning)
+    monkeypatch.setattr(stalls, "warn", on_warning)
     assert sorted(keys + flatten(batches)) == KEYS
 
 

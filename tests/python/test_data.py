@@ -19,6 +19,8 @@ from torchvision import tv_tensors
 
 from headrace import DataLoader
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 
 def compare_with_torch(make, **options):
     dataset = Computed(7, make)
@@ -44,6 +46,7 @@ def test_random_structures_collate_as_under_torch(shape):
     compare_with_torch(lambda key: build(shape, key))
 
 
+@pytest.mark.forked_only
 def test_an_extended_collation_table_is_honoured(monkeypatch):
     monkeypatch.setitem(default_collate_fn_map, list, lambda batch, **_: len(batch))
     compare_with_torch(lambda key: (key, [key]))
@@ -79,6 +82,7 @@ SKIP = object()
         (lambda key: Image.new("L", (2, 2), key), lambda image: image.getpixel((0, 0))),
     ],
 )
+@pytest.mark.forked_only
 def test_samples_that_only_their_collate_fn_understands(make, finish):
     loader = DataLoader(
         Computed(50, make), 4, True, num_workers=3, collate_fn=lambda batch: [*map(finish, batch)]

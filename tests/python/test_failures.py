@@ -16,6 +16,8 @@ from torch.utils import data
 from headrace import DataLoader
 from headrace._base import stalls
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 
 @pytest.mark.parametrize("options", [{}, {"collate_fn": list}])
 @pytest.mark.parametrize("kind", [ValueError, KeyError, FileNotFoundError])

@@ -1,22 +1,27 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples do what it says, and its links lead somewhere."""
 
 import glob
+import io
 import json
 import re
 import shutil
 import tarfile
+import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import stand_ins
 import torch
+from support import assert_same
 from torchvision import datasets
 from torchvision.transforms import v2
 
 import headrace
 
 PAGES = sorted([stand_ins.PROJECT / "README.md", *stand_ins.PROJECT.glob("docs/*.md")])
+PHOTOS = 130
 EXAMPLES = {
     f"{page.stem} {number}": code
     for page in PAGES
@@ -31,6 +36,8 @@ def workplace(tmp_path_factory):
     for name in ("train/cat", "train2017", "annotations", "shards", "data"):
         (folder / name).mkdir(parents=True)
     v2.functional.to_pil_image(torch.zeros(3, 9, 9)).save(folder / "train/cat/a.jpg")
+    for number in range(1, PHOTOS):
+        shutil.copy(folder / "train/cat/a.jpg", folder / f"train/cat/b{number}.jpg")
     shutil.copy(folder / "train/cat/a.jpg", folder / "train2017")
     (folder / "val.csv").write_text("path,label\ntrain/cat/a.jpg,cat")
     (folder / "a.cls").write_text("0")
@@ -48,31 +55,176 @@ def workplace(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs(name, workplace, daemons, monkeypatch):
-    monkeypatch.chdir(workplace)
-    transform = v2.Compose([v2.Resize(8), v2.ToImage()])
-    dataset, code = datasets.ImageFolder("train", transform), EXAMPLES[name]
-    first = headrace.DataLoader(dataset, num_workers=1)
-    names = {"headrace": headrace, "DataLoader": headrace.DataLoader, "torch": torch, "v2": v2}
-    names |= {"dataset": dataset, "transform": transform, "loader": first, "glob": glob.glob}
-    names |= {"model": torch.nn.Identity(), "path": "checkpoint.pt"}
-    if "attach" in code:
-        import transformers
-        from accelerate import Accelerator
+class Example:
+    """Its code, and the names that the text around it takes for granted."""
 
-        names["accelerator"] = Accelerator()
-        arguments = transformers.TrainingArguments("output", report_to=[])
-        names["trainer"] = transformers.Trainer(torch.nn.Linear(1, 1), arguments)
-    if "cuda" in code:
-        stand_ins.Cuda(daemons.folder).install(monkeypatch)
-    if "connect(" in code:
-        daemons.serve(lambda: first)
-        code = re.sub(r'"[a-z+]+://.*?"', repr(daemons.ipc), code)
-    exec(code, names)
-    if "ray" not in code:  # test_ray.py starts a cluster
-        assert len(list(names["loader"])) == len(names["loader"]) == 1
-    names.clear()
+    def __init__(self, name, daemons, monkeypatch):
+        self.code, self.daemons, self.monkeypatch = EXAMPLES[name], daemons, monkeypatch
+        self.transform = v2.Compose([v2.Resize(8), v2.ToImage()])
+        self.dataset = datasets.ImageFolder("train", self.transform)
+        self.loaders = []  # that it has made
+
+    def _make_loader(self, *arguments, **options):
+        self.loaders.append(headrace.DataLoader(*arguments, **options))
+        return self.loaders[-1]
+
+    def loader(self):
+        return headrace.DataLoader(self.dataset, 64, True, num_workers=2)
+
+    def serve(self):
+        self.daemons.serve(self.loader)
+        self.code = re.sub(r'"[a-z+]+://.*?"', repr(self.daemons.ipc), self.code)
+
+    def stand_in_for_a_gpu(self):
+        cuda = stand_ins.Cuda(self.daemons.folder)
+        cuda.install(self.monkeypatch)
+        return cuda
+
+    def run(self, **given):
+        """What the example has defined, and what it has `printed`."""
+        printed = io.StringIO()
+        given |= {"headrace": headrace, "torch": torch, "v2": v2, "glob": glob.glob}
+        given |= {"DataLoader": self._make_loader, "print": lambda text: print(text, file=printed)}
+        given |= {"dataset": self.dataset, "transform": self.transform}
+        self.names = dict(given)
+        exec(self.code, self.names)
+        made = {name: value for name, value in self.names.items() if given.get(name) is not value}
+        return types.SimpleNamespace(**made, printed=printed.getvalue())
+
+
+def sizes(loader):
+    return [len(batch[0]) for batch in loader]
+
+
+def check_readme_0(example):
+    made = example.run()
+    assert made.images.shape == (2, 3, 8, 8)
+    assert f"{PHOTOS} samples in 3 batches" in made.printed
+
+
+def check_daemon_0(example):
+    example.daemons.serve(example.run().make_loader)
+    with headrace.connect(example.daemons.ipc) as job:
+        assert sizes(job) == [64, 64, 2]
+
+
+def check_daemon_1(example):
+    example.serve()
+    made = example.run()
+    assert (made.epoch, len(made.images), sizes(made.loader)) == (89, 2, [128, 2])
+
+
+def check_daemon_2(example):
+    example.serve()
+    cuda = example.stand_in_for_a_gpu()
+    batches = list(example.run().loader)
+    assert (sizes(batches), len(cuda._targets)) == ([64, 64, 2], 6)
+    cuda.finish()
+
+
+def check_daemon_3(example):
+    """test_ray.py starts a cluster."""
+    assert "4 processes and 16 Ray actors" in str(example.run().loader.plan())
+
+
+def check_datasets_0(example):
+    made = example.run()
+    assert [len(made.train), len(made.val), len(made.web)] == [PHOTOS, 1, 147]
+    for image, label in (made.train[0], made.val[0], made.web[146]):
+        assert (image.shape, label) == ((3, 8, 8), 0)
+
+
+def check_frameworks_0(example):
+    assert "gave what torch gives, in all 3 batches" in example.run(loader=example.loader()).printed
+
+
+def check_frameworks_1(example):
+    import transformers
+    from accelerate import Accelerator
+
+    accelerator = Accelerator()
+    arguments = transformers.TrainingArguments("output", report_to=[], dataloader_num_workers=1)
+    trainer = transformers.Trainer(torch.nn.Linear(1, 1), arguments, train_dataset=example.dataset)
+    example.run(accelerator=accelerator, trainer=trainer)
+    prepared = accelerator.prepare(torch.utils.data.DataLoader(example.dataset, 64, num_workers=1))
+    assert sizes(prepared) == [64, 64, 2]
+    assert prepared.base_dataloader.stats().native_samples == PHOTOS
+    assert trainer.get_train_dataloader().base_dataloader.plan().max_delay == 16
+
+
+def check_gpu_0(example):
+    cuda = example.stand_in_for_a_gpu()
+    batches = list(example.run().loader)
+    assert (sizes(batches), len(cuda._targets)) == ([PHOTOS], 2)
+    cuda.finish()
+
+
+def check_loader_0(example):
+    loader = example.run().loader
+    assert (loader.on_error, loader.stats().samples) == ("skip", 2 * PHOTOS)
+
+
+def check_native_0(example):
+    photos = example.run().Photos(example.dataset.samples, example.transform)
+    assert len(photos) == PHOTOS
+    assert_same(photos[3], example.dataset[3])
+
+
+def check_profiler_0(example):
+    loader = example.loader()
+    list(loader)
+    assert f"{PHOTOS} samples" in example.run(loader=loader).printed
+    assert "Headrace report" in Path("report.html").read_text()
+    assert json.loads(Path("report.json").read_text())["samples"] == PHOTOS
+    assert len(Path("costs.csv").read_text().splitlines()) == PHOTOS + 1
+    assert json.loads(Path("trace.json").read_text())["traceEvents"]
+
+
+def check_resume_0(example):
+    loader = example.loader()
+    next(iter(loader))
+    made = example.run(loader=loader, model=torch.nn.Identity(), path="checkpoint.pt")
+    assert (len(made.batch[0]), loader.stats().samples) == (2, PHOTOS)
+
+
+def check_resume_1(example):
+    example.run()
+    keys = []
+    for loader in example.loaders:
+        torch.manual_seed(0)
+        keys.append([loader.last_keys for _ in loader])
+    assert keys[0] == keys[1]
+    assert len(Path("order-0.jsonl").read_text().splitlines()) == 1 + len(keys[0]) == 4
+
+
+def check_scheduling_0(example):
+    example.run()
+    assert sizes(example.loaders[0]) == [64, 64, 2]
+    assert b"ImageFolder of 130 samples" in Path("costs.headrace").read_bytes()
+
+
+def check_workloads_0(example):
+    (((image,), (target,)),) = loader = example.run().loader
+    assert image.shape[1:] == target["masks"].shape[1:] in ((640, 640), (800, 800))
+    assert loader.stats().native_samples == 1
+
+
+def check_workloads_1(example):
+    made = example.run()
+    assert (made.features.shape, made.lengths, made.transcripts) == ((1, 2, 240), 2, ["hello"])
+
+
+def check_workloads_2(example):
+    image, mask = example.run().dataset[0]
+    assert (image.shape, int(mask.sum())) == ((1, 128, 128, 128), 64)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example(name, workplace, daemons, monkeypatch):
+    monkeypatch.chdir(workplace)
+    example = Example(name, daemons, monkeypatch)
+    globals()[f"check_{name.lower().replace(' ', '_')}"](example)
+    example.names.clear()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -16,6 +16,8 @@ from torch.utils import data
 
 from headrace import DataLoader
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 COUNT = 50
 SAMPLERS = {
     "sequential": dict,
@@ -144,6 +146,12 @@ def holding(value):
     return dataset
 
 
+class Rows(list):
+    def __init__(self, scale):
+        super().__init__(range(COUNT))
+        self.scale = scale
+
+
 def closing_over(value):
     return Computed(COUNT, lambda key: value.value)
 
@@ -157,6 +165,7 @@ def closing_over(value):
         (closing_over(multiprocessing.Value("i")), {}, "Synchronized in shared memory"),
         (ThroughHelper(COUNT), {}, "in shared memory"),
         (WithClassAttribute(COUNT), {}, "in shared memory"),
+        (Rows(SHARED), {}, "in shared memory"),
         (holding(Slotted(SHARED)), {}, "in shared memory"),
         (Keys(COUNT), {"worker_init_fn": lambda _: SHARED}, "in shared memory"),
         (holding(torch.zeros(1)), {"multiprocessing_context": "spawn"}, "Tensor in shared memory"),
@@ -168,6 +177,7 @@ def test_it_is_off_where_the_dataset_may_change(dataset, options, reason):
     assert reason in str(make(dataset, **options).plan())
 
 
+@pytest.mark.forked_only
 def test_a_change_in_shared_memory_reaches_the_whole_next_epoch():
     value = multiprocessing.Value("i")
     loader = make(closing_over(value))

@@ -15,6 +15,8 @@ from torchvision.datasets import ImageFolder
 
 from headrace import DataLoader
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 WAYS = {
     "samples": {"num_workers": 3, "order": "samples"},
     "strict": {"num_workers": 2},

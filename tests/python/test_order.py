@@ -16,6 +16,8 @@ from torch.utils import data
 
 from headrace import DataLoader
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 
 def take(iterator, count):
     return [[int(key) for key in next(iterator)] for _ in range(count)]
@@ -112,6 +114,7 @@ def test_collation_does_not_queue_behind_held_samples(tmp_path):
     assert sorted(next(iterator)) == [1, 5]
 
 
+@pytest.mark.forked_only
 def test_work_goes_on_while_the_trainer_holds_the_gil(tmp_path):
     gate = Gate(tmp_path)
     reading, writing = os.pipe()

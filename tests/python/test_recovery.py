@@ -17,6 +17,8 @@ from support import Computed, Keys, crash, eventually, failing_at, flatten, ling
 from headrace import DataLoader
 from headrace._worker.process import birth_of
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 KILLS = int(os.environ.get("HEADRACE_CHAOS_KILLS", "60"))
 
 
@@ -63,6 +65,7 @@ class DiesOnce(Keys):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.forked_only
 def test_a_sample_that_is_tried_again_is_the_same(tmp_path, method, caplog):
     def run():
         torch.manual_seed(0)
@@ -77,6 +80,7 @@ def test_a_sample_that_is_tried_again_is_the_same(tmp_path, method, caplog):
     assert "SIGSEGV while loading sample 5; another takes its place" in caplog.text
 
 
+@pytest.mark.forked_only
 def test_a_replacement_sees_the_dataset_as_it_was():
     dataset = Computed(8, lambda key: (key, os.getpid()))
     loader = DataLoader(dataset, num_workers=1, persistent_workers=True, work_ahead=False)
@@ -86,6 +90,7 @@ def test_a_replacement_sees_the_dataset_as_it_was():
     assert [int(key) for key, _ in loader] == list(range(8))
 
 
+@pytest.mark.forked_only
 def test_the_template_may_die_too():
     loader = DataLoader(Keys(40), 4, num_workers=2, persistent_workers=True, work_ahead=False)
     for _ in range(3):
@@ -96,6 +101,7 @@ def test_the_template_may_die_too():
     assert loader.stats().replaced_workers >= 2
 
 
+@pytest.mark.forked_only
 def test_a_stopped_template_is_replaced():
     loader = DataLoader(Keys(8), num_workers=1, persistent_workers=True, work_ahead=False)
     list(loader)

@@ -18,6 +18,8 @@ from torch.utils import data
 
 from headrace import DataLoader
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 FORMATS = Path(__file__).with_name("formats")
 
 

@@ -1,6 +1,5 @@
 """Lightning offers a loader no hook, so the loader looks at who is calling it."""
 
-import functools
 import inspect
 import sys
 from collections.abc import Iterator
@@ -17,8 +16,7 @@ PROBES = {
         {
             f"{package}.{_LOOP}": "_FitLoop.on_save_checkpoint "
             "_FitLoop._load_combined_loader_states self._data_fetcher",
-            f"{package}.{_FETCHERS}": "_PrefetchDataFetcher.__iter__ _PrefetchDataFetcher.__next__ "
-            "self.batches",
+            f"{package}.{_FETCHERS}": "self.prefetch_batches self.batches",
         },
     )
     for package in ("lightning.pytorch", "pytorch_lightning")
@@ -35,16 +33,16 @@ def _imported() -> list[str]:
     return [package for package in PROBES if package in sys.modules]
 
 
-@functools.cache
-def _code(module: str, method: str) -> object:
-    return getattr(inspect.unwrap(find(module, method) or object), "__code__", None)
-
-
-def _caller(module: str, *methods: str) -> Any:
-    """The object of which one of the methods is on the stack, or None."""
-    codes = [_code(f"{package}.{module}", method) for package in _imported() for method in methods]
-    found = (frame for frame in _frames() if any(frame.f_code is code for code in codes))
-    return next((frame.f_locals.get("self") for frame in found), None) if codes else None
+def _caller(module: str, method: str | None = None) -> Any:
+    """The nearest object with a method on the stack that is from that module, and is that one."""
+    for package in _imported():
+        names = find(f"{package}.{module}", "__dict__")
+        function = find(f"{package}.{module}", method) if method else None
+        code = getattr(inspect.unwrap(function or object), "__code__", None)
+        for frame in _frames():
+            if frame.f_globals is names and (method is None or frame.f_code is code):
+                return frame.f_locals.get("self")
+    return None
 
 
 def is_unknown_caller() -> bool:
@@ -70,8 +68,8 @@ def is_loading() -> bool:
 def prefetched_loaders() -> list[Any]:
     """Those whose epochs the caller is beginning. It fetches one batch more than it has used, if
     any of them has no length."""
-    fetcher = _caller(_FETCHERS, "_PrefetchDataFetcher.__iter__", "_PrefetchDataFetcher.__next__")
-    return [] if fetcher is None else list(fetcher.combined_loader.flattened)
+    fetcher = _caller(_FETCHERS)
+    return list(fetcher.combined_loader.flattened) if hasattr(fetcher, "prefetch_batches") else []
 
 
 def holds_a_batch(trainer: Any) -> bool:

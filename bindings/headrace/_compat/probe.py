@@ -19,14 +19,16 @@ def find(module: str, path: str) -> Any:
 
 
 def _is_used_in(module: str, name: str) -> bool:
-    """An instance's attribute shows only in the code that uses it."""
+    """An instance's attribute, or a parameter, shows only in the code that uses it."""
     members = find(module, "__dict__") or {}
     kinds = [kind for kind in members.values() if isinstance(kind, type)]
     found = [*members.values(), *(member for kind in kinds for member in vars(kind).values())]
+    functions = [inspect.unwrap(function) for function in found if inspect.isfunction(function)]
+    codes = [function.__code__ for function in functions if inspect.isfunction(function)]
     return any(
-        name in getattr(inspect.unwrap(function), "__code__", function.__code__).co_names
-        for function in found
-        if inspect.isfunction(function)
+        name in code.co_names
+        or name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        for code in codes
     )
 
 
@@ -39,7 +41,7 @@ def _exists(module: str, path: str) -> bool:
 
 class Probe:
     """`names` holds, for each module, paths such as "Class.method", or "self.name" for an attribute
-    that its code gives to instances. `instead` says what happens without them."""
+    or a parameter that its code uses. `instead` says what happens without them."""
 
     def __init__(self, instead: str, names: dict[str, str]) -> None:
         self.names = [(module, path) for module, paths in names.items() for path in paths.split()]

@@ -23,9 +23,8 @@ WORKERS = Probe(
         _WORKER: "_generate_state _worker_info WorkerInfo",
         "torch": "UntypedStorage._new_shared UntypedStorage._new_shared_fd_cpu "
         "UntypedStorage._get_shared_fd Tensor._make_subclass _C.DisableTorchFunctionSubclass",
-        "torch.storage": "self._untyped_storage",
+        "torch.storage": "self._untyped_storage self._internal",
         "multiprocessing.process": "_children",
-        "multiprocessing.util": "Finalize is_exiting register_after_fork",
         **({"concurrent.futures.thread": "_threads_queues"} if sys.version_info < (3, 12) else {}),
     },
 )

@@ -180,8 +180,9 @@ class _Attachment:
             if not path.exists():
                 continue
             loader = wrapper.base_dataloader
+            settings = Settings.of(loader)
             try:
-                state = checkpoint.accept(loader, torch.load(path, weights_only=True))
+                state = checkpoint.accept(settings, torch.load(path, weights_only=True))
             except ValueError:
                 continue  # the program has changed; skipping batches will warn of it
             stateful = getattr(wrapper, "use_stateful_dataloader", False)

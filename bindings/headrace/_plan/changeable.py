@@ -42,10 +42,13 @@ def _is_shared(value: object, pickled: bool) -> bool:
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict):
-        return itertools.islice(value.values(), _MOST_ITEMS)
-    if isinstance(value, list | tuple):
-        return value[:_MOST_ITEMS]
+    if isinstance(value, dict | list | tuple):
+        items = (
+            itertools.islice(value.values(), _MOST_ITEMS)
+            if isinstance(value, dict)
+            else value[:_MOST_ITEMS]
+        )
+        return [*items, *getattr(value, "__dict__", {}).values(), type(value)]
     if isinstance(value, np.ndarray):
         return [value.base]
     if isinstance(value, memoryview):
