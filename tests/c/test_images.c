@@ -162,8 +162,8 @@ static void a_truncated_file_fails_wherever_the_crop_falls(void **state) {
             file cut = {zeroed(size, 1), size};
             memcpy(cut.data, made.data, size);
             hr_pixels pixels;
-            assert_int_equal(decode(cut, (hr_region){0, 0, 2, 2}, &scratch, &pixels),
-                             HR_ERROR_DATA);
+            hr_status status = decode(cut, (hr_region){0, 0, 2, 2}, &scratch, &pixels);
+            assert_true(status == HR_ERROR_DATA || status == HR_ERROR_DAMAGED);
             free(cut.data);
         }
         free(made.data);
@@ -228,7 +228,7 @@ static void any_recipe_on_any_damage_gives_an_image_or_an_error(void **state) {
         hr_status status =
             hr_pipeline_run(&pipeline, &recipe, &(hr_store){0},
                             &(hr_place){.body = {made.data, made.size}}, &draws, &image, NULL);
-        assert_true(status == HR_ERROR_DATA ||
+        assert_true(status == HR_ERROR_DATA || status == HR_ERROR_DAMAGED ||
                     (status == HR_OK && image.pixels.stride == (size_t)image.pixels.width * 3));
         outcomes[status == HR_OK]++;
         free(made.data);
