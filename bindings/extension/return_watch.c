@@ -1,27 +1,24 @@
-/* _core.ReturnWatch: tells when a function has returned, with no hook installed while it runs.
+/* _core.ReturnWatch: calls a hook when a function has returned, with no tracer on while it runs.
  *
  * It is made a frame's f_trace, and so is released with the frame. That is in C because the
- * exception of a signal handler that ran in a __del__ would be lost. */
+ * exception of a signal handler that ran in a __del__ would be lost; here it goes into a list. */
 #include "bindings/extension/extension.h"
-
-#include "workers/thread.h"
 
 typedef struct watch_object {
     PyObject_HEAD
-    PyObject *ended, *hook;
-    unsigned long thread;
+    PyObject *raised, *hook;
 } watch_object;
 
 static PyObject *watch_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
-    PyObject *ended = NULL;
+    PyObject *raised = NULL;
     PyObject *hook = NULL;
-    watch_object *self =
-        PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &ended, &hook) ? new_instance(type) : NULL;
+    watch_object *self = PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &raised, &hook)
+                             ? new_instance(type)
+                             : NULL;
     if (self) {
-        self->ended = Py_NewRef(ended);
+        self->raised = Py_NewRef(raised);
         self->hook = Py_NewRef(hook);
-        self->thread = PyThread_get_thread_ident();
     }
     return (PyObject *)self;
 }
@@ -34,25 +31,27 @@ static PyObject *watch_call(PyObject *self, PyObject *arguments, PyObject *keywo
     Py_RETURN_NONE;
 }
 
-static void note_return(const watch_object *self) {
-    PyObject *now = PyFloat_FromDouble(hr_now());
-    PyObject *get = now && !PyList_Append(self->ended, now) ? PySys_GetObject("gettrace") : NULL;
-    PyObject *tracer = get ? PyObject_CallNoArgs(get) : NULL;
-    PyObject *set = tracer == Py_None ? PySys_GetObject("settrace") : NULL;
-    if (set)
-        Py_XDECREF(PyObject_CallFunctionObjArgs(set, self->hook, NULL));
-    Py_XDECREF(tracer);
-    Py_XDECREF(now);
+static void call_hook(const watch_object *self) {
+    PyObject *result = PyObject_CallNoArgs(self->hook);
+    if (!result) {
+        PyObject *error[3];
+        PyErr_Fetch(&error[0], &error[1], &error[2]);
+        PyErr_NormalizeException(&error[0], &error[1], &error[2]);
+        if (PyList_Append(self->raised, error[1]))
+            PyErr_WriteUnraisable(self->hook);
+        for (size_t i = 0; i < 3; i++)
+            Py_XDECREF(error[i]);
+    }
+    Py_XDECREF(result);
 }
 
 static void watch_dealloc(PyObject *object) {
     watch_object *self = (watch_object *)object;
-    PyObject *raised[3];
-    PyErr_Fetch(&raised[0], &raised[1], &raised[2]);
-    if (!PyList_Size(self->ended) && self->thread == PyThread_get_thread_ident())
-        note_return(self);
-    PyErr_Restore(raised[0], raised[1], raised[2]);
-    Py_DECREF(self->ended);
+    PyObject *passing[3];
+    PyErr_Fetch(&passing[0], &passing[1], &passing[2]);
+    call_hook(self);
+    PyErr_Restore(passing[0], passing[1], passing[2]);
+    Py_DECREF(self->raised);
     Py_DECREF(self->hook);
     free_instance(object);
 }

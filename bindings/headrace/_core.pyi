@@ -628,8 +628,8 @@ class Port:
         """Ends a collation, which will come again as one to probe."""
 
 class ReturnWatch:
-    def __init__(self, ended: list[float], tracer: Callable[..., object], /) -> None:
-        """Released while `ended` is empty, it appends the time and installs the tracer."""
+    def __init__(self, raised: list[BaseException], hook: Callable[[], None], /) -> None:
+        """It calls the hook as it is released. What that raises goes into the list."""
 
 class Daemon:
     """The arguments are the fields of hr_daemon_settings and hr_served_dataset."""

@@ -19,7 +19,7 @@ from headrace._epoch.state import ATTRIBUTE, LoaderState, state_of
 from headrace._epoch.worker_iterator import WorkerIterator
 from headrace._plan.decide import decide, require_engine
 from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
-from headrace._plan.settings import Settings
+from headrace._plan.settings import Settings, check_together
 from headrace._report import at_exit, files, text
 from headrace._report.findings import Findings
 from headrace._report.plan import Plan, explain
@@ -99,9 +99,10 @@ class DataLoader(LoaderBase[_Sample]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,  # type: ignore[arg-type]
         )
-        for name, value in vars(Options(**options)).items():
+        checked = Options(**options)
+        check_together(checked, in_order, dataset)
+        for name, value in vars(checked).items():
             setattr(self, name, value)
-        Settings.of(self)  # it checks the arguments against each other
 
     if TYPE_CHECKING:
 
@@ -139,7 +140,8 @@ class DataLoader(LoaderBase[_Sample]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, on this rank. It is cheap enough for every step."""
-        settings, state = Settings.of(self), state_of(self)
+        state = state_of(self)
+        settings = state.cursor.settings if state.cursor else Settings.of(self)
         if lightning.is_unknown_caller():
             return checkpoint.save(settings, None)
         if (trainer := lightning.saving_trainer()) is not None:

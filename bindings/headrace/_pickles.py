@@ -1,7 +1,7 @@
 """The names under which users' pickles know Headrace's classes, wherever those are defined.
 
-A public class goes by its public module, and any other by this one. The first release's pickles
-name the modules that it had.
+DataLoader goes by headrace._loader, any other public class by its public module, and the rest by
+this one. The first release's pickles name the modules that it had.
 """
 
 import sys
@@ -16,7 +16,6 @@ from headrace._epoch.state import LoaderState
 from headrace._formats.catalog import Catalog
 from headrace._integrations.accelerate import PreparedLoader
 from headrace._integrations.verify import Verification
-from headrace._loader import DataLoader
 from headrace._ops.routine import Store
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.options import AutoWorkers, InOrder
@@ -50,7 +49,6 @@ _KEPT_FIELDS = (
     *("deepen", "python_collation", "slow_pool", "burst", "reads_ahead"),
 )
 _LASTING: dict[str, list[type]] = {
-    "headrace": [DataLoader],
     **{m.__name__: [getattr(m, name) for name in m.__all__] for m in (datasets, ops, ray)},
     __name__: [
         *(AutoWorkers, Catalog, Failure, InOrder, LoaderState, LocalReference, Plan),

@@ -11,7 +11,7 @@ import random
 import pytest
 import stand_ins
 import torch
-from support import Computed, Keys, Noisy, assert_same, draw_randomness, flatten
+from support import Computed, Keys, flatten
 from torch.utils import data
 from torchvision import datasets
 from torchvision import transforms as tv
@@ -132,7 +132,7 @@ def test_files_are_taken_up_between_epochs():
         torch.manual_seed(0)
         loader = persistent(Keys(16), 4, True)
         list(loader)
-        vars(loader).update(options)
+        vars(loader).update(options, max_delay=9)  # new workers for both, as replay takes them
         return flatten(loader), loader.plan().order
 
     recorded, _ = second_epoch(record="order.jsonl", profile="costs")
@@ -152,22 +152,56 @@ def test_a_bad_value_is_refused_and_can_be_mended():
         assert flatten(loader) == list(range(8))
 
 
-@pytest.mark.parametrize("order", ["strict", "torch"])
-@pytest.mark.parametrize("own_generator", [False, True])
-@pytest.mark.parametrize("stream", [False, True])
-def test_new_workers_leave_all_randomness_as_it_was(order, own_generator, stream):
-    def run(changes):
-        torch.manual_seed(1)
-        generator = torch.Generator().manual_seed(2) if own_generator else None
-        dataset = Noisy(9) if stream else Computed(9, draw_randomness)
-        loader = persistent(dataset, 2, not stream, order=order, generator=generator)
-        epochs = []
-        for number in range(3):
-            loader.channels_last = changes and number == 1
-            epochs.append([list(loader), torch.rand(())])
-        return epochs
+class OwnGenerator(Keys):
+    def __getitem__(self, key):
+        return self.rng.getrandbits(60)
 
-    assert_same(run(True), run(False))
+
+def seed_own_generator(_):
+    info = data.get_worker_info()
+    info.dataset.rng = random.Random(info.seed)
+
+
+@pytest.mark.parametrize("order", ["strict", "torch"])
+def test_new_workers_do_not_repeat_the_draws_of_the_old(order):
+    loader = persistent(OwnGenerator(8), 2, order=order, worker_init_fn=seed_own_generator)
+    draws = []
+    for on_error in ("raise", "skip", "raise"):
+        loader.on_error = on_error
+        draws += flatten(loader)
+    assert len(set(draws)) == 24
+
+
+def test_a_subclass_may_finish_its_sampler_after_the_constructor():
+    class Late(DataLoader):
+        def __init__(self):
+            super().__init__(Keys(4), 2, num_workers=1)
+            self.batches = [[3, 2], [1]]
+
+        _index_sampler = property(lambda self: self.batches)
+
+    assert flatten(Late()) == [3, 2, 1]
+    assert inspect.getsource(DataLoader).startswith("class DataLoader")
+
+
+class ShufflesAtOnce:
+    def __init__(self):
+        self.rng = random.Random(0)
+
+    def __iter__(self):
+        return iter([[key] for key in self.rng.sample(range(12), 12)])
+
+
+@pytest.mark.parametrize(("workers", "order"), [(0, "auto"), (1, "auto"), (1, "torch")])
+def test_a_sampler_that_draws_in_iter_is_asked_as_often_on_resuming(workers, order):
+    first, second = (
+        DataLoader(Keys(12), batch_sampler=ShufflesAtOnce(), num_workers=workers, order=order)
+        for _ in range(2)
+    )
+    batches = iter(first)
+    next(batches)
+    second.load_state_dict(first.state_dict())
+    assert flatten(second) == flatten(batches)
 
 
 class Counted(data.Sampler):
@@ -257,6 +291,7 @@ def test_accelerate_keeps_every_option_when_it_skips_batches(changed):
     headrace.attach(accelerator)
     prepared = accelerator.prepare(DataLoader(Keys(8), 2, num_workers=1, **changed))
     assert options_of(prepared.base_dataloader) == changed
-    rest = accelerator.skip_first_batches(prepared, 1).base_dataloader
-    assert options_of(rest) == changed
+    with pytest.warns(UserWarning, match="no loader state for batch 1"):
+        rest = accelerator.skip_first_batches(prepared, 1).base_dataloader
+    assert options_of(rest) == changed | {"replay": None}  # a log cannot be skipped in
     assert len(rest) == 3

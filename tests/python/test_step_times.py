@@ -1,5 +1,6 @@
 """The timing of a Python worker's steps: what it names, and that the user's code never notices."""
 
+import contextlib
 import gc
 import signal
 import sys
@@ -44,8 +45,8 @@ class Rows(data.Dataset):
 
 @pytest.fixture(autouse=True)
 def no_other_tracer():
-    if sys.gettrace() is not None:
-        pytest.skip("steps are not timed under a debugger or coverage")
+    if sys.gettrace() is not None or not steps.CAN_TRACE:
+        pytest.skip("steps are not timed under a debugger, coverage or Python 3.10")
     yield
     assert sys.gettrace() is None
 
@@ -107,6 +108,36 @@ class Crops(Rows):
         return [one(key) for one in self.transform]
 
 
+class Recovers(Rows):
+    def __getitem__(self, key):
+        with contextlib.suppress(KeyError):
+            self.transform(key)
+        time.sleep(0.02)
+
+    LINE = __getitem__.__code__.co_firstlineno + 3
+
+
+class FallsBack(Rows):
+    def __getitem__(self, key):
+        try:
+            Declines()(key)
+        except KeyError:
+            pause(key)
+
+
+def count():
+    yield from range(8)
+
+
+def read(key, transform=None):
+    time.sleep(0.02)
+
+
+class Reads(Rows):
+    def __getitem__(self, key):
+        return read(next(self.sample))
+
+
 @pytest.mark.parametrize(
     ("dataset", "name"),
     [
@@ -116,6 +147,9 @@ class Crops(Rows):
         (Rows(tv.Compose([tv.Lambda(pause), Cheap()])), "pause"),
         (data.Subset(Rows(Slow()), range(8)), "Slow"),
         (Forgiving(tv.Compose([Cheap(), Slow()])), "Slow"),
+        (Recovers(tv.Compose([Declines()])), f"Recovers.__getitem__, line {Recovers.LINE}"),
+        (FallsBack(None), "Declines, and what follows"),
+        (Reads(None, count()), "read"),
         (Crops([Cheap(), Slow()]), "Slow"),
         (
             OwnLine(None),
@@ -202,6 +236,15 @@ def test_the_users_own_tracer_is_left_alone():
     sys.settrace(None)
     assert seen.count("__getitem__") == 2
     assert port.traces == 1
+
+
+def test_an_exception_from_a_signal_handler_is_not_lost(monkeypatch):
+    def interrupted(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(steps._Trace, "_on_return", interrupted)
+    with pytest.raises(TimeoutError):
+        times_of(Rows(Cheap()))
 
 
 def test_nothing_of_a_sample_is_kept_alive():

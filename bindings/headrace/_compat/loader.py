@@ -81,7 +81,7 @@ def forget_iterator(attributes: dict[str, Any]) -> None:
 @functools.cache
 def _blank_attributes() -> dict[str, Any]:
     blank = object.__new__(StockLoader)
-    StockLoader.__init__(blank, data.TensorDataset())
+    StockLoader.__init__(blank, data.Dataset())
     return vars(blank)
 
 

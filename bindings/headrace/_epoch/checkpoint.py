@@ -148,15 +148,6 @@ def accept(settings: Settings, given: Mapping[str, Any]) -> State:
             f"the loader state belongs to rank {state['rank']}, and this is rank {rank}; "
             "save and load each rank's own"
         )
-    return _for_workers(settings, state)
-
-
-def hand_over(cursor: Cursor, settings: Settings) -> State:
-    """For new workers that are to go on after the cursor's epoch. The samplers stay as they are."""
-    return _for_workers(settings, {**save(cursor.settings, cursor, True), "samplers": []})
-
-
-def _for_workers(settings: Settings, state: State) -> State:
     epoch = state["epoch"]
     if epoch and state["torch_workers"] != _torch_workers(settings):
         if not epoch["finished"]:

@@ -11,7 +11,7 @@ from headrace._base.arguments import length
 from headrace._compat import hugging_face, lightning
 from headrace._compat.iterators import BaseIterator
 from headrace._compat.warning import warn
-from headrace._epoch import checkpoint, sampler_state
+from headrace._epoch import sampler_state
 from headrace._epoch.cursor import Cursor
 from headrace._epoch.failures import FailureLog
 from headrace._epoch.state import LoaderState
@@ -37,8 +37,8 @@ class Resumable(BaseIterator):
         self._carried = saved if self._resuming or persists else None
         self._epoch = 0
         self._fatal: str | None = None  # why the epoch cannot go on
-        if self._carried:
-            for_torch["index_sampler"] = ()  # torch would begin to draw from it
+        if self._carried and not settings.num_workers:
+            for_torch["index_sampler"] = ()  # the epoch has one iterator of it, which _begin makes
         self._stock = settings.replace(collate_fn=settings.collation, **for_torch).stock_loader()
         super().__init__(self._stock)
 
@@ -68,8 +68,7 @@ class Resumable(BaseIterator):
 
     def adopt(self, now: Settings) -> bool:
         """Takes on the loader's present options. As under torch, persistent workers keep their
-        other settings. False if it takes new workers: then these have stopped, and the loader's
-        next iterator goes on with the same seeds."""
+        other settings. False if it takes new workers, and then these have stopped."""
         before = self._settings
         changed = before.options.differences(now.options)
         changed |= set() if now.in_order is before.in_order else {"in_order"}
@@ -77,7 +76,6 @@ class Resumable(BaseIterator):
         if not changed or self._can_adopt(settings, changed):
             self._settings = settings
             return True
-        self._state.loaded = checkpoint.hand_over(self._cursor, now)
         self._fatal = _SUPERSEDED
         self._stop()
         return False

@@ -89,7 +89,8 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
     if resumes or not skipped:
         _replace_base(wrapper, _Remainder(loader, skipped))
         return
-    if skipped < len(loader) and loader.plan().order in ("samples", "batches"):
+    may_differ = loader.replay is not None or loader.plan().order in ("samples", "batches")
+    if skipped < len(loader) and may_differ:
         warn(
             f"no loader state for batch {skipped} was loaded, so the sampler's first batches are "
             "skipped; if that epoch was reordered, some samples are repeated and others left out"
@@ -97,7 +98,7 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
     if state is not None:
         state_of(loader).loaded = None
     settings = Settings.of(stock).replace(
-        options=Settings.of(loader).options, **_in_order(loader.order)
+        options=Settings.of(loader).options, replay=None, **_in_order(loader.order)
     )
     _replace_base(wrapper, loader_with(settings, PreparedLoader))
 

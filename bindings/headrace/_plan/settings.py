@@ -15,6 +15,15 @@ from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 _HINTS = ("own_generator", "firm_last_batch", "profiled")
 
 
+def check_together(options: Options, in_order: object, dataset: object) -> None:
+    if options.order in ("samples", "batches") and in_order is True:
+        raise ValueError(f"order={options.order!r} is mutually exclusive with in_order=True")
+    if options.tolerant and isinstance(dataset, data.IterableDataset):
+        raise ValueError(
+            f"on_error={options.on_error!r} needs keys, and an IterableDataset has none"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Settings:
     options: Options
@@ -55,13 +64,7 @@ class Settings:
         return cls(options, sampler, batched, stock, **fields)
 
     def __post_init__(self) -> None:
-        options = self.options
-        if options.order in ("samples", "batches") and self.in_order is True:
-            raise ValueError(f"order={options.order!r} is mutually exclusive with in_order=True")
-        if options.tolerant and self.is_stream:
-            raise ValueError(
-                f"on_error={options.on_error!r} needs keys, and an IterableDataset has none"
-            )
+        check_together(self.options, self.in_order, self.dataset)
 
     def replace(self, **changes: Any) -> "Settings":
         """The names are those of fields, or of options."""
