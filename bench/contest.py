@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import statistics
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +103,7 @@ def trial(
         "first_batch_seconds": first.waits[0],
         "p99_wait_seconds": float(np.percentile(rest.waits, 99)),
         "first_epoch_idleness": first.idleness,
+        "order_checksum": zlib.crc32(repr(first.keys + rest.keys).encode()),
     }
 
 

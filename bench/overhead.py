@@ -98,7 +98,7 @@ def _first_batch_seconds(loader: Any) -> float:
     return time.perf_counter() - started
 
 
-def _paired(rounds: int, measure: Callable[[str], float]) -> tuple[float, float, float]:
+def paired(rounds: int, measure: Callable[[str], float]) -> tuple[float, float, float]:
     """The medians of torch's time, of Headrace's, and of the second over the first."""
     pairs = [(measure(TORCH), measure(HEADRACE)) for _ in range(1 + rounds)][1:]
     return (
@@ -110,9 +110,9 @@ def _paired(rounds: int, measure: Callable[[str], float]) -> tuple[float, float,
 
 def _measure(case: Case, paths: list[str]) -> dict[str, Any]:
     dataset = case.make(paths)
-    first = _paired(STARTS, lambda name: _first_batch_seconds(_loader(name, case, dataset, False)))
+    first = paired(STARTS, lambda name: _first_batch_seconds(_loader(name, case, dataset, False)))
     loaders = {name: _loader(name, case, dataset, True) for name in (TORCH, HEADRACE)}
-    epoch = _paired(ROUNDS, lambda name: _epoch_seconds(name, loaders[name]))
+    epoch = paired(ROUNDS, lambda name: _epoch_seconds(name, loaders[name]))
     return {
         "samples": len(dataset),
         "batch_size": case.batch_size,

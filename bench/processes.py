@@ -24,9 +24,19 @@ def _read(root: int | None, name: str) -> list[bytes]:
     return contents
 
 
+def _total(texts: list[bytes], label: bytes) -> int:
+    lines = b"".join(texts).splitlines()
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(label))
+
+
 def total_pss(root: int | None = None) -> int:
-    lines = b"".join(_read(root, "smaps_rollup")).splitlines()
-    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(b"Pss:"))
+    return _total(_read(root, "smaps_rollup"), b"Pss:")
+
+
+def held_bytes(root: int) -> int:
+    """With the whole machine's shared memory, since nobody has mapped a batch in torch's queue."""
+    own, machine = _read(root, "smaps_rollup"), [Path("/proc/meminfo").read_bytes()]
+    return _total(own, b"Pss:") - _total(own, b"Pss_Shmem:") + _total(machine, b"Shmem:")
 
 
 def cpu_seconds(roots: list[int]) -> float:

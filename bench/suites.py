@@ -17,6 +17,7 @@ from . import (
     profiling,
     reordering,
     scheduling,
+    streams,
     tables,
     throughput,
     traces,
@@ -56,6 +57,7 @@ SUITES = {
     "volumes": _workload("volumes", "masks"),
     "paper": Suite(paper.run, tables.paper_tables),
     "reordering": Suite(reordering.run, tables.reordering_tables),
+    "streams": Suite(streams.run, tables.stream_tables),
     "daemon": Suite(lambda c: daemon.run(c.photos, c.seed, c.announce), tables.daemon_tables),
     "memory": Suite(lambda c: memory.run(c.photos, c.announce), lambda r: [tables.memory_table(r)]),
     "overhead": Suite(

@@ -97,6 +97,14 @@ def reordering_tables(results: dict[str, Any]) -> list[Table]:
     return [contest_table("Reordering alone, on photos", caption, results)]
 
 
+def stream_tables(result: dict[str, Any]) -> list[Table]:
+    caption = "The accelerator is simulated. Memory is what the loader adds, with full queues."
+    return [
+        contest_table("Streams and torch's order", caption, result["contests"]),
+        figures_table("Their targets", "The rates are of two workers.", result["figures"]),
+    ]
+
+
 def own_tables(result: dict[str, Any]) -> list[Table]:
     caption = f"Workers: {result['workers']}. Tuned: prefetch_factor=8, in_order=False and "
     caption += f"persistent workers.{_not_run(result['not_run'])}"

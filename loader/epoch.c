@@ -115,8 +115,9 @@ void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) 
 static void count_delivery(hr_loader *loader, const hr_group *group) {
     hr_stats *stats = &loader->history->stats;
     double now = hr_now();
-    stats->batches++;
-    stats->samples += group->count;
+    uint64_t samples = loader->bound ? hr_batch_of(group)->samples : group->count;
+    stats->batches += samples || !loader->bound; /* the end of a stream is no batch */
+    stats->samples += samples;
     stats->elapsed += now - loader->last_delivery;
     stats->waited += now - loader->asked_at;
     stats->waited_for_first += loader->delivered ? 0 : now - loader->asked_at;

@@ -116,6 +116,27 @@ void hr_history_charge(hr_history *history, hr_cause cause, double since) {
     pthread_mutex_unlock(&history->lock);
 }
 
+void hr_history_note_own_batch(hr_history *history, double since, double started, double cpu,
+                               uint64_t samples) {
+    double now = hr_now();
+    double seconds = now - started;
+    pthread_mutex_lock(&history->lock);
+    (void)hr_history_observe(history, (hr_key){.number = -1},
+                             (hr_spent){.wall = seconds, .cpu = cpu < seconds ? cpu : seconds});
+    hr_journal_wait(history->journal, HR_CAUSE_WORK, started, seconds);
+    history->stats.batches++;
+    history->stats.samples += samples;
+    history->stats.waited += seconds;
+    history->stats.elapsed += now - since;
+    pthread_mutex_unlock(&history->lock);
+}
+
+void hr_history_note_epoch(hr_history *history) {
+    pthread_mutex_lock(&history->lock);
+    history->stats.epochs++;
+    pthread_mutex_unlock(&history->lock);
+}
+
 bool hr_history_export(hr_history *history, hr_cost_states *copy) {
     pthread_mutex_lock(&history->lock);
     const hr_keytable *table = &history->costs.keys;

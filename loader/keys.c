@@ -80,11 +80,14 @@ hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submissi
     if (!loader->epoch || (!count && !loader->processes))
         return HR_FAIL(error, HR_ERROR_ARGUMENT,
                        loader->epoch ? "a batch needs a key" : "no epoch has begun");
+    if (loader->bound && submission->slot >= loader->settings.workers)
+        return HR_FAIL(error, HR_ERROR_ARGUMENT, "there is no worker %zu", submission->slot);
     hr_batch *batch = hr_batch_create(submission->keys, count);
     if (batch) {
         batch->number = submission->number;
         batch->seed = hr_loader_collate_seed(loader, submission->number);
         batch->group.firm = submission->firm;
+        batch->group.maker = loader->bound ? &loader->processes[submission->slot].worker : NULL;
         for (size_t index = 0; submission->lateness && index < count; index++)
             batch->members[index]->lateness = submission->lateness[index];
     }
@@ -113,7 +116,8 @@ hr_status hr_loader_submit(hr_loader *loader, const int64_t *keys, size_t count,
         plain[index].number = keys[index];
     hr_loader_draw(loader, plain, count);
     hr_status status = hr_loader_submit_keys(
-        loader, &(hr_submission){plain, count, loader->submitted, false, NULL}, error);
+        loader, &(hr_submission){.keys = plain, .count = count, .number = loader->submitted},
+        error);
     free(plain);
     return status;
 }

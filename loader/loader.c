@@ -143,6 +143,7 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
     if (status)
         return status;
     loader->arena.fits = hr_memory_fits;
+    loader->bound = processes && processes->bound;
     if (!settings->memory_budget) {
         settings->memory_budget = hr_default_budget();
         atomic_fetch_add(&promised_bytes, settings->memory_budget);
@@ -164,6 +165,7 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         .collate = processes && processes->collate,
         .whole_batches = processes && processes->whole_batches,
         .tolerant = processes && processes->tolerant,
+        .bound = processes && processes->bound,
     };
     hr_lock(loader);
     loader->sched = hr_sched_create(&policy, &loader->history->costs);

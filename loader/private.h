@@ -30,6 +30,12 @@ hr_journal *hr_history_copy_journal(hr_history *history);
 /* For a wait of the trainer's outside hr_loader_take, which ends now. */
 void hr_history_charge(hr_history *history, hr_cause cause, double since);
 
+/* For a batch that the trainer has made for itself, from `started` until now. It had received the
+ * one before, or begun the epoch, at `since`. */
+void hr_history_note_own_batch(hr_history *history, double since, double started, double cpu,
+                               uint64_t samples);
+void hr_history_note_epoch(hr_history *history);
+
 /* A copy of what each key has cost, as sched/cost.h encodes it. */
 typedef struct hr_cost_states {
     uint32_t *states; /* of the keys 0 to dense - 1, and then of `keys` */
@@ -58,6 +64,8 @@ typedef struct hr_process_settings {
     bool time_sliced;      /* the trainer's GPU is */
     hr_cpus cpus;          /* for the threads; empty for any */
     size_t remote;         /* further slots, for what stands in for workers on other machines */
+    bool
+        bound; /* each batch is for the process in its submission's slot, and is never made again */
 } hr_process_settings;
 
 typedef struct hr_key {
@@ -73,6 +81,7 @@ typedef struct hr_submission {
     uint64_t number;         /* seeds the collation */
     bool firm;               /* the batch keeps its samples and its place in any order */
     const int32_t *lateness; /* for each key, if the caller has moved it from its batch; or NULL */
+    size_t slot;             /* where batches are bound */
 } hr_submission;
 
 typedef struct hr_loader_state {

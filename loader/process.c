@@ -123,6 +123,7 @@ static hr_outcome collect_batch(hr_loader *loader, hr_process *process, const hr
     hr_batch_release_records(batch, &loader->arena);
     batch->failed = message->result != HR_RESULT_VALUE;
     batch->collated = result;
+    batch->samples = message->samples;
     return HR_OUTCOME_DONE;
 }
 

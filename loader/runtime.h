@@ -34,6 +34,7 @@ typedef struct hr_item {
 struct hr_batch {
     hr_group group;
     uint64_t number, seed;
+    uint64_t samples; /* as the worker of a bound batch has counted them */
     hr_stored collated;
     bool failed;
     bool probe; /* a collation of it has failed */
@@ -114,7 +115,7 @@ struct hr_loader {
     size_t slots;
     size_t attached[HR_ROLE_COUNT]; /* slots that are not vacant */
     size_t lost;
-    bool spare_allowed, tolerant, sizes_itself;
+    bool spare_allowed, tolerant, sizes_itself, bound;
 
     pthread_t dispatcher;
     bool dispatcher_started;

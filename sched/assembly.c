@@ -207,7 +207,8 @@ static hr_group *next_delivery(const hr_sched *sched) {
     uint64_t index = sched->delivered;
     for (hr_link *link = sched->window.next; link != &group->in_window; link = link->next) {
         const hr_group *passed = HR_OWNER(link, hr_group, in_window);
-        if (passed->firm || !hr_sched_in_time(sched, passed->oldest, ++index))
+        bool is_sibling = sched->settings.bound && passed->maker == group->maker;
+        if (passed->firm || is_sibling || !hr_sched_in_time(sched, passed->oldest, ++index))
             return NULL;
     }
     return group;

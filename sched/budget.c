@@ -50,6 +50,16 @@ bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t
            sched->open_finished + sched->running < front->count + slow;
 }
 
+bool hr_sched_may_start_bound(const hr_sched *sched, const hr_group *group) {
+    if (sched->collated_bytes && sched->collated_bytes <= hr_sched_sample_room(sched))
+        return true;
+    /* Every worker may have one batch, since some streams wait for each other as they begin. */
+    for (const hr_link *link = sched->window.next; link != &group->in_window; link = link->next)
+        if (HR_OWNER(link, hr_group, in_window)->maker == group->maker)
+            return false;
+    return true;
+}
+
 bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t bytes) {
     if (group == hr_sched_front(sched))
         return true;

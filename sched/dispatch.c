@@ -233,7 +233,22 @@ static hr_worker *assign_overflow(hr_sched *sched, double now) {
     return start_collation(sched, worker, group, now);
 }
 
+/* If a worker's first group may not start, neither may its later ones. */
+static hr_worker *assign_bound(hr_sched *sched, double now) {
+    if (!idle_worker(sched, HR_DUTY_COLLATION, HR_TIER_MAIN))
+        return NULL;
+    HR_LIST_EACH (link, &sched->to_collate) {
+        hr_group *group = HR_OWNER(link, hr_group, in_stage);
+        bool is_idle = group->maker->idle.next && !hr_list_empty(&group->maker->idle);
+        if (is_idle && hr_sched_may_start_bound(sched, group))
+            return start_collation(sched, group->maker, group, now);
+    }
+    return NULL;
+}
+
 static hr_worker *assign_collation(hr_sched *sched, double now) {
+    if (sched->settings.bound)
+        return assign_bound(sched, now);
     hr_group *group = hr_sched_first(&sched->to_collate);
     hr_worker *worker = idle_worker(sched, HR_DUTY_COLLATION, HR_TIER_MAIN);
     if (!worker && hr_sched_collators_held(sched))

@@ -74,6 +74,7 @@ typedef struct hr_group {
     bool guessed;   /* it is a guess at the next epoch, and not yet confirmed */
     bool kept_open; /* set by the owner, for a guess in which single keys may prove wrong */
     bool made;      /* set by the owner: its members are stored already, and are to be collated */
+    struct hr_worker *maker; /* set by the owner, where groups are bound */
     hr_stage stage;
     size_t present;  /* once it is closed: the members that are not skipped, which come first */
     uint8_t strikes; /* for hr_strike */
@@ -141,6 +142,9 @@ typedef struct hr_sched_settings {
     bool time_sliced;       /* the trainer's GPU is */
     bool (*may_grow)(void); /* asked before the pool outgrows the cores; may be NULL */
     size_t remote;          /* workers besides `workers`, on other machines */
+    /* Each group is made whole by its `maker`, after that worker's earlier groups, and never
+     * overtakes those. Nothing else of a worker may change: there is no sizing and no reserve. */
+    bool bound;
 } hr_sched_settings;
 
 typedef struct hr_sched_status {

@@ -117,6 +117,7 @@ size_t hr_sched_assemble_ahead(const hr_sched *sched);
 /* The bytes that new samples may still take. */
 uint64_t hr_sched_sample_room(const hr_sched *sched);
 bool hr_sched_may_start(const hr_sched *sched, const hr_ticket *ticket, uint64_t bytes);
+bool hr_sched_may_start_bound(const hr_sched *sched, const hr_group *group);
 bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t bytes);
 
 /* dispatch.c */

@@ -69,9 +69,21 @@ static double head_start(const hr_sched *sched, double cost) {
     return (LEAD_MARGIN + sched->costs->doubt) * lead(sched, cost);
 }
 
+/* No other worker can help one that stalls, so it must have been ahead by as long. */
+static size_t bound_depth(const hr_sched *sched, size_t least) {
+    size_t most = HR_MAX_WINDOW * sched->active;
+    if (!sched->settings.deepen || !sched->batch_size || least >= most)
+        return least;
+    double stall = fmax(sched->costs->worst - sched->costs->mean, 0);
+    double cover = DEPTH_MARGIN * lead(sched, stall) / (double)sched->batch_size;
+    return (size_t)fmin((double)(least + hr_sched_burst(sched)) + floor(cover), (double)most);
+}
+
 /* Deep enough for the worst recent sample to start, and to end, before its batch is due. */
 size_t hr_sched_depth(const hr_sched *sched) {
     size_t least = hr_sched_least_window(sched);
+    if (sched->settings.bound)
+        return bound_depth(sched, least);
     if (!sched->settings.deepen || !sched->batch_size || least >= HR_MAX_WINDOW)
         return least;
     double cover = DEPTH_MARGIN * lead(sched, sched->costs->worst) / (double)sched->batch_size;
@@ -82,7 +94,7 @@ size_t hr_sched_depth(const hr_sched *sched) {
 size_t hr_sched_horizon(const hr_sched *sched) {
     size_t depth = hr_sched_depth(sched);
     if (depth < HR_MAX_WINDOW || !sched->settings.deepen || !sched->costs->knows_keys ||
-        !sched->batch_size)
+        !sched->batch_size || sched->settings.bound)
         return depth;
     double keys = fmin(head_start(sched, sched->costs->worst), HR_MAX_HORIZON);
     size_t batches = (size_t)(keys / (double)sched->batch_size);
@@ -168,8 +180,8 @@ void hr_sched_admit(hr_sched *sched, hr_ticket *ticket, hr_group *group, uint64_
     ticket->home = group->number;
     ticket->origin = group->number - (uint64_t)(int64_t)ticket->lateness;
     ticket->group = group;
-    if (group->made) {
-        ticket->state = HR_TICKET_STORED;
+    if (group->made || sched->settings.bound) {
+        ticket->state = group->made ? HR_TICKET_STORED : HR_TICKET_DEFERRED;
         sched->open_finished++;
     } else {
         hr_sched_enqueue(sched, ticket);

@@ -104,11 +104,11 @@ void hr_buffer_pool_close(hr_buffer_pool *pool) {
     unlock_and_tidy(pool);
 }
 
-static hr_buffer *map(size_t bytes, int flags, int file) {
+static hr_buffer *map(size_t bytes) {
     hr_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer)
         return NULL;
-    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
+    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) {
         free(buffer);
         return NULL;
@@ -117,17 +117,13 @@ static hr_buffer *map(size_t bytes, int flags, int file) {
     return buffer;
 }
 
-hr_buffer *hr_buffer_map_file(int file, size_t bytes) {
-    return map(bytes, MAP_SHARED, file);
-}
-
 static hr_buffer *map_fresh(hr_buffer_pool *pool, size_t bytes) {
     /* Sixteen sizes to the octave, so that batches of nearly the same size share buffers. */
     size_t grain = (size_t)1 << (59 - __builtin_clzl(bytes));
     size_t capacity = (bytes + grain - 1) / grain * grain;
     if (pool->fits && !pool->fits(bytes))
         return NULL;
-    hr_buffer *buffer = map(capacity, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    hr_buffer *buffer = map(capacity);
     if (!buffer)
         return NULL;
     if (capacity >= HUGE_PAGE)

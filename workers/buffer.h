@@ -53,8 +53,6 @@ void hr_buffer_pool_limit(hr_buffer_pool *pool, size_t bytes);
 void hr_buffer_pool_close(hr_buffer_pool *pool);
 /* `pool` may be NULL. Returns NULL if memory is short. */
 hr_buffer *hr_buffer_take(hr_buffer_pool *pool, size_t bytes);
-/* A shared view of a file, which may be closed afterwards. NULL, with errno set, on failure. */
-hr_buffer *hr_buffer_map_file(int file, size_t bytes);
 void hr_buffer_release(hr_buffer *buffer);
 
 static inline hr_buffer *hr_buffer_retain(hr_buffer *buffer) {

@@ -171,7 +171,7 @@ void hr_port_finish_task(hr_port *port, hr_result result) {
 }
 
 hr_status hr_port_finish_assignment(hr_port *port, hr_result result, hr_error *error) {
-    hr_message message = {.type = HR_MESSAGE_DONE, .result = result};
+    hr_message message = {.type = HR_MESSAGE_DONE, .result = result, .samples = port->samples};
     if (port->assignment.type == HR_MESSAGE_COLLATE && result != HR_RESULT_RETRY)
         message.space = keep_written(port);
     hr_spent spent = hr_spent_between(port->assignment_started, hr_stamp_now(port->queue_clock));

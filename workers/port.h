@@ -18,6 +18,7 @@ typedef struct hr_port {
     hr_writer writer;
     hr_stamp assignment_started;
     double task_started;
+    uint64_t samples;              /* for the user of the port to set, where batches are bound */
     double writing, writing_since; /* the latter is 0 except while it writes a result */
     hr_step_times step_times;      /* that are yet to be told to the loader */
 } hr_port;

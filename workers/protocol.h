@@ -63,9 +63,10 @@ typedef struct hr_message {
     hr_message_type type;
     hr_result result; /* of a collation */
     hr_span sheet;
-    hr_span space;  /* a grant, the size that is needed, or a collation's record */
-    uint64_t seed;  /* for a collation */
-    uint64_t probe; /* 1: try each sample alone first, so that a failure is laid to its key */
+    hr_span space;    /* a grant, the size that is needed, or a collation's record */
+    uint64_t seed;    /* for a collation */
+    uint64_t probe;   /* 1: try each sample alone first, so that a failure is laid to its key */
+    uint64_t samples; /* in a bound batch */
     double cpu_share, queued_share, stolen_share; /* of the assignment's wall time */
     double writing_share, seconds;
     hr_step_time step_times[HR_STEP_TIMES_IN_MESSAGE];

@@ -174,17 +174,3 @@ PyObject *decode_value(const hr_value *value, bool *failed) {
     *failed = true;
     return object;
 }
-
-PyObject *map_file(PyObject *module, PyObject *arguments) {
-    (void)module;
-    int file = -1;
-    Py_ssize_t size = 0;
-    if (!PyArg_ParseTuple(arguments, "in", &file, &size))
-        return NULL;
-    hr_buffer *buffer = hr_buffer_map_file(file, (size_t)size);
-    if (!buffer)
-        return PyErr_Format(PyExc_MemoryError, "cannot map %zd bytes of a batch: %s", size,
-                            strerror(errno));
-    hr_node node = {.kind = HR_KIND_TENSOR, .array = {NULL, {HR_UNSIGNED, 8}, 1, {size}}};
-    return make_tensor(&node, &node.array, buffer);
-}

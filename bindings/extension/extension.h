@@ -127,6 +127,5 @@ PyObject *decode_record(hr_reader reader, const hr_value *value);
 /* A value that cannot be unpickled gives its exception instead, and sets `*failed`. */
 PyObject *decode_value(const hr_value *value, bool *failed);
 PyObject *copy_to_tensor(const hr_node *node);
-PyObject *map_file(PyObject *module, PyObject *arguments);
 
 #endif

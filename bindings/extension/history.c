@@ -122,7 +122,25 @@ static PyObject *history_charge(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"journal", history_journal, METH_NOARGS, NULL},
+static PyObject *history_note_own_batch(PyObject *self, PyObject *arguments) {
+    double times[3] = {0};
+    uint64_t samples = 0;
+    if (!PyArg_ParseTuple(arguments, "dddk", &times[0], &times[1], &times[2], &samples))
+        return NULL;
+    hr_history_note_own_batch(((history_object *)self)->history, times[0], times[1], times[2],
+                              samples);
+    Py_RETURN_NONE;
+}
+
+static PyObject *history_note_epoch(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_history_note_epoch(((history_object *)self)->history);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"note_own_batch", history_note_own_batch, METH_VARARGS, NULL},
+                                {"note_epoch", history_note_epoch, METH_NOARGS, NULL},
+                                {"journal", history_journal, METH_NOARGS, NULL},
                                 {"charge", history_charge, METH_VARARGS, NULL},
                                 {"export", history_export, METH_NOARGS, NULL},
                                 {"restore", history_restore, METH_VARARGS, NULL},

@@ -97,15 +97,16 @@ PyObject *runtime_submit(PyObject *self, PyObject *arguments) {
     int firm = 0;
     const char *lateness = NULL;
     Py_ssize_t lateness_size = 0;
-    if (!PyArg_ParseTuple(arguments, "OKpOy#", &keys, &number, &firm, &drawn, &lateness,
-                          &lateness_size))
+    size_t slot = 0;
+    if (!PyArg_ParseTuple(arguments, "OKpOy#|k", &keys, &number, &firm, &drawn, &lateness,
+                          &lateness_size, &slot))
         return NULL;
     converted batch;
     bool usable = convert(keys, &batch) && (drawn == Py_None || read_drawn(drawn, &batch));
     hr_loader *loader = usable ? loader_of(self) : NULL;
     if (loader && drawn == Py_None)
         hr_loader_draw(loader, batch.keys, batch.count);
-    hr_submission submission = {batch.keys, batch.count, number, firm, NULL};
+    hr_submission submission = {batch.keys, batch.count, number, firm, NULL, slot};
     if ((size_t)lateness_size == batch.count * sizeof(int32_t))
         submission.lateness = (const int32_t *)(const void *)lateness;
     PyObject *result = NULL;

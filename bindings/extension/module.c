@@ -120,16 +120,14 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     (void)module;
     int descriptor = -1;
     int die_with_parent = 0;
-    int patient = 0;
-    if (!PyArg_ParseTuple(arguments, "ipp", &descriptor, &die_with_parent, &patient))
+    if (!PyArg_ParseTuple(arguments, "ip", &descriptor, &die_with_parent))
         return NULL;
     if (die_with_parent && prctl(PR_SET_PDEATHSIG, SIGKILL))
         return PyErr_SetFromErrno(PyExc_OSError);
     hr_error error;
     if (hr_port_watch(descriptor, &error))
         return raise_error(&error);
-    if (patient)
-        hr_thread_be_patient();
+    hr_thread_be_patient();
     Py_RETURN_NONE;
 }
 
@@ -155,7 +153,6 @@ static PyMethodDef functions[] = {
     {"decode_costs", decode_costs, METH_VARARGS, NULL},
     {"ask_status", ask_status, METH_VARARGS, NULL},
     {"encode", encode_to_bytes, METH_VARARGS, NULL},
-    {"map_file", map_file, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "headrace._core", .m_size = -1,

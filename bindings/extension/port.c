@@ -160,8 +160,10 @@ static PyObject *port_keep(PyObject *self, PyObject *unused) {
 static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     PyObject *object = NULL;
     int failed = 0;
-    hr_port *port =
-        PyArg_ParseTuple(arguments, "Op", &object, &failed) ? port_of(self, false) : NULL;
+    uint64_t *samples = &((port_object *)self)->port.samples;
+    hr_port *port = PyArg_ParseTuple(arguments, "Op|k", &object, &failed, samples)
+                        ? port_of(self, false)
+                        : NULL;
     if (!port || (port->assignment.type == HR_MESSAGE_COLLATE &&
                   !write_result((port_object *)self, object, FOR_TRAINER)))
         return NULL;

@@ -58,10 +58,11 @@ static int parse_cpus(PyObject *numbers, void *result) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"history",       "source",      "order",    "workers", "max_delay",
-                            "memory_budget", "window",      "deepen",   "rank",    "collate",
-                            "whole_batches", "spare",       "tolerant", "cores",   "collation",
-                            "supplier",      "time_sliced", "cpus",     "remote",  NULL};
+    static char *names[] = {
+        "history",  "source", "order",     "workers",  "max_delay",     "memory_budget",
+        "window",   "deepen", "rank",      "collate",  "whole_batches", "spare",
+        "tolerant", "cores",  "collation", "supplier", "time_sliced",   "cpus",
+        "remote",   "bound",  NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -79,12 +80,13 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long rank = 0;
     unsigned long long cores = 0;
     int time_sliced = 0;
+    int bound = 0;
     hr_process_settings more = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppKOO&pO&k", names,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppKOO&pO&kp", names,
                                      history_type, &history, &source, &order, &workers, &delay,
                                      &budget, &window, &deepen, &rank, &collate, &whole, &spare,
                                      &tolerant, &cores, &described, parse_supplier, &more.supplier,
-                                     &time_sliced, parse_cpus, &more.cpus, &more.remote) ||
+                                     &time_sliced, parse_cpus, &more.cpus, &more.remote, &bound) ||
         !read_tuple(TUPLE_COLLATION, described, &collation))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
@@ -100,7 +102,7 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
             &(hr_process_settings){collate, whole, spare, tolerant, cores, more.supplier,
-                                   time_sliced, more.cpus, more.remote},
+                                   time_sliced, more.cpus, more.remote, bound},
             history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);

@@ -51,8 +51,9 @@ static PyObject *from_element(char code, const void *at) {
 }
 
 static bool to_element(char code, PyObject *value, void *at) {
+    const char same[] = {code, 0};
     if (code != '?')
-        return PyArg_Parse(value, (char[]){code == 'B' ? 'b' : code == 'L' ? 'k' : code, 0}, at);
+        return PyArg_Parse(value, code == 'B' ? "b" : code == 'L' ? "k" : same, at);
     int truth = PyObject_IsTrue(value);
     *(bool *)at = truth > 0;
     return truth >= 0;

@@ -488,14 +488,11 @@ def simulate(scenario: Scenario, costs: bytes, /) -> Idleness:
 def decode_costs(states: bytes, /) -> bytes:
     """In COST_LAYOUT."""
 
-def become_worker(descriptor: int, die_with_parent: bool, patient: bool, /) -> None:
+def become_worker(descriptor: int, die_with_parent: bool, /) -> None:
     """Ties this process's life to the descriptor's far end, and to its parent."""
 
 def create_memory_file(name: str, /) -> int:
     """os.memfd_create, which conda's builds of Python lack."""
-
-def map_file(file: int, size: int, /) -> Any:
-    """A DLPack capsule of the file's bytes, which needs no descriptor."""
 
 def encode(value: object, is_batch: bool, stacked: bool, /) -> bytes:
     """The record that a port would write."""
@@ -509,6 +506,10 @@ class History:
     def charge(self, cause: Cause, since: float, /) -> None:
         """The trainer has waited, for that cause, since then on the monotonic clock."""
 
+    def note_own_batch(self, since: float, started: float, cpu: float, samples: int, /) -> None:
+        """Without workers. The last batch came, or the epoch began, at `since`."""
+
+    def note_epoch(self) -> None: ...
     def totals(self) -> Totals: ...
     def slowest(self) -> list[SlowKey]: ...
     def export(self) -> CostStates: ...
@@ -559,6 +560,7 @@ class Runtime:
         supplier: Ring | BlockPool | None,
         time_sliced: bool,
         cpus: tuple[int, ...],
+        bound: bool,
     ) -> None: ...
     def close(self) -> None: ...
     def disown(self) -> None:
@@ -588,6 +590,7 @@ class Runtime:
         firm: bool,
         drawn: list[Drawn] | None,
         lateness: bytes,
+        slot: int = 0,
         /,
     ) -> None:
         """Without `drawn`, these are the sampler's next keys. `lateness` is int32s or empty."""
@@ -623,7 +626,9 @@ class Port:
     def keep(self) -> None:
         """Ends the task without handing its sample over."""
 
-    def finish(self, batch: object, failed: bool, /) -> None: ...
+    def finish(self, batch: object, failed: bool, samples: int = 0, /) -> None:
+        """`samples` are those of a bound batch."""
+
     def retry(self) -> None:
         """Ends a collation, which will come again as one to probe."""
 

@@ -12,11 +12,12 @@ from headrace._compat.loader import LOADER, LoaderBase, forget_iterator, kept_it
 from headrace._compat.warning import warn
 from headrace._epoch import checkpoint
 from headrace._epoch import lightning as under_lightning
+from headrace._epoch.bound_iterator import BoundIterator
 from headrace._epoch.failures import Failure
 from headrace._epoch.resumable import Resumable
+from headrace._epoch.runtime_iterator import RuntimeIterator
 from headrace._epoch.start import open_iterator
 from headrace._epoch.state import ATTRIBUTE, LoaderState, state_of
-from headrace._epoch.worker_iterator import WorkerIterator
 from headrace._plan.decide import decide, require_engine
 from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 from headrace._plan.settings import Settings, check_together
@@ -35,8 +36,8 @@ class DataLoader(LoaderBase[_Sample]):
 
     Args:
         order: "samples" lets a ready sample take the place of a late one. "batches" delivers the
-            sampler's batches as they finish. "strict" keeps the sampler's order. "torch" is
-            torch's own loader. "auto" moves samples only where they are shuffled anyway.
+            sampler's batches as they finish. "strict" keeps the sampler's order. "torch" gives
+            torch's very batches. "auto" moves samples only where they are shuffled anyway.
         native: Whether a recognised dataset and its transforms run in C. With True, one that
             cannot is an error.
         channels_last: Whether batches of images come in torch.channels_last memory format.
@@ -112,7 +113,7 @@ class DataLoader(LoaderBase[_Sample]):
         if isinstance(self.num_workers, str):
             self.num_workers = worker_count(self.num_workers)
         kept = kept_iterator(self)
-        if isinstance(kept, Resumable) and not kept.adopt(Settings.of(self)):
+        if isinstance(kept, RuntimeIterator) and not kept.adopt(Settings.of(self)):
             forget_iterator(vars(self))
         elif LOADER.problem:  # torch may then not ask for an iterator, and the user must be told
             decide(Settings.of(self))
@@ -215,10 +216,10 @@ def iterate(loader: data.DataLoader[Any]) -> Resumable | None:
     """Headrace's iterator for any kind of loader; None where torch's own must serve."""
     settings, state = Settings.of(loader), state_of(loader)
     iterator = open_iterator(settings, state)
-    if isinstance(iterator, WorkerIterator):
+    if isinstance(iterator, BoundIterator):
         loader.check_worker_number_rationality()
-    if state.session is not None:
-        at_exit.note(state.history(settings), state.session.decisions(), settings.dataset)
+    if iterator is not None and at_exit.is_wanted():
+        at_exit.note(state.history(settings), state.decisions(settings), settings.dataset)
     return iterator
 
 

@@ -31,13 +31,14 @@ class _FirstPlan:
         native = Native.PROCESSES if old["process_reason"] else Native.THREADS
         whole, waits = old["whole_reason"], old["boundary_reason"]
         decisions = Decisions(
-            Decision(Engine.RUNTIME),
+            Decision(Engine.STOCK if old["order"] == "torch" else Engine.RUNTIME),
             Decision(Order(old["order"]), old["order_reason"]),
             Decision(native, old["process_reason"])
             if old["native_steps"]
             else Decision(Native.NOWHERE, old["python_reason"]),
             grain=Decision(Grain.BATCHES if whole else Grain.SAMPLES, whole),
             work_ahead=Decision(not waits, waits),
+            deepen=Decision(old["deepen"]),
             **{name: old[name] for name in _KEPT_FIELDS},
         )
         vars(self).update(vars(explain(decisions, old["device"])))
@@ -46,7 +47,7 @@ class _FirstPlan:
 
 _KEPT_FIELDS = (
     *("workers", "native_steps", "memory_budget", "max_delay", "remote", "cores", "cpus", "window"),
-    *("deepen", "python_collation", "slow_pool", "burst", "reads_ahead"),
+    *("python_collation", "slow_pool", "burst", "reads_ahead"),
 )
 _LASTING: dict[str, list[type]] = {
     **{m.__name__: [getattr(m, name) for name in m.__all__] for m in (datasets, ops, ray)},

@@ -109,6 +109,44 @@ static void promises_hold_in_random_scenarios(void **state) {
     assert_true(moved > SCENARIOS && confirmed > SCENARIOS);
 }
 
+static void bind_batches(scenario *plan) {
+    hr_sched_settings *settings = &plan->settings;
+    settings->bound = settings->whole_batches = settings->collate = true;
+    settings->native = settings->tolerant = false;
+    settings->cores = settings->remote = 0;
+    settings->order = settings->order == HR_ORDER_STRICT ? HR_ORDER_STRICT : HR_ORDER_BATCHES;
+    plan->guess = plan->mortality = 0;
+    plan->unstackable = false;
+    for (size_t key = 0; key < plan->keys; key++)
+        facts[key].outcome = HR_OUTCOME_DONE;
+}
+
+/* world_run checks that each worker makes its own batches, in their order. */
+static void bound_batches_keep_the_promises(void **state) {
+    (void)state;
+    uint64_t moved = 0;
+    for (uint64_t seed = 0; seed < SCENARIOS / 3; seed++) {
+        scenario plan = random_scenario(seed);
+        bind_batches(&plan);
+        moved += run(&plan).moved;
+    }
+    assert_true(moved > 0);
+}
+
+static void a_bound_worker_gets_as_far_ahead_as_it_stalls(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_STRICT);
+    bind_batches(&plan);
+    plan.keys = MOST_KEYS;
+    plan.epochs = 2;
+    for (size_t key = 500; key < plan.keys; key += 300)
+        facts[key].cost = 0.8;
+    findings found = run(&plan);
+    assert_true(found.idleness < 0.03 && found.widest_window < 80);
+    plan.settings.deepen = false;
+    assert_true(run(&plan).idleness > 0.2);
+}
+
 static void remote_workers_make_up_for_too_few_local_ones(void **state) {
     (void)state;
     for (int whole = 0; whole < 2; whole++) {
@@ -347,6 +385,8 @@ static void auto_order_stays_strict_on_any_sign(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(promises_hold_in_random_scenarios),
+        cmocka_unit_test(bound_batches_keep_the_promises),
+        cmocka_unit_test(a_bound_worker_gets_as_far_ahead_as_it_stalls),
         cmocka_unit_test(remote_workers_make_up_for_too_few_local_ones),
         cmocka_unit_test(a_full_queue_stays_within_the_budget),
         cmocka_unit_test(nothing_moves_while_the_trainer_has_batches),

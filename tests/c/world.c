@@ -6,8 +6,9 @@
 
 typedef struct actor {
     hr_worker worker;
-    size_t made;    /* of its assignment's samples; they are reported late, as a process's are */
-    double next_at; /* INFINITY while idle */
+    size_t made; /* of its assignment's samples; they are reported late, as a process's are */
+    uint64_t least_number; /* of the next group that is bound to it */
+    double next_at;        /* INFINITY while idle */
 } actor;
 
 typedef struct sample {
@@ -93,6 +94,10 @@ static void supply(world *self) {
         }
         hr_group *group = draw_group(self, self->order, &self->drawn);
         group->firm = plan->firm_every && self->drawn % plan->firm_every == 0;
+        if (plan->settings.bound) /* the processes follow one thread */
+            group->maker =
+                &self->actors[1 + (self->drawn - 1) / plan->batch_size % plan->settings.workers]
+                     .worker;
         submit(self, group);
     }
     while (plan->guess && self->guessed < plan->keys && hr_sched_guesses_wanted(self->sched)) {
@@ -155,6 +160,11 @@ static void start_assignment(world *self, actor *who) {
                 (who->worker.role != HR_ROLE_THREAD && who->worker.role != HR_ROLE_TRAINER));
     for (size_t index = 0; who->worker.role == HR_ROLE_REMOTE && index < group->present; index++)
         assert_int_equal(group->members[index]->state, HR_TICKET_DEFERRED);
+    if (self->plan->settings.bound && collating) {
+        assert_ptr_equal(group->maker, &who->worker);
+        assert_true(group->number >= who->least_number);
+        who->least_number = group->number + 1;
+    }
     who->next_at = self->now + (collating ? self->plan->collate_cost : self->plan->assemble_cost);
     for (size_t index = 0; collating && index < group->count; index++)
         if (group->members[index]->state == HR_TICKET_DEFERRED)
@@ -236,6 +246,10 @@ static void advance(world *self, actor *who) {
     } else {
         const hr_group *group = worker->group;
         require(group);
+        for (size_t index = 0; self->plan->settings.bound && index < group->count; index++)
+            if (worker->assignment == HR_ASSIGNMENT_COLLATE)
+                hr_costs_observe(&self->costs, -1,
+                                 (hr_cost){.wall = facts_of(self, group->members[index])->cost});
         for (size_t index = 0; index < group->count; index++)
             bytes += facts_of(self, group->members[index])->bytes;
         if (worker->assignment == HR_ASSIGNMENT_ASSEMBLE && self->plan->unstackable &&

@@ -107,6 +107,47 @@ class Noisy(torch.utils.data.IterableDataset):
         return map(draw_randomness, self.keys())
 
 
+class Shards(torch.utils.data.IterableDataset):
+    """A shard for each worker. The keys in `bad` raise, and the stream goes on after them."""
+
+    def __init__(self, sizes, bad=(), stall=0.0):
+        self.sizes, self.bad, self.stall = sizes, bad, stall
+
+    def keys(self):
+        info = torch.utils.data.get_worker_info()
+        number = info.id if info else 0
+        return range(1000 * number, 1000 * number + self.sizes[number])
+
+    def load(self, key):
+        if key in self.bad:
+            raise KeyError(key)
+        if key % 1000 == 3:
+            time.sleep(self.stall)  # which has the workers run further ahead
+        return draw_randomness(key)
+
+    def __iter__(self):
+        return map(self.load, self.keys())
+
+
+class Stateful(Shards):
+    """It counts its passes, which outlast an epoch."""
+
+    done = passes = 0
+
+    def __iter__(self):
+        keys = self.keys()
+        while self.done < len(keys):
+            self.done += 1
+            yield *self.load(keys[self.done - 1]), self.passes
+        self.done, self.passes = 0, self.passes + 1
+
+    def state_dict(self):
+        return {"done": self.done, "passes": self.passes}
+
+    def load_state_dict(self, state):
+        self.done, self.passes = state["done"], state["passes"]
+
+
 def flatten(batches):
     return [int(key) for batch in batches for key in batch]
 

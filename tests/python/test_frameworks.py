@@ -165,3 +165,25 @@ def test_patch_reaches_a_name_imported_before_it(tmp_path, launcher):
 def test_run_names_a_missing_script(tmp_path):
     done = python(*HEADRACE_RUN, "tarin.py", folder=tmp_path, status=2)
     assert done.stderr == "headrace run: tarin.py does not exist\n"
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shards")
+    python(PROGRAMS / "with_streams.py", folder, "write", folder=folder)
+    return folder
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_streaming_libraries_get_torchs_batches_and_resume(ranks, shards):
+    plain, _ = run(torchrun(ranks), "with_streams.py", shards, "torch", "swapped")
+    patched, log = run([*HEADRACE_RUN, *torchrun(ranks)], "with_streams.py", shards, "run")
+    assert "Headrace report" in log
+    for library in plain[0]["torch"]:
+        expected = [rank["torch"][library]["whole"] for rank in plain[:ranks]]
+        assert samples(itertools.chain(*expected)) == list(range(96)), library
+        for whole, before, after in zip(expected, plain, patched, strict=False):
+            assert after["run"][library]["whole"] == whole, library
+            if library in before["swapped"]:
+                served = {"whole": whole, "resumed": whole, "measured": 96 // ranks}
+                assert before["swapped"][library] == after["run"][library] == served, library

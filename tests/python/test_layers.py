@@ -157,8 +157,18 @@ def test_new_pickles_hold_only_lasting_names(tmp_path, monkeypatch):
         for code, argument, _ in pickletools.genops(io.BytesIO(pickle.dumps(thing, 3)))
         if code.name == "GLOBAL" and argument.startswith("headrace")
     }
-    assert {"headrace DataLoader", "headrace.datasets Folder", "headrace.ray Workers"} <= found
-    lasting = {"headrace", "headrace.datasets", "headrace.ops", "headrace.ray", "headrace._pickles"}
+    assert {
+        "headrace._loader DataLoader",
+        "headrace.datasets Folder",
+        "headrace.ray Workers",
+    } <= found
+    lasting = {
+        "headrace._loader",
+        "headrace.datasets",
+        "headrace.ops",
+        "headrace.ray",
+        "headrace._pickles",
+    }
     assert {name.split()[0] for name in found} == lasting
 
 

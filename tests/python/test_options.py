@@ -101,7 +101,7 @@ def test_the_plan_follows_each_change(root):
         ("work_ahead", False, "work_ahead=False"),
         ("native", False, "native=False"),
         ("order", "batches", "batches: as asked"),
-        ("order", "torch", "2 of torch's"),
+        ("order", "torch", "torch: as asked"),
         ("order", "auto", "only shuffles"),
         ("in_order", True, "strict: in_order=True"),
     ]:

@@ -13,7 +13,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Computed, Gate, Keys, Noisy, assert_same, draw_randomness, flatten
+from support import Computed, Gate, Keys, Noisy, Stateful, assert_same, draw_randomness, flatten
 from torch.utils import data
 
 from headrace import DataLoader
@@ -275,7 +275,7 @@ def sharded(rank, **options):
         (lambda: DataLoader(Keys(20), 2), {}, "number of batches was 5"),
         (lambda: sharded(1), {}, "belongs to rank 0, and this is rank 1"),
         (lambda: sharded(0, order="torch"), {}, "same num_workers"),
-        (lambda: sharded(0), {"version": 2}, "version 2.*upgrade"),
+        (lambda: sharded(0), {"version": 3}, "version 3.*upgrade"),
         (lambda: sharded(0), {"format": None}, "not a state from headrace"),
         (lambda: sharded(0), {"epoch": {}}, "damaged: 'base_seed'"),
     ],
@@ -410,6 +410,7 @@ KINDS_OF_STATE = {
     "led by early work": (Computed(40, draw_randomness), {"shuffle": True}),
     "torch": (Computed(40, draw_randomness), {"shuffle": True, "order": "torch"}),
     "stream": (Noisy(40), {}),
+    "stream with a state": (Stateful([17, 26]), {}),
     "inline": (
         Computed(40, draw_randomness),
         {"shuffle": True, "num_workers": 0, "persistent_workers": False},
@@ -424,9 +425,11 @@ def loader_of_kind(kind, **extra):
 
 
 @pytest.mark.parametrize("kind", KINDS_OF_STATE)
-def test_each_kind_of_state_of_version_1_resumes(kind):
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_kind_of_state_of_each_version_resumes(kind, version):
     """The file has, for each: a state from the second epoch, and the batches that followed it."""
-    state, rest = torch.load(FORMATS / "states_1.pt", weights_only=True)[kind]
+    state, rest = torch.load(FORMATS / f"states_{version}.pt", weights_only=True)[kind]
+    assert state["version"] == version
     loader = loader_of_kind(kind)
     loader.load_state_dict(state)
     assert sorted(itertools.chain(*loader)) == sorted(itertools.chain(*rest))

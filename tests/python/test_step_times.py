@@ -285,6 +285,18 @@ def collect_often(_):
     gc.set_threshold(10)
 
 
+def test_a_collection_may_begin_just_as_python_calls_the_tracer():
+    before, callback = gc.get_threshold(), lambda *_: None
+    gc.callbacks.append(callback)
+    try:
+        for threshold in list(range(1, 30)) * 10:
+            gc.set_threshold(threshold)
+            assert times_of(Rows(tv.Compose([Cheap(), Cheap()]))).traces == 3
+    finally:
+        gc.set_threshold(*before)
+        gc.callbacks.remove(callback)
+
+
 def test_deep_stacks_and_frequent_collections_kill_no_worker():
     dataset = Computed(512, lambda key: sum(descend(40, [key]) for _ in range(20)))
     loader = DataLoader(dataset, 64, num_workers=2, worker_init_fn=collect_often)

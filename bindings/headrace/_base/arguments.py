@@ -32,7 +32,7 @@ def check_writable(path: str) -> Path:
 def length(sized: Any) -> int | None:
     try:
         return len(sized)
-    except (TypeError, NotImplementedError):
+    except Exception:  # a stream may object in any way, and torch does not ask it
         return None
 
 

@@ -23,6 +23,16 @@ def save_globals() -> tuple[Any, ...]:
     return random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
 
 
+def are_same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    (python, numpy, torchs), (other_python, other_numpy, other_torchs) = first, second
+    return bool(
+        numpy[2:] == other_numpy[2:]
+        and torchs.tobytes() == other_torchs.tobytes()
+        and numpy[1].tobytes() == other_numpy[1].tobytes()
+        and python == other_python
+    )
+
+
 def load_globals(saved: tuple[Any, ...]) -> None:
     random.setstate(saved[0])
     np.random.set_state(saved[1])

@@ -23,7 +23,7 @@ SCALAR_TYPES = frozenset(
 _PROTOCOL = 4
 
 
-def _export_tensor(tensor: torch.Tensor) -> object:
+def export_tensor(tensor: torch.Tensor) -> object:
     """A DLPack capsule, or None if the tensor is more than its bytes."""
     if (
         not tensor.is_cpu
@@ -46,7 +46,7 @@ def _tensor_at(index: int) -> torch.Tensor:
     raise pickle.UnpicklingError(f"tensor {index} is not part of this pickle")
 
 
-class _Pickler(pickle.Pickler):
+class TensorPickler(pickle.Pickler):
     """Leaves the bytes of tensors out of the pickle, so that they are copied only once."""
 
     def __init__(self, file: io.BytesIO, is_sample: bool) -> None:
@@ -56,7 +56,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is torch.Tensor and _export_tensor(value) is not None:
+        if kind is torch.Tensor and export_tensor(value) is not None:
             self.tensors.append(value)
             return _tensor_at, (len(self.tensors) - 1,)
         if isinstance(value, torch.Tensor):
@@ -82,12 +82,12 @@ class _Unpickler(pickle.Unpickler):
 
 def _dumps(value: object, is_sample: bool) -> tuple[object, ...]:
     file = io.BytesIO()
-    pickler = _Pickler(file, is_sample)
+    pickler = TensorPickler(file, is_sample)
     pickler.dump(value)
     return file.getvalue(), *pickler.tensors
 
 
-def _loads(data: bytes, *tensors: torch.Tensor) -> object:
+def load_pickle(data: bytes, *tensors: torch.Tensor) -> object:
     unpickler = _Unpickler(io.BytesIO(data))
     unpickler.tensors = tensors
     return unpickler.load()
@@ -132,8 +132,14 @@ def key_numbers(keys: Sequence[Any]) -> "array[int]":
         return array("q", map(key_number, keys))
 
 
+class Unnumbered:
+    """A message to a worker, which travels as a key but is no sample's."""
+
+
 def describe_key(key: object) -> tuple[int, bytes]:
     """The number under which a key is seeded and measured, and its pickle."""
+    if isinstance(key, Unnumbered):
+        return -1, pickle.dumps(key, _PROTOCOL)
     if isinstance(key, torch.Tensor):
         key = key.clone()  # or each key would carry the whole tensor that it is a view of
     return _number(key), pickle.dumps(key, _PROTOCOL)
@@ -148,9 +154,9 @@ def install_hooks() -> None:
         torch.Tensor,
         np.ndarray,
         SCALAR_TYPES,
-        _export_tensor,
+        export_tensor,
         from_dlpack,
         _dumps,
-        _loads,
+        load_pickle,
         describe_key,
     )

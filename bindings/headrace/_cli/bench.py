@@ -9,7 +9,8 @@ from headrace._cli.arguments import add_step, positive
 
 _SUITES = (
     *("traces", "images", "detection", "speech", "volumes", "paper", "reordering", "daemon"),
-    *("memory", "overhead", "profiling", "scheduling", "guest", "endurance", "training"),
+    *("streams", "memory", "overhead", "profiling", "scheduling", "guest", "endurance"),
+    "training",
 )
 
 

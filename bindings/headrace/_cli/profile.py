@@ -67,11 +67,8 @@ def run(options: argparse.Namespace) -> None:
         given, step = target.settings_and_step(options.target, options.step)
         if not (options.workers or given.num_workers):
             print("The loader has no workers, so it is profiled with one.", file=sys.stderr)
-        settings = given.replace(
-            num_workers=options.workers or given.num_workers or 1,
-            order="strict" if given.options.order == "torch" else given.options.order,
-        )
-        if (engine := choose_engine(settings)).value is not Engine.RUNTIME:
+        settings = given.replace(num_workers=options.workers or given.num_workers or 1)
+        if (engine := choose_engine(settings)).value is Engine.STOCK:
             raise ValueError(
                 f"this loader cannot be profiled, since {engine.why}; try `headrace bench`"
             )

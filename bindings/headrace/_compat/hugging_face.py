@@ -6,25 +6,41 @@ from typing import Any
 
 from headrace._compat.probe import Probe
 
-STREAMS = Probe("", {"datasets.iterable_dataset": "self._starting_state_dict"})
+STREAMS = Probe(
+    "",
+    {
+        "datasets.iterable_dataset": "self._starting_state_dict self._ex_iterable "
+        "self.ex_iterable self.ex_iterables self.buffer_size"
+    },
+)
 TRAINER = Probe(
     "the Trainer's loaders keep their order, and resume by skipping batches",
     {"transformers.trainer": "Trainer._save_rng_state"},
 )
 
 
-def _is_stream(dataset: object) -> bool:
+def is_stream(dataset: object) -> bool:
     return isinstance(dataset, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
 
 
+def leaves_out_buffer(dataset: Any) -> bool:
+    """Whether it is a stream whose state lacks the samples that it holds for shuffling."""
+    stages = [dataset._ex_iterable] if is_stream(dataset) and not STREAMS.problem else []
+    for stage in stages:
+        stages += getattr(stage, "ex_iterables", None) or filter(
+            None, [getattr(stage, "ex_iterable", None)]
+        )
+    return any(hasattr(stage, "buffer_size") for stage in stages)
+
+
 def check_resumable(dataset: object) -> None:
-    if _is_stream(dataset):
+    if is_stream(dataset):
         STREAMS.require("resuming a Hugging Face stream")
 
 
 def unpin_state(dataset: Any) -> None:
     """Once it has resumed. Such a stream would start every later epoch there too."""
-    if _is_stream(dataset):
+    if is_stream(dataset):
         dataset._starting_state_dict = None
 
 

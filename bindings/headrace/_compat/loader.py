@@ -21,7 +21,7 @@ LOADER = Probe(
         MODULE: "DataLoader._get_iterator DataLoader._index_sampler DataLoader._auto_collation "
         "self._iterator _BaseDataLoaderIter _BaseDataLoaderIter._reset "
         "_BaseDataLoaderIter._next_data self._base_seed self._sampler_iter self._pin_memory "
-        "self._num_yielded",
+        "self._num_yielded self._shared_seed self._IterableDataset_len_called",
         _PIN: "pin_memory",
         "torch._utils": "ExceptionWrapper ExceptionWrapper.reraise self.exc_type self.exc_msg",
     },

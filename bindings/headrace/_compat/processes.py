@@ -21,8 +21,7 @@ WORKERS = Probe(
     TORCH_SERVES,
     {
         _WORKER: "_generate_state _worker_info WorkerInfo",
-        "torch": "UntypedStorage._new_shared UntypedStorage._new_shared_fd_cpu "
-        "UntypedStorage._get_shared_fd Tensor._make_subclass _C.DisableTorchFunctionSubclass",
+        "torch": "UntypedStorage._new_shared Tensor._make_subclass _C.DisableTorchFunctionSubclass",
         "torch.storage": "self._untyped_storage self._internal",
         "multiprocessing.process": "_children",
         **({"concurrent.futures.thread": "_threads_queues"} if sys.version_info < (3, 12) else {}),
@@ -61,27 +60,6 @@ def publish_worker_info(**fields: Any) -> None:
 def replace_shared_storage(create: Callable[..., Any]) -> None:
     """In a worker, torch's collation takes its memory from this class method."""
     torch.UntypedStorage._new_shared = classmethod(create)  # type: ignore[assignment]
-
-
-torchs_shared_storage: Callable[..., Any] = find("torch", "UntypedStorage._new_shared")
-
-
-def storage_in_file(file: int, size: int) -> Any:
-    return torch.UntypedStorage._new_shared_fd_cpu(file, size)  # type: ignore[attr-defined]
-
-
-def file_of_storage(storage: Any) -> int:
-    """-1 if it has none."""
-    try:
-        return int(storage._get_shared_fd())
-    except RuntimeError:
-        return -1
-
-
-def is_transport_error(error: Exception) -> bool:
-    """torch has its own words for a dead worker, and for a lack of descriptors, and no class."""
-    texts = ("DataLoader worker", "received 0 items")
-    return isinstance(error, OSError | EOFError) or str(error).startswith(texts)
 
 
 def forget(children: Iterable[Any]) -> None:

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import itertools
-import sys
 from array import array
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from headrace._base.decision import Decision
 from headrace._base.generators import seed_globals
 from headrace._base.transport import describe_key
 from headrace._daemon.worker_loops import BatchLoop, SampleLoop
-from headrace._plan import datasets, samplers
+from headrace._plan import datasets, samplers, splitting
 from headrace._plan.decide import decide, require_engine
 from headrace._plan.decisions import Native, Order
 from headrace._plan.settings import Settings
@@ -47,14 +46,10 @@ def _pack(keys: Sequence[Any]) -> _core.KeyList:
 
 def _fetches_samples(settings: Settings) -> bool:
     """Whether a __getitems__, if there is one, is known to give a list of samples."""
-    dataset = settings.dataset
-    while type(dataset) is data.Subset:
-        dataset = dataset.dataset
-    return (
-        not datasets.fetches_batches(dataset)
-        or settings.collate_fn is data.default_collate
-        or type(dataset) is getattr(sys.modules.get("datasets"), "Dataset", None)
-    )
+    if (table := splitting.table_of(settings.dataset)) is not None:
+        return splitting.may_split(table, settings).value
+    is_listed = settings.collate_fn is data.default_collate
+    return is_listed or not datasets.fetches_batches(settings.dataset)
 
 
 def _fixed_keys(settings: Settings, sampler: Any) -> Sequence[Any] | None:

@@ -15,7 +15,7 @@ from headrace._plan.decisions import Engine, Order
 from headrace._plan.settings import Settings
 
 FORMAT = "headrace loader state"
-VERSION = 1
+VERSION = 2
 
 State = dict[str, Any]
 
@@ -45,7 +45,7 @@ def _identity(settings: Settings) -> dict[str, Any]:
 
 def _torch_workers(settings: Settings) -> int | None:
     """The worker count, where it decides what is delivered."""
-    counts = settings.is_stream or choose_engine(settings).value is Engine.TORCH_WORKERS
+    counts = settings.is_stream or choose_engine(settings).value is Engine.BOUND
     return int(settings.num_workers) if counts else None
 
 
@@ -96,10 +96,10 @@ def bundle(states: list[State]) -> State:
 def _check_format(state: object) -> None:
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise ValueError("this is not a state from headrace.DataLoader.state_dict()")
-    if state.get("version") != VERSION:
+    if state.get("version") not in range(1, VERSION + 1):
         raise ValueError(
             f"the loader state has version {state.get('version')!r}, and this Headrace reads "
-            f"version {VERSION}; upgrade Headrace"
+            f"versions up to {VERSION}; upgrade Headrace"
         )
 
 
@@ -109,6 +109,21 @@ def _check_fields(fields: object, kinds: Mapping[str, Any]) -> None:
             raise ValueError(
                 f"the loader state is damaged: {name!r} is missing or of the wrong type"
             )
+
+
+def _from_version_1(state: State) -> State:
+    """A stream's state was taken after every batch, and was not loaded once its epoch was over."""
+    epoch = state["epoch"] and dict(state["epoch"])
+    if epoch and epoch["finished"]:
+        epoch.pop("dataset", None)
+    if epoch and "workers" in epoch:
+        kept = ["globals"] if epoch["finished"] else ["globals", "dataset", "ended"]
+        epoch["workers"] = [
+            {name: one[name] for name in kept if name in one}
+            | {"again": [0 if epoch["finished"] or "dataset" in one else one["batches"]]}
+            for one in epoch["workers"]
+        ]
+    return {**state, "version": VERSION, "epoch": epoch}
 
 
 def _is_for_any_rank(settings: Settings, state: State) -> bool:
@@ -137,6 +152,8 @@ def accept(settings: Settings, given: Mapping[str, Any]) -> State:
     _check_fields(state, {"epoch": (dict, optional), "torch_workers": (int, optional)})
     if state["epoch"] is not None:
         _check_fields(state["epoch"], _EPOCH_FIELDS)
+    if state.get("version") == 1:
+        state = _from_version_1(state)
     for name, ours in _identity(settings).items():
         if (theirs := state["identity"].get(name)) != ours:
             raise ValueError(

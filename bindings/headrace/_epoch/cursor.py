@@ -57,6 +57,7 @@ class Cursor:
         self.settings, self.order = settings, order
         self.lead: Any = ()  # keys that come before their turn; positions count them so
         self.finished = False
+        self.by_sample = False  # its samples are made, and so seeded, singly
         self.batches = 0  # delivered
         self.frontier = 0  # no position from here on has been delivered
         self.missing: set[int] = set()  # nor have these, below it
@@ -106,6 +107,7 @@ class Cursor:
             "missing": sorted(self.missing),
             "checksum": self._frontier_checksum(),
             "start": self.start,
+            "by_sample": self.by_sample,
             "lead": torch.from_numpy(np.asarray(self.lead, np.int32)),
             **({} if self.first is None else {"first": self.first}),
         }

@@ -1,5 +1,8 @@
 """torch's own iterator for num_workers=0, with what it takes to resume it and to obey on_error."""
 
+import contextlib
+import copy
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +18,7 @@ from headrace._epoch.state import LoaderState
 from headrace._plan.decisions import Order
 from headrace._plan.settings import Settings
 from headrace._worker.errors import TolerantFetcher
-from headrace._worker.makers import StreamedMaker
+from headrace._worker.streams import StreamedMaker
 
 
 class _InlineCursor(Cursor):
@@ -33,7 +36,9 @@ class _InlineCursor(Cursor):
         saved["globals"] = generators.export_globals(generators.save_globals())
         if self.notes_first:
             saved.setdefault("first", {"globals": saved["globals"], "samplers": self.after_iter})
-        return saved | (self.stream.save() if self.stream else {})
+        with contextlib.suppress(Exception):  # then its batches are made again
+            saved |= copy.deepcopy(self.stream.save() if self.stream else {})
+        return saved
 
     def restore(self, loaded: dict[str, Any]) -> None:
         super().restore(loaded)
@@ -45,10 +50,16 @@ class _InlineCursor(Cursor):
 class InlineIterator(Resumable, InlineBase):
     def __init__(self, settings: Settings, state: LoaderState) -> None:
         at_iter = sampler_state.save_start(settings)
+        before = state.loaded and state.loaded["epoch"]
         super().__init__(settings, state)
         saved = self._resuming and self._resuming["epoch"]
         self._inline = cursor = _InlineCursor(settings, Order.TORCH)
-        cursor.stream = StreamedMaker(self.fetcher) if settings.is_stream else None
+        if settings.is_stream:
+            source = settings.dataset, settings.collation, settings.batched, settings.drop_last
+            cursor.stream = StreamedMaker(*source)
+            cursor.stream.items = self.take_items()
+            if before and not saved and "dataset" in before:
+                cursor.stream.restore(copy.deepcopy(before), is_next_epoch=True)
         with self._begin(cursor, at_iter):
             if saved:
                 self._start_again(saved)
@@ -59,6 +70,8 @@ class InlineIterator(Resumable, InlineBase):
         if saved and "globals" in saved:
             generators.import_globals(saved["globals"])
         cursor.after_iter = sampler_state.save_samplers(settings)
+        self._history, self._last_batch_at = state.history(settings), time.monotonic()
+        self._history.note_epoch()
 
     def begin_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
         torchs_part()
@@ -69,14 +82,13 @@ class InlineIterator(Resumable, InlineBase):
         if "first" not in saved:
             return
         torch.empty((), dtype=torch.int64).random_(generator=self._settings.generator)
-        if self._settings.is_stream and "dataset" not in saved:
-            self._inline.stream = StreamedMaker(self.renew_fetcher())
+        if self._inline.stream is not None and "ended" not in saved:
+            self._inline.stream.begin()
         sampler_state.load_start(self._settings, saved["first"])
 
     def _resume_stream(self, saved: dict[str, Any]) -> None:
-        if "dataset" in saved:
-            dataset = self.fetcher.dataset
-            self._inline.stream = StreamedMaker.restore(dataset, saved, self.renew_fetcher)
+        if self._inline.stream is not None and "ended" in saved:
+            self._inline.stream.restore(copy.deepcopy(saved))
             return
         for _ in range(saved["batches"]):
             try:
@@ -85,13 +97,17 @@ class InlineIterator(Resumable, InlineBase):
                 raise ValueError("the dataset ends before the batch to resume from") from None
 
     def _fetch(self) -> Any:
-        if self._inline.stream is not None:
-            batch = self._inline.stream.fetch(next(self.indices))
+        if (stream := self._inline.stream) is not None:
+            index = next(self.indices)
+            if not (samples := stream.fetch(len(index) if self._settings.batched else 1)):
+                raise StopIteration
+            self._streamed = len(samples)
+            batch = stream.collate(samples)
         elif self._failures is None:
             return self.torchs_batch()
         else:
             settings, policy = self._settings, self._failures.policy
-            source = self.fetcher.dataset, settings.collation, settings.batched
+            source = settings.dataset, settings.collation, settings.batched
             fetcher = TolerantFetcher(*source, policy, self.base_seed, "in DataLoader")
             while True:
                 batch, pending = fetcher.fetch(next(self.indices))
@@ -105,12 +121,16 @@ class InlineIterator(Resumable, InlineBase):
         cursor = self._inline
         if cursor.notes_first and cursor.first is None:
             cursor.first = sampler_state.save_start(self._settings)
+        started, cpu = time.monotonic(), time.process_time()
         try:
             batch = self._fetch()
         except StopIteration:
             cursor.finished = True
             raise
         cursor.batches += cursor.stream is not None
+        samples = self._streamed if cursor.stream else len(self._state.last_keys or ())
+        since, self._last_batch_at = self._last_batch_at, time.monotonic()
+        self._history.note_own_batch(since, started, time.process_time() - cpu, samples)
         return batch
 
 

@@ -19,7 +19,6 @@ from headrace._plan.settings import Settings
 from headrace._runtime import device
 
 IN_FORKED_CHILD = "this iterator is the parent process's; call iter() on the loader again"
-_SUPERSEDED = "the loader's options have changed, so iter() has made another iterator"
 
 
 class Resumable(BaseIterator):
@@ -58,27 +57,6 @@ class Resumable(BaseIterator):
         gpu, state = settings.options.gpu, self._state
         self._outlet = state.outlet = device.open_outlet(gpu, state.outlet) if gpu else None
         self.pins = self._would_pin and gpu is None
-
-    def _can_adopt(self, settings: Settings, changed: set[str]) -> bool:
-        """Whether those options can change while the workers stay."""
-        raise NotImplementedError
-
-    def _stop(self) -> None:
-        raise NotImplementedError
-
-    def adopt(self, now: Settings) -> bool:
-        """Takes on the loader's present options. As under torch, persistent workers keep their
-        other settings. False if it takes new workers, and then these have stopped."""
-        before = self._settings
-        changed = before.options.differences(now.options)
-        changed |= set() if now.in_order is before.in_order else {"in_order"}
-        settings = before.replace(options=now.options, in_order=now.in_order) if changed else before
-        if not changed or self._can_adopt(settings, changed):
-            self._settings = settings
-            return True
-        self._fatal = _SUPERSEDED
-        self._stop()
-        return False
 
     def __next__(self) -> Any:
         state, cursor = self._state, self._cursor

@@ -1,67 +1,32 @@
-"""The runtime's iterator: it draws keys for the runtime and hands its batches to the user."""
+"""What the iterators on the runtime share: they supply it, and hand its batches to the user."""
 
-import functools
-import itertools
-import logging
 import multiprocessing.util
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
-
-import numpy as np
 
 from headrace._base import forks
 from headrace._base.stalls import StallTimer
-from headrace._core import Cause, Delivery, Status
-from headrace._epoch.cursor import Cursor, Draw
-from headrace._epoch.guess import NextEpochGuess
-from headrace._epoch.order_log import EpochLog
+from headrace._compat.iterators import WorkersBase
+from headrace._core import Cause, Delivery, Needs, Status
 from headrace._epoch.resumable import IN_FORKED_CHILD, Resumable
 from headrace._epoch.state import LoaderState
-from headrace._epoch.submitter import Submission, Submitter
-from headrace._plan import samplers
 from headrace._plan.decide import decide
-from headrace._plan.decisions import Decisions, Grain, Order
+from headrace._plan.decisions import Decisions
 from headrace._plan.recognise import NativeDataset
 from headrace._plan.settings import Settings
+from headrace._runtime.cost_file import CostFile
 from headrace._runtime.pinning import Pinner
 from headrace._runtime.session import Session
-from headrace._worker.errors import PendingFailure, as_exception
 
 # How often a waiting trainer lets Python handle signals.
 _POLL_SECONDS = 0.1
 
-_log = logging.getLogger("headrace")
-
-# These are read afresh in each epoch.
-_EPOCHS_OPTIONS = {"max_errors", "record", "profile"}
-
 _Result = TypeVar("_Result")
 
 
-def _noting_mates(
-    source: Iterator[Draw], cursor: Cursor, mates: dict[int, Sequence[Any]]
-) -> Iterator[Draw]:
-    for draw in source:
-        mates.update(dict.fromkeys(filter(cursor.is_due, draw.positions), tuple(draw.keys)))
-        yield draw
-
-
-def _begin_drawing(
-    cursor: Cursor,
-    guess: NextEpochGuess | None,
-    begun: int,
-    log: EpochLog | None,
-    first: Sequence[Any],
-) -> None:
-    if guess is not None and (lead := guess.begin_epoch(list(first), begun)):
-        cursor.lead = np.array(lead, np.int32)
-    if log is not None:
-        log.begin(cursor, first)
-
-
-class RuntimeIterator(Resumable):
+class RuntimeIterator(Resumable, WorkersBase):
     """Draws the base seed and the sampler's iterators exactly when torch's iterator does."""
 
     def __init__(
@@ -80,33 +45,74 @@ class RuntimeIterator(Resumable):
             self._shut_down()
             raise
 
+    def _can_adopt(self, settings: Settings, changed: set[str]) -> bool:
+        """Whether those options can change while the workers stay."""
+        raise NotImplementedError
+
+    def _prepare(self, decisions: Decisions) -> None:
+        """For new workers."""
+        raise NotImplementedError
+
+    def _open_cost_file(self) -> CostFile | None:
+        return None
+
+    def _end_epoch(self) -> None:
+        """Before the same workers begin another."""
+
+    def _open_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
+        raise NotImplementedError
+
+    def _answer(self, needs: Needs) -> None:
+        raise NotImplementedError
+
+    def _submit_next(self) -> None:
+        """It raises StopIteration at the end."""
+        raise NotImplementedError
+
+    def _batch_in(self, taken: Delivery) -> Any:
+        return taken.batch
+
+    def _deliver(self, taken: Delivery) -> bool:
+        """False if the user is not to see it, as when all its samples are skipped."""
+        raise NotImplementedError
+
     def disown(self) -> None:
         self._lock = threading.RLock()  # a thread that is not in this process may hold it
         self._fatal = IN_FORKED_CHILD
 
-    def _can_adopt(self, settings: Settings, changed: set[str]) -> bool:
-        # Workers only need to know whether a failure will be resolved, not how.
-        stays_tolerant = settings.options.tolerant and self._settings.options.tolerant
-        return changed <= _EPOCHS_OPTIONS | ({"on_error"} if stays_tolerant else set())
+    def adopt(self, now: Settings) -> bool:
+        """Takes on the loader's present options. As under torch, persistent workers keep their
+        other settings. False if it takes new workers, and then these have stopped."""
+        before = self._settings
+        changed = before.options.differences(now.options)
+        changed |= set() if now.in_order is before.in_order else {"in_order"}
+        settings = before.replace(options=now.options, in_order=now.in_order) if changed else before
+        if not changed or self._can_adopt(settings, changed):
+            self._settings = settings
+            return True
+        self._fatal = "the loader's options have changed, so iter() has made another iterator"
+        self.stop_workers()
+        return False
 
-    def _stop(self) -> None:
+    def worker_handles(self) -> list[Any]:
+        return self._session.handles()
+
+    def stop_workers(self) -> None:
         with self._lock:
+            if not self._ended:
+                self._fatal = self._fatal or "the workers were shut down before this epoch's end"
             self._shut_down()
 
     def _start(self, decisions: Decisions, native: NativeDataset | None) -> None:
         forks.register(self)
-        settings, self._order = self._settings, decisions.order.value
+        settings = self._settings
         self._history = self._state.history(settings)
         started = time.monotonic()
         self._pinner = Pinner() if self.pins else None
         self._session = Session(settings, decisions, self.base_seed, self._outlet or self._pinner)
         self._state.session = self._session
-        self._guess = None
-        if decisions.work_ahead.value:
-            # A __getitems__ is seeded for each batch, so a key that moved would be another sample.
-            may_lead = self._order is Order.SAMPLES and decisions.grain.value is not Grain.FETCHED
-            self._guess = NextEpochGuess(settings.batch_sampler, may_lead, decisions.max_delay)
-        if (cost_file := self._state.cost_file(settings)) is not None:
+        self._prepare(decisions)
+        if (cost_file := self._open_cost_file()) is not None:
             multiprocessing.util.Finalize(self, cost_file.save_now_and_then)
         # This kind of finaliser also runs before multiprocessing ends its children at exit, and
         # does not run in a forked child.
@@ -127,21 +133,17 @@ class RuntimeIterator(Resumable):
             if self._session.resources.closed:  # it has failed, or this is a forked child
                 self._open_outlet(self._settings)
                 self._start(*decide(self._settings))
-            self._cost_file = self._state.cost_file(self._settings)
+            elif not is_first:
+                self._end_epoch()
+            self._cost_file = self._open_cost_file()
             if self._cost_file is not None and not is_first:  # Lightning never sees an epoch end
                 self._cost_file.save_now_and_then()
             started = time.monotonic()
-            self._ended = False
+            self._ended = self._keys_have_ended = False
             self._sampler_error: Exception | None = None
             self._taken: Delivery | None = None
             self._submitted = 0
-            self._guesses: Iterator[tuple[list[int], int]] | None = None
-            self._pending: dict[int, PendingFailure] = {}  # by position
-            self._mates: dict[int, Sequence[Any]] = {}  # the keys that each was drawn with
-            with self._begin(Cursor(self._settings, self._order)):
-                torchs_part()
-                begun = self.runtime.begin_epoch(self._cursor.base_seed, self._epoch)
-                self._submissions = self._open_submissions(begun)
+            self._open_epoch(torchs_part, is_first)
             self._guarded(self._supply)
             if is_first:  # only now that it knows the batch size can a profile deepen the window
                 self._guarded(self._supply)
@@ -149,50 +151,23 @@ class RuntimeIterator(Resumable):
             if not self._submitted:
                 self._raise_sampler_error()
 
-    def _open_submissions(self, begun: int) -> Iterator[Submission]:
-        settings, cursor, options = self._settings, self._cursor, self._settings.options
-        last = len(settings.index_sampler) - 1 if settings.firm_last_batch else -1
-        submitter = Submitter(self.runtime, cursor, last)
-        self._log = log = None
-        if options.record is not None or options.replay is not None:
-            rank = samplers.own_rank(settings)
-            self._log = log = EpochLog(options.record, options.replay, rank, self._state.log)
-        begin = functools.partial(_begin_drawing, cursor, self._guess, begun, log)
-        source = cursor.draws(self.indices, begin)
-        policy = self._failures and self._failures.policy
-        if policy and policy.replaces and policy.population is None:
-            source = _noting_mates(source, cursor, self._mates)
-        source = cursor.draw_again(source, submitter.hold_again)
-        if log is not None and not cursor.drawn_batches:
-            source = itertools.chain(list(itertools.islice(source, 1)), source)
-        if log is None or log.reader is None or not log.name:
-            return submitter.follow_sampler(source)
-        self._state.log = log.reader
-        return submitter.follow_log(source, log.reader.batches(log.name), log.reader.path)
-
-    def _submit(self, batches: int) -> None:
-        if self._guesses is not None:
-            for keys, number in itertools.islice(self._guesses, batches):
-                self.runtime.guess(keys, number, bool(self._guess and self._guess.loose))
-            return
+    def _try_to_submit(self) -> bool:
         try:
-            for _ in range(batches):
-                self.runtime.submit(*next(self._submissions))
-                self._submitted += 1
+            self._submit_next()
         except Exception as error:
             # The sampler is read ahead, so its error waits until the batches before it are out.
             self._sampler_error = None if isinstance(error, StopIteration) else error
+            self._keys_have_ended = True
             self.runtime.end_of_keys()
-            guess = None if self._sampler_error else self._guess
-            self._guesses = guess.guesses() if guess else iter(())
+            return False
+        self._submitted += 1
+        return True
 
     def _supply(self) -> None:
         """Gives the runtime the keys, the processes and the verdicts that it asks for."""
         needs = self.runtime.needs()
         try:
-            self._submit(needs.batches)
-            if needs.has_failure:
-                self._resolve_failures()
+            self._answer(needs)
         except (KeyboardInterrupt, SystemExit):
             # It ends the generators that it passes through, which would look like the epoch's end.
             self._fatal = (
@@ -202,28 +177,11 @@ class RuntimeIterator(Resumable):
             raise
         if needs.lost_slot is not None or needs.vacant_slot is not None:
             self._session.supervise()
-        is_unasked = self._settings.options.order == "auto"
-        if needs.has_moved and is_unasked and not self._state.announced_move:
-            self._state.announced_move = True
-            _log.warning(
-                "Headrace delivered ready samples ahead of a slow one. Each sample still comes "
-                "once an epoch; pass in_order=True to keep the sampler's order."
-            )
 
     def _raise_sampler_error(self) -> None:
         error, self._sampler_error = self._sampler_error, None
         if error is not None:
             raise error
-
-    def _resolve_failures(self) -> None:
-        assert self._failures is not None
-        for failed in iter(self.runtime.next_failure, None):
-            if (pending := self._pending.get(failed.position)) is None:
-                mates = self._mates.get(failed.position, ())
-                pending = self._failures.policy.open(failed.key, failed.problem, failed.seed, mates)
-                self._pending[failed.position] = pending
-            pending.try_next()
-            self.runtime.resolve_failure(pending.replacement)
 
     def _guarded(self, action: Callable[[], _Result]) -> _Result:
         """After a failure that is not a sample's, the workers go; the next epoch gets new ones."""
@@ -262,24 +220,6 @@ class RuntimeIterator(Resumable):
             self._history.charge(Cause.SAMPLER, started)
         return self._taken
 
-    def _deliver(self, taken: Delivery) -> bool:
-        """False for a batch whose samples are all skipped."""
-        keys, positions = taken.keys, taken.positions
-        if self._log is not None and self._log.recorder is not None:
-            cursor = self._cursor
-            self._log.recorder.write(cursor.batches, taken.number, positions, keys, cursor.lead)
-        self._taken = None
-        self._cursor.note_delivered(positions)
-        self._state.last_keys = held = keys
-        for position in positions if self._mates else ():
-            self._mates.pop(position, None)
-        if self._pending and self._failures is not None:
-            pending = [self._pending.pop(position, None) for position in positions]
-            self._state.last_keys = held = self._failures.enter(keys, pending)
-        if taken.failed:
-            raise as_exception(taken.batch, keys)
-        return bool(held or not keys)
-
     def _advance(self) -> Any:
         return self.next_unlabelled()
 
@@ -290,7 +230,7 @@ class RuntimeIterator(Resumable):
             while (taken := self._guarded(self._take)) is not None:
                 # First, so that the batch stays for the next call if memory is short.
                 outlet = None if taken.failed else self._outlet or self._pinner
-                batch = taken.batch
+                batch = self._batch_in(taken)
                 if outlet:
                     started = time.monotonic()
                     batch = outlet.deliver(batch, taken.unfinished)

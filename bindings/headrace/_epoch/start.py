@@ -2,11 +2,11 @@
 
 from headrace._compat.warning import warn
 from headrace._epoch import checkpoint
+from headrace._epoch.bound_iterator import BoundIterator
 from headrace._epoch.inline_iterator import InlineIterator
+from headrace._epoch.keyed_iterator import KeyedIterator
 from headrace._epoch.resumable import Resumable
-from headrace._epoch.runtime_iterator import RuntimeIterator
 from headrace._epoch.state import LoaderState
-from headrace._epoch.worker_iterator import WorkerIterator
 from headrace._plan.decide import decide
 from headrace._plan.decisions import Engine
 from headrace._plan.settings import Settings
@@ -14,21 +14,24 @@ from headrace._plan.settings import Settings
 
 def open_iterator(settings: Settings, state: LoaderState) -> Resumable | None:
     """None where torch's own iterator must serve."""
+    if state.loaded and (epoch := state.loaded["epoch"]) and not epoch["finished"]:
+        settings = settings.replace(seeds_batches=not epoch.get("by_sample"))
     decisions, native = decide(settings)
     engine, options = decisions.engine, settings.options
     if state.loaded is not None:
         state.loaded = checkpoint.before_iterating(settings, state.loaded)
+    is_on_runtime = engine.value in (Engine.RUNTIME, Engine.BOUND)
+    if is_on_runtime and settings.prefetch_factor is not None and settings.prefetch_factor <= 0:
+        raise AssertionError(
+            "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
+        )
     if engine.value is Engine.RUNTIME:
-        if settings.prefetch_factor is not None and settings.prefetch_factor <= 0:
-            raise AssertionError(
-                "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
-            )
-        return RuntimeIterator(settings, state, decisions, native)
+        return KeyedIterator(settings, state, decisions, native)
     if options.record is not None or options.replay is not None:
         raise ValueError(f"there is no order to record or replay: {engine.why}")
     if options.profile is not None:
         warn(f"no profile is kept, because of the order 'torch': {engine.why}")
+    if engine.value is Engine.BOUND:
+        return BoundIterator(settings, state, decisions, None)
     state.session = None
-    if engine.value is Engine.STOCK:
-        return None
-    return (InlineIterator if engine.value is Engine.INLINE else WorkerIterator)(settings, state)
+    return InlineIterator(settings, state) if engine.value is Engine.INLINE else None

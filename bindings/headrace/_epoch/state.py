@@ -48,7 +48,8 @@ class LoaderState:
     def history(self, settings: Settings) -> _core.History:
         # A forked child starts its own, since the parent's may have been locked at the fork.
         if self._history is None or self._history[0] != os.getpid():
-            history = _core.History(length(settings.dataset) or 0, settings.profiled)
+            keys = 0 if settings.is_stream or not settings.num_workers else length(settings.dataset)
+            history = _core.History(keys or 0, settings.profiled)
             self._history, self._cost_file = (os.getpid(), history), None
         return self._history[1]
 

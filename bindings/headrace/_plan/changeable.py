@@ -1,25 +1,32 @@
-"""Whether the trainer can change what a persistent worker's copy of a dataset gives."""
+"""Whether the trainer can change a worker's copy of a dataset, and whether its use has."""
 
 import collections
+import contextlib
 import functools
 import gc
 import itertools
 import mmap
 import multiprocessing.synchronize
+import pickle
+import random
 import sys
 import types
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from headrace._base.decision import Decision
+from headrace._compat import hugging_face
 from headrace._compat.processes import is_ctypes_data, may_be_shared
 
 _LIBRARIES = {"PIL", "datasets", "numpy", "pandas", "pyarrow", "torch", "torchvision"}
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 32  # of one container; long ones hold samples or paths
+_MOST_NUMBERS = 4096  # of one array
+_PLAIN = (str, bytes, int, float, type(None))
 
 
 def _is_users(module_name: object) -> bool:
@@ -91,22 +98,59 @@ def _named_by(function: types.FunctionType) -> list[Any]:
     return found + [vars(module).get(name) for module in own for name in names]
 
 
-def may_change(*roots: object, pickled: bool) -> Decision[bool]:
+def _walk(roots: Iterable[object]) -> Iterator[Any]:
+    """It raises OverflowError if there is too much."""
     queue = collections.deque(roots)
     seen: dict[int, object] = {}
     while queue:
         if len(seen) > _MOST_OBJECTS:
-            return Decision(True, "it holds too much to look through")
+            raise OverflowError
         value = queue.popleft()
-        if id(value) in seen or isinstance(value, str | bytes | int | float | None):
+        if id(value) in seen:
             continue
-        seen[id(value)] = value
-        try:
-            if hasattr(type(value), "set_epoch"):
+        yield value
+        if not isinstance(value, _PLAIN):
+            seen[id(value)] = value
+            with contextlib.suppress(Exception):  # an object that objects to being looked at
+                queue.extend(_parts(value))
+
+
+def may_change(*roots: object, pickled: bool, within_epoch: bool = False) -> Decision[bool]:
+    try:
+        values = [value for value in _walk(roots) if not isinstance(value, _PLAIN)]
+    except OverflowError:
+        return Decision(True, "it holds too much to look through")
+    # A Hugging Face stream shares its epoch's number, and reads that as it begins.
+    streams = filter(hugging_face.is_stream, values if within_epoch else ())
+    epochs = {id(part) for stream in streams for part in vars(stream).values()}
+    for value in values:
+        with contextlib.suppress(Exception):
+            if not within_epoch and hasattr(type(value), "set_epoch"):
                 return Decision(True, f"{type(value).__name__} has set_epoch")
-            if _is_shared(value, pickled):
+            if id(value) not in epochs and _is_shared(value, pickled):
                 return Decision(True, f"it holds a {type(value).__name__} in shared memory")
-            queue.extend(_parts(value))
-        except Exception:  # an object that objects to being looked at
-            continue
     return Decision(False)
+
+
+def _mark(value: Any) -> object:
+    """What would change with the value, apart from its parts."""
+    if isinstance(value, _PLAIN):
+        return value if value == value else "NaN"
+    if isinstance(value, random.Random):
+        return value.getstate()
+    if isinstance(value, np.random.RandomState | np.random.Generator | torch.Generator):
+        return pickle.dumps(value)
+    if isinstance(value, Iterator):
+        raise TypeError("its place cannot be seen")
+    if isinstance(value, np.ndarray | torch.Tensor):
+        first = np.asarray(value).flat[:_MOST_NUMBERS]
+        return id(value), zlib.crc32(first.tobytes())
+    return len(value) if isinstance(value, dict | list | set | collections.deque) else type(value)
+
+
+def fingerprint(*roots: object) -> object:
+    """It is equal to an earlier one if nothing is seen to have changed. None if that is unknown."""
+    try:
+        return [_mark(value) for value in _walk(roots)]
+    except Exception:
+        return None

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +10,13 @@ import torch
 from torch.utils import data
 
 from headrace import _core
+from headrace._base.arguments import is_stateful
 from headrace._base.decision import Decision
-from headrace._compat import iterators, loader, processes
+from headrace._compat import hugging_face, iterators, loader, processes
 from headrace._compat.probe import Probe
 from headrace._ops.collation import native_collation
 from headrace._ops.steps import NotNativeError
-from headrace._plan import datasets, samplers
+from headrace._plan import datasets, samplers, splitting
 from headrace._plan.changeable import may_change
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.options import AutoWorkers, InOrder, Options
@@ -28,7 +30,8 @@ _MOST_KEYS_FORESEEN = 1 << 20
 _PROBES = {
     Engine.RUNTIME: (loader.LOADER, processes.WORKERS),
     Engine.INLINE: (loader.LOADER, iterators.INLINE),
-    Engine.TORCH_WORKERS: (loader.LOADER, processes.WORKERS, iterators.TORCH_WORKERS),
+    Engine.BOUND: (loader.LOADER, processes.WORKERS),
+    Engine.STOCK: (),
 }
 # They only say how fast batches come, or allow an order that torch's is one of.
 _HARMLESS_WITH_TORCH = {"order", "max_errors", "max_delay", "work_ahead"}
@@ -37,12 +40,15 @@ _HARMLESS_WITH_TORCH = {"order", "max_errors", "max_delay", "work_ahead"}
 def _wanted_engine(settings: Settings) -> Decision[Engine]:
     if settings.num_workers == 0:
         return Decision(Engine.INLINE, "num_workers=0 keeps everything in the calling thread")
+    process = getattr(settings.multiprocessing_context, "Process", None)
+    if isinstance(process, type) and issubclass(process, threading.Thread):
+        return Decision(Engine.STOCK, "its workers are threads, so torch's own iterator serves it")
     if settings.options.order == "torch":
-        return Decision(Engine.TORCH_WORKERS, "as asked")
+        return Decision(Engine.BOUND, "as asked")
     if settings.is_stream:
-        return Decision(Engine.TORCH_WORKERS, "an IterableDataset has no keys to schedule")
+        return Decision(Engine.BOUND, "an IterableDataset has no keys to schedule")
     if isinstance(settings.dataset, data.MapDataPipe):
-        return Decision(Engine.TORCH_WORKERS, "torch shards a DataPipe among its own workers")
+        return Decision(Engine.BOUND, "torch shards a DataPipe among its own workers")
     return Decision(Engine.RUNTIME)
 
 
@@ -52,18 +58,23 @@ def _failed_probe(engine: Engine) -> Probe | None:
 
 def require_engine(settings: Settings, feature: str) -> None:
     """For what torch's own loader cannot do."""
-    if probe := _failed_probe(_wanted_engine(settings).value):
+    wanted = _wanted_engine(settings)
+    if wanted.value is Engine.STOCK:
+        raise ValueError(f"{feature} cannot work with this loader: {wanted.why}")
+    if probe := _failed_probe(wanted.value):
         probe.require(feature)
 
 
 def choose_engine(settings: Settings) -> Decision[Engine]:
     wanted = _wanted_engine(settings)
     probe = _failed_probe(wanted.value)
-    if probe is None:
+    if probe is None and wanted.value is not Engine.STOCK:
         return wanted
     options = replace(settings.options, native=settings.options.native or "auto")
     for name in sorted(options.differences(Options()) - _HARMLESS_WITH_TORCH):
-        probe.require(f"{name}={getattr(options, name)!r}")
+        require_engine(settings, f"{name}={getattr(options, name)!r}")
+    if probe is None:
+        return wanted
     probe.passes()
     return Decision(Engine.STOCK, str(probe.problem))
 
@@ -93,7 +104,12 @@ def choose_grain(settings: Settings) -> Decision[Grain]:
         collation = native_collation(settings.collate_fn)
         if collation is not None and collation.kind == _core.CollationKind.STACKED:
             return Decision(Grain.GATHERED, "a TensorDataset is gathered by batch")
-    if datasets.fetches_batches(settings.dataset):
+    if (table := splitting.table_of(settings.dataset)) is not None:
+        if not splitting.gains_by_splitting(table):
+            return Decision(Grain.FETCHED, "the dataset's __getitems__ reads small rows faster")
+        if not (split := splitting.may_split(table, settings)).value:
+            return Decision(Grain.FETCHED, split.why)
+    elif datasets.fetches_batches(settings.dataset):
         return Decision(Grain.FETCHED, "the dataset has a __getitems__")
     return Decision(Grain.SAMPLES)
 
@@ -110,13 +126,53 @@ def _choose_work_ahead(settings: Settings) -> Decision[bool]:
         return Decision(False, "the sampler cannot be foreseen")
     if len(batches) * batches.batch_size > _MOST_KEYS_FORESEEN:
         return Decision(False, "an epoch is too long to gain by it")
+    return _stays_the_same(settings, within_epoch=False)
+
+
+def _stays_the_same(settings: Settings, within_epoch: bool) -> Decision[bool]:
     context = settings.multiprocessing_context or multiprocessing
     method = context.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
     roots = (settings.dataset, settings.collate_fn, settings.worker_init_fn)
-    changes = may_change(*roots, pickled=method != "fork")
+    changes = may_change(*roots, pickled=method != "fork", within_epoch=within_epoch)
     if changes.value:
         return Decision(False, f"the dataset may change, since {changes.why}")
     return Decision(True)
+
+
+def _choose_deepening(settings: Settings) -> Decision[bool]:
+    is_known = settings.is_stream or samplers.is_stock(samplers.key_sampler(settings))
+    return Decision(is_known, "" if is_known else "the sampler may react to training")
+
+
+def _choose_bound_deepening(settings: Settings) -> Decision[bool]:
+    """Whether nobody can tell that workers have run further ahead than torch's would."""
+    if samplers.draws_as_it_goes(samplers.key_sampler(settings)):
+        return Decision(False, "the sampler draws from its generator as it goes")
+    dataset = settings.dataset
+    keeps_place = is_stateful(dataset) and not hugging_face.is_stream(dataset)
+    if settings.is_stream and settings.persistent_workers and keeps_place:
+        return Decision(False, "the stream's state may outlast an epoch")
+    known = _choose_deepening(settings)
+    return _stays_the_same(settings, within_epoch=True) if known.value else known
+
+
+def _add_bound(decisions: Decisions, settings: Settings) -> Decisions:
+    grain = Decision(Grain.BATCHES, "that is torch's order")
+    if settings.is_stream:
+        grain = Decision(Grain.STREAMED, "each reads its own copy of the stream")
+    elif not settings.batched or datasets.fetches_batches(settings.dataset):
+        grain = replace(grain, value=Grain.FETCHED)
+    decisions = replace(
+        decisions,
+        grain=grain,
+        python_collation=True,
+        work_ahead=Decision(False, "that is torch's order"),
+        window=(settings.prefetch_factor or 2) * decisions.workers,
+        deepen=_choose_bound_deepening(settings),
+        overtakes=not settings.in_order,
+        memory_budget=settings.options.memory_budget or _core.default_budget(),
+    )
+    return without_native(decisions, settings, "the batches are torch's, bit for bit")
 
 
 def without_native(decisions: Decisions, settings: Settings, why: str) -> Decisions:
@@ -158,6 +214,8 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
     if engine.value is not Engine.RUNTIME:
         if remote:
             raise ValueError(f"this loader cannot have remote workers: {engine.why}")
+        if engine.value is Engine.BOUND:
+            return _add_bound(decisions, settings), None
         return without_native(decisions, settings, "torch's own iterator serves it"), None
     order, collation = _choose_order(settings), native_collation(settings.collate_fn)
     sizes_itself = isinstance(settings.num_workers, AutoWorkers) and not remote
@@ -171,7 +229,7 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
         remote=remote,
         cores=_core.own_cores() if sizes_itself else 0,
         window=(settings.prefetch_factor or 2) * (settings.num_workers + remote),
-        deepen=samplers.is_stock(samplers.key_sampler(settings)),
+        deepen=_choose_deepening(settings),
         max_delay=0 if order.value is Order.STRICT else options.max_delay,
         memory_budget=options.memory_budget or _core.default_budget(),
     )

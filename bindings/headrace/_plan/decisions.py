@@ -9,13 +9,13 @@ from headrace._base.decision import Decision
 
 class Engine(enum.Enum):
     RUNTIME = enum.auto()
+    BOUND = enum.auto()  # the runtime, with each batch bound to the worker that torch would ask
     INLINE = enum.auto()  # torch's iterator without workers, made resumable
-    TORCH_WORKERS = enum.auto()  # torch's iterator with workers, likewise
-    STOCK = enum.auto()  # torch's iterator as it is, because a probe has failed
+    STOCK = enum.auto()  # torch's iterator as it is
 
 
 class Order(enum.Enum):
-    """By their public names. All but the last are the runtime's."""
+    """By their public names. All but the last are the scheduler's."""
 
     STRICT = "strict"
     BATCHES = "batches"
@@ -30,6 +30,10 @@ class Grain(enum.Enum):
     BATCHES = enum.auto()  # which it loads sample by sample
     FETCHED = enum.auto()  # batches, from the dataset's __getitems__
     GATHERED = enum.auto()  # batches, as rows of a TensorDataset's tensors
+    STREAMED = enum.auto()  # batches, from its own iterator of a stream
+
+
+_WHOLE = (Grain.FETCHED, Grain.GATHERED, Grain.STREAMED)
 
 
 class Native(enum.Enum):
@@ -59,7 +63,8 @@ class Decisions:
     cores: int = 0  # 0 unless the pool sizes itself
     cpus: tuple[int, ...] = ()  # near the GPU
     window: int = 0
-    deepen: bool = False
+    deepen: Decision[bool] = Decision(False)  # noqa: RUF009
+    overtakes: bool = False  # in torch's order with in_order=False
     max_delay: int = 0
     memory_budget: int | None = None
     slow_pool: int = 0
@@ -68,8 +73,17 @@ class Decisions:
 
     @property
     def loads_in_collation(self) -> bool:
-        """Then no sample has a time of its own."""
-        return self.grain.value in (Grain.FETCHED, Grain.GATHERED)
+        return self.engine.value is Engine.RUNTIME and self.grain.value in _WHOLE
+
+    @property
+    def times_batches(self) -> bool:
+        """Then the costs that are measured are those of whole batches."""
+        is_bound = self.engine.value is Engine.BOUND
+        return self.engine.value is Engine.INLINE or (is_bound and self.grain.value in _WHOLE)
+
+    @property
+    def times_samples(self) -> bool:
+        return not (self.loads_in_collation or self.times_batches)
 
     def as_running(self, state: _core.RuntimeState) -> "Decisions":
         """With what the runtime has found out since."""

@@ -52,6 +52,13 @@ def is_stock(sampler: object) -> bool:
     return type(sampler) in _STOCK_SAMPLERS or only_shuffles(sampler)
 
 
+def draws_as_it_goes(sampler: Any) -> bool:
+    """From a generator that others may use too."""
+    if type(sampler) is not data.RandomSampler or sampler.generator is None:
+        return False
+    return sampler.replacement or len(sampler) != len(sampler.data_source)
+
+
 def only_shuffles(sampler: Any) -> bool:
     if type(sampler) is data.DistributedSampler:
         return bool(sampler.shuffle)

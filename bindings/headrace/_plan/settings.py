@@ -40,6 +40,7 @@ class Settings:
     worker_init_fn: Callable[[int], None] | None
     multiprocessing_context: Any
     generator: torch.Generator | None
+    drop_last: bool
     prefetch_factor: int | None
     persistent_workers: bool
     in_order: bool | InOrder
@@ -48,6 +49,8 @@ class Settings:
     own_generator: bool | None = None  # where a framework has since added one of its own
     firm_last_batch: bool = False  # it is padded, so it keeps its samples and its place
     profiled: bool = True
+
+    seeds_batches: bool = False  # a loaded epoch has had its __getitems__ seeded for each batch
 
     @classmethod
     def of(cls, loader: Any) -> "Settings":

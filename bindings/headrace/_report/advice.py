@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from headrace import _core
 from headrace._core import Policy
-from headrace._plan.decisions import Decisions, Order
+from headrace._plan.decisions import Decisions, Grain, Order
 from headrace._report.simulation import Workload
 from headrace._report.stats import Stats
 from headrace._report.waits import Wait
@@ -20,6 +20,7 @@ MOST_KEYS = 20_000
 _LEAST_GAIN = 1.03
 _LEAST_SHARE = 0.15  # of the waiting, for a cause to be worth a change
 _MOST_WORKERS = 64
+_MOST_FIRST_WORKERS = 8
 _MOST_SHOWN = 4
 
 _Seconds = npt.NDArray[np.float64]
@@ -38,8 +39,12 @@ class _Setup:
     workers: int
     policy: Policy
     works_ahead: bool
+    has_keys: bool = True  # and workers to share them
 
     def pace(self) -> float:
+        if not self.workers:
+            work = self.workload.costs.mean() * self.workload.batch_size
+            return float(self.workload.step / (self.workload.step + work))
         return 1 - self.workload.idleness(self.policy, self.workers, first=not self.works_ahead)
 
     def costing(self, costs: _Seconds) -> "_Setup":
@@ -48,7 +53,9 @@ class _Setup:
 
 def _more_workers(now: _Setup, cpu_share: float) -> Iterator[tuple[str, _Setup]]:
     needed = math.ceil(1.25 * now.workload.least_workers())
-    wanted = max(min(needed, 4 * now.workers, _MOST_WORKERS), now.workers + 1)
+    wanted = max(
+        min(needed, 4 * now.workers or _MOST_FIRST_WORKERS, _MOST_WORKERS), now.workers + 1
+    )
     fitting = min(math.floor(_core.own_cores() / max(cpu_share, 0.01)), wanted)
     if fitting > now.workers:
         yield f"num_workers={fitting}", replace(now, workers=fitting)
@@ -62,7 +69,7 @@ def _changes(
     costs = now.workload.costs
     each = {cause: seconds / stats.samples for cause, seconds in work.items()}
     if Wait.SLOW_SAMPLES in matters:
-        if now.policy is not Policy.HEADRACE:
+        if now.policy is not Policy.HEADRACE and now.has_keys:
             yield 'let samples move, with order="samples"', replace(now, policy=Policy.HEADRACE)
         usual = np.minimum(costs, 2 * np.median(costs))
         yield "make the slowest samples as cheap as the rest", now.costing(usual)
@@ -119,7 +126,8 @@ def advise(
     costs = wall + max(total / stats.samples - wall.mean(), 0)
     workload = Workload(costs, max(round(stats.samples / stats.batches), 1), step)
     policy = Policy.HEADRACE if decisions.order.value is Order.SAMPLES else Policy.HEADRACE_STRICT
-    now = _Setup(workload, decisions.workers + decisions.remote, policy, works_ahead)
+    has_keys = decisions.workers > 0 and decisions.grain.value is not Grain.STREAMED
+    now = _Setup(workload, decisions.workers + decisions.remote, policy, works_ahead, has_keys)
     changes = list(_changes(now, stats, cpu, work, matters))
     if matters & work.keys():
         unqueued = now.costing(costs * (1 - queued / (total or 1)))

@@ -21,9 +21,12 @@ def keep() -> None:
     _latest = {}
 
 
+def is_wanted() -> bool:
+    return _latest is not None
+
+
 def note(history: _core.History, decisions: Decisions, dataset: object) -> None:
-    if _latest is None:
-        return
+    assert _latest is not None
     reference = LocalReference()
     with contextlib.suppress(TypeError):  # a list, say
         reference = LocalReference(dataset)

@@ -32,14 +32,14 @@ class Findings:
         totals, self.journal = history.totals(), history.journal()
         self.work = divide_work(self.journal.effort, totals, decisions)
         self.waits = divide_waiting(self.journal, self.work)
-        slowest = [] if decisions.loads_in_collation else history.slowest()
+        slowest = history.slowest() if decisions.times_samples else []
         self.stats = make_stats(totals, self.waits, self.journal.steps, slowest, working_set)
 
     @functools.cached_property
     def costs(self) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint32]]:
         """Each key that has been seen, and its state."""
         exported = self.history.export()
-        if self.decisions.loads_in_collation:
+        if not self.decisions.times_samples:
             exported = _core.CostStates(b"", b"")
         keys, states = (
             np.frombuffer(exported.keys, np.int64),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from headrace._base.format import format_bytes, format_rows
-from headrace._plan.decisions import Decisions, Grain, Native, Order
+from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Plan:
 
 
 def _describe_workers(decisions: Decisions) -> str:
-    if decisions.order.value is Order.TORCH:
+    if decisions.engine.value in (Engine.INLINE, Engine.STOCK):
         return f"{decisions.workers} of torch's" if decisions.workers else "none"
     threads = decisions.native.value is Native.THREADS
     text = f"{decisions.workers} {'C threads' if threads else 'processes'}"
@@ -41,7 +41,10 @@ def _describe_workers(decisions: Decisions) -> str:
 
 def _runtime_rows(decisions: Decisions) -> dict[str, str]:
     python = decisions.python_collation or decisions.grain.value is not Grain.SAMPLES
-    growth = "more if slow samples call for it" if decisions.deepen else "as torch would"
+    deepen = decisions.deepen
+    growth = "more if slow samples call for it" if deepen.value else "as torch would"
+    if decisions.engine.value is Engine.BOUND and not deepen.value:
+        growth += f": {deepen.why}"
     ahead = decisions.work_ahead
     rows = {
         "collation": "in a worker process" if python else "in C",
@@ -69,7 +72,9 @@ def explain(decisions: Decisions, device: object = None) -> Plan:
         rows["order"] += f"; no sample is more than {decisions.max_delay} batches late"
     if native.value is Native.PROCESSES:
         rows["native"] += f"; the rest is in Python: {native.why}"
-    if order.value is not Order.TORCH:
+    if decisions.overtakes:
+        rows["order"] += "; with in_order=False, a worker's batches may overtake another's"
+    if decisions.engine.value in (Engine.RUNTIME, Engine.BOUND):
         rows |= _runtime_rows(decisions)
     if device:
         rows["device"] = str(device)

@@ -67,5 +67,9 @@ def make_stats(
         working_set_bytes=working_set,
         waits={wait.value: seconds for wait, seconds in waits.items()},
         steps={one.name: one.seconds for one in sorted(steps, key=lambda one: -one.seconds)},
-        slowest=[SlowSample(restore_key(one.number, one.name), one.seconds) for one in slowest],
+        slowest=[
+            SlowSample(restore_key(one.number, one.name), one.seconds)
+            for one in slowest
+            if one.number != -1
+        ],
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from headrace import _core
 from headrace._base.format import format_bytes, format_rows, format_seconds, printable
 from headrace._plan.datasets import name_sample
-from headrace._plan.decisions import Order
+from headrace._plan.decisions import Engine
 from headrace._report.advice import Advice
 from headrace._report.findings import NEGLIGIBLE, Findings
 from headrace._report.waits import Wait
@@ -13,7 +13,7 @@ from headrace._report.waits import Wait
 TITLE = "Headrace report"
 
 _MOST_LISTED = 5
-_UNMEASURED = "torch's own iterator is not measured; set num_workers, or try `headrace profile`"
+_UNMEASURED = "torch's own iterator is not measured"
 _Rows = list[tuple[str, str]]
 
 
@@ -45,8 +45,9 @@ def gain(advice: Advice) -> str:
 def summary(findings: Findings) -> _Rows:
     stats, decisions = findings.stats, findings.decisions
     working = stats.sample_seconds + stats.collate_seconds
-    load = working / stats.elapsed_seconds / (decisions.workers + decisions.remote)
+    load = working / stats.elapsed_seconds / (decisions.workers + decisions.remote or 1)
     cpu_share = stats.sample_cpu_seconds / (stats.sample_seconds or 1)
+    unit = "batch" if decisions.times_batches else "sample"
     memory = f"at most {format_bytes(stats.peak_bytes)} of prepared data"
     if stats.working_set_bytes:
         memory += f"; a working set of {format_bytes(stats.working_set_bytes)} in all"
@@ -55,15 +56,17 @@ def summary(findings: Findings) -> _Rows:
         f"epoch(s), in {format_seconds(stats.elapsed_seconds)}; {stats.native_samples} made in C",
         "cost": not decisions.loads_in_collation
         and f"median {format_seconds(stats.median_cost)}, p90 {format_seconds(stats.p90_cost)}, "
-        f"p99 {format_seconds(stats.p99_cost)} a sample; {cpu_share:.0%} of it on the CPU",
-        "workers": f"{min(load, 1):.0%} busy: {format_seconds(stats.sample_seconds)} on samples, "
+        f"p99 {format_seconds(stats.p99_cost)} a {unit}; "
+        f"{cpu_share:.0%} of it on the CPU",
+        "workers": decisions.workers
+        and f"{min(load, 1):.0%} busy: {format_seconds(stats.sample_seconds)} on samples, "
         f"{format_seconds(stats.collate_seconds)} on batches",
         "moved": stats.moved_samples
         and f"{stats.moved_samples} samples, none more than {stats.longest_delay} batches late; "
         f"the mean move was {stats.mean_shift:.2f} batches, and slow samples came "
         f"{abs(stats.slow_sample_delay):.2f} batches "
         f"{'early' if stats.slow_sample_delay < 0 else 'late'}",
-        "memory": memory,
+        "memory": decisions.workers and memory,
         "queued": findings.journal.effort.queued > NEGLIGIBLE * stats.sample_seconds
         and f"{format_seconds(findings.journal.effort.queued)} for a core, behind other work",
         "stolen": stats.stolen_seconds > NEGLIGIBLE * stats.sample_seconds
@@ -76,7 +79,7 @@ def summary(findings: Findings) -> _Rows:
 def write(findings: Findings) -> str:
     stats = findings.stats
     if not stats.batches:
-        reason = _UNMEASURED if findings.decisions.order.value is Order.TORCH else "no batch yet"
+        reason = _UNMEASURED if findings.decisions.engine.value is Engine.STOCK else "no batch yet"
         return format_rows(TITLE, [("nothing", reason)])
     slowest = (
         f"{format_seconds(slow.seconds):>8}  {name_sample(findings.dataset, slow.key)}"

@@ -9,22 +9,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from headrace import _core
-from headrace._base import forks, machine
+from headrace._base import forks, machine, ranks
+from headrace._base.decision import Decision
 from headrace._base.format import format_seconds
 from headrace._base.stalls import StallTimer
 from headrace._ops.steps import NotNativeError
 from headrace._plan import datasets, samplers
 from headrace._plan.decide import without_native
-from headrace._plan.decisions import Decisions, Grain, Native
+from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.recognise import NativeDataset
 from headrace._plan.settings import Settings
 from headrace._runtime.actors import Actors
 from headrace._runtime.device import DeviceOutlet
+from headrace._runtime.handle import WorkerHandle
 from headrace._runtime.pinning import Pinner
 from headrace._runtime.processes import Processes, Worker, explain_shortage
-from headrace._worker.config import WorkerConfig
-from headrace._worker.errors import as_exception
+from headrace._worker.bound import BoundLoop
+from headrace._worker.config import TorchsOrder, WorkerConfig
+from headrace._worker.errors import ErrorPolicy, as_exception
 from headrace._worker.loop import WorkerLoop
 
 _POLL_SECONDS = 0.05
@@ -82,6 +87,16 @@ class Resources:
         self.actors.disown()
 
 
+def _torchs_order(settings: Settings, decisions: Decisions) -> TorchsOrder:
+    return TorchsOrder(
+        (torch.distributed.get_rank(), ranks.world_size()) if ranks.is_distributed() else (0, 1),
+        settings.drop_last,
+        settings.persistent_workers,
+        decisions.deepen.value,
+        ErrorPolicy(settings) if settings.options.tolerant else None,
+    )
+
+
 class Session:
     def __init__(
         self,
@@ -105,6 +120,9 @@ class Session:
             settings.multiprocessing_context, Actors(settings.options.remote)
         )
         self._processes = self.resources.processes
+        self._is_bound, torchs = decisions.engine.value is Engine.BOUND, None
+        if self._is_bound:
+            loop, torchs = BoundLoop, _torchs_order(settings, decisions)
         most = max(_MOST_AUTO_WORKERS, 4 * decisions.cores)
         self._config = WorkerConfig(
             dataset=settings.dataset,
@@ -117,10 +135,11 @@ class Session:
             batched=settings.batched,
             grain=decisions.grain.value,
             stacked=not decisions.python_collation,
-            tolerant=settings.options.tolerant,
+            tolerant=settings.options.tolerant and not self._is_bound,
             native_prefix=decisions.native.value is Native.PROCESSES,
             cpus=decisions.cpus,
             profiled=settings.profiled,
+            torchs=torchs,
         )
 
     @property
@@ -147,29 +166,35 @@ class Session:
 
     def _create_runtime(self, history: _core.History, source: _core.Source | None) -> _core.Runtime:
         settings, decisions = self._settings, self._decisions
+        order, max_delay = decisions.order.value, decisions.max_delay
+        if self._is_bound:
+            order, max_delay = (
+                (Order.BATCHES, _LARGEST_NUMBER) if decisions.overtakes else (Order.STRICT, 0)
+            )
         return _core.Runtime(
             history=history,
             source=source,
-            order=_core.Order[decisions.order.value.name],
+            order=_core.Order[order.name],
             workers=self._config.workers,
             remote=decisions.remote,
             cores=decisions.cores,
-            max_delay=min(decisions.max_delay, _LARGEST_NUMBER),
+            max_delay=min(max_delay, _LARGEST_NUMBER),
             memory_budget=min(settings.options.memory_budget or 0, _LARGEST_NUMBER),
             window=min(
                 decisions.window // (decisions.workers if decisions.cores else 1), _LARGEST_WINDOW
             ),
-            deepen=decisions.deepen,
+            deepen=decisions.deepen.value,
             rank=samplers.data_parallel_rank(settings),
             collate=decisions.python_collation,
             collation=decisions.collation,
             whole_batches=decisions.grain.value is not Grain.SAMPLES,
             # It would have to run worker_init_fn a second time for one of the ids.
-            spare=settings.worker_init_fn is None,
+            spare=settings.worker_init_fn is None and not self._is_bound,
             tolerant=self._config.tolerant,
             supplier=self._supplier,
             time_sliced=self._time_sliced,
             cpus=decisions.cpus,
+            bound=self._is_bound,
         )
 
     def _open_source(self, native: NativeDataset) -> _core.Source | None:
@@ -244,6 +269,9 @@ class Session:
     def _reap(self, runtime: _core.Runtime, slot: int) -> None:
         worker = self._finish(slot)
         cause = self._describe_loss(slot, worker)
+        if self._is_bound:  # its generators, and its place in a stream, are lost with it
+            self._failed = True
+            raise RuntimeError(f"{cause}; in torch's order no other can take its place")
         runtime.reap(
             slot, cause.encode(errors="backslashreplace"), worker.was_killed_from_outside()
         )
@@ -262,10 +290,21 @@ class Session:
         state = self.resources.state()
         return self._decisions.as_running(state) if state else self._decisions
 
+    def keep_window(self, why: str) -> None:
+        self._decisions = replace(self._decisions, deepen=Decision(False, why))
+
+    def handles(self) -> list[WorkerHandle]:
+        own = sorted(self._processes.workers.items())
+        return [
+            WorkerHandle(self._processes, one) for slot, one in own if slot < self._config.workers
+        ]
+
     def _describe(self, activity: _core.Activity) -> str:
         if activity.keys is None:
             return "starting"
-        if activity.collating:
+        if self._settings.is_stream:
+            return "reading the stream"
+        if activity.collating and not (self._is_bound and len(activity.keys) == 1):
             return f"making the batch of the keys {activity.keys!r:.500}"
         return f"loading {datasets.name_sample(self._config.dataset, activity.keys[0])}"
 

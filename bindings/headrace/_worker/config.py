@@ -16,6 +16,17 @@ SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @dataclass(frozen=True)
+class TorchsOrder:
+    """What more a worker must know where batches are bound to it."""
+
+    shard: tuple[int, int]  # of a data pipe: the rank, and how many there are
+    drop_last: bool
+    persistent: bool
+    runs_ahead: bool  # further than torch's would
+    policy: Any  # an ErrorPolicy, or None for on_error="raise"
+
+
+@dataclass(frozen=True)
 class WorkerConfig:
     dataset: Any
     collate_fn: Callable[[Any], Any]
@@ -31,6 +42,7 @@ class WorkerConfig:
     native_prefix: bool  # of an image transform, before the rest in Python
     cpus: tuple[int, ...]  # near the GPU
     profiled: bool
+    torchs: "TorchsOrder | None" = None
 
 
 @dataclass(frozen=True)

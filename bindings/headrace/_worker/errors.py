@@ -47,7 +47,7 @@ class PendingFailure:
 
 
 class ErrorPolicy:
-    """It is the same in the trainer and in torch's workers."""
+    """It is the same in the trainer and in a worker."""
 
     def __init__(self, settings: Settings) -> None:
         self.replaces = settings.options.on_error == "replace"
@@ -70,7 +70,7 @@ class ErrorPolicy:
 
 
 class TolerantFetcher:
-    """on_error for torch's own iterators. It gives a batch, or None, and an entry for each key."""
+    """on_error in torch's order. It gives a batch, or None, and an entry for each key."""
 
     def __init__(
         self,
@@ -80,9 +80,11 @@ class TolerantFetcher:
         policy: ErrorPolicy,
         seed: int,
         where: str,
+        load: Callable[[Any], Any] | None = None,
     ) -> None:
         fetches = batched and datasets.fetches_batches(dataset)
         self._maker = (BatchedMaker if fetches else IndexedMaker)(dataset, collate_fn, batched)
+        self._maker.load = load or self._maker.load
         self._policy, self._seed, self._where = policy, seed, where
 
     def _load(

@@ -14,11 +14,11 @@ from headrace._base.generators import seed_globals
 from headrace._base.transport import restore_key
 from headrace._compat import processes
 from headrace._ops.steps import NotNativeError
-from headrace._plan.datasets import name_sample
+from headrace._plan.datasets import fetches_batches, name_sample
 from headrace._plan.decisions import Grain
 from headrace._plan.recognise import recognise, with_native_prefix
 from headrace._worker.config import WorkerConfig
-from headrace._worker.makers import BatchedMaker, GatheredMaker, IndexedMaker
+from headrace._worker.makers import BatchedMaker, GatheredMaker, IndexedMaker, SplitMaker
 
 _MAKERS = {Grain.FETCHED: BatchedMaker, Grain.GATHERED: GatheredMaker}
 
@@ -74,7 +74,9 @@ class WorkerLoop:
 
     def _open_maker(self) -> IndexedMaker:
         config = self.config
-        kind = _MAKERS.get(config.grain, IndexedMaker)
+        kind = _MAKERS.get(config.grain, IndexedMaker) if config.batched else IndexedMaker
+        if config.grain is Grain.SAMPLES and fetches_batches(config.dataset):
+            kind = SplitMaker
         maker = kind(config.dataset, config.collate_fn, config.batched)
         if config.native_prefix:
             maker.load = with_native_prefix(config.dataset)

@@ -1,6 +1,5 @@
 """From keys to a batch, for each kind of dataset."""
 
-import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -8,8 +7,6 @@ from typing import Any
 
 import torch
 
-from headrace._base.arguments import is_stateful
-from headrace._compat import hugging_face
 from headrace._ops.collation import ChannelsLast, to_channels_last
 
 
@@ -38,6 +35,17 @@ class BatchedMaker(IndexedMaker):
         return self.dataset.__getitems__(keys)
 
 
+class SplitMaker(IndexedMaker):
+    """Its __getitems__ is known to give the same samples one at a time."""
+
+    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], batched: bool) -> None:
+        super().__init__(dataset, collate_fn, batched)
+        self.load = self._load_row
+
+    def _load_row(self, key: Any) -> Any:
+        return self.dataset.__getitems__([key])[0]
+
+
 class GatheredMaker(IndexedMaker):
     """A batch is some rows of each of a TensorDataset's tensors."""
 
@@ -47,38 +55,3 @@ class GatheredMaker(IndexedMaker):
         rows = torch.tensor(keys)
         batch = [tensor.index_select(0, rows) for tensor in self.dataset.tensors]
         return to_channels_last(batch) if isinstance(self.collate_fn, ChannelsLast) else batch
-
-
-def has_own_state(dataset: object) -> bool:
-    return isinstance(dataset, torch.utils.data.IterableDataset) and is_stateful(dataset)
-
-
-class StreamedMaker:
-    """A stream's next batch, by torch's fetcher; and the stream's own state, if it has one."""
-
-    def __init__(self, fetcher: Any, is_restored: bool = False) -> None:
-        self._fetcher, self._is_restored = fetcher, is_restored
-
-    def fetch(self, index: Any) -> Any:
-        try:
-            return self._fetcher.fetch(index)
-        finally:
-            if self._is_restored:
-                hugging_face.unpin_state(self._fetcher.dataset)
-
-    def save(self) -> dict[str, Any]:
-        dataset = self._fetcher.dataset
-        if not has_own_state(dataset):
-            return {}
-        return {"dataset": copy.deepcopy(dataset.state_dict()), "ended": self._fetcher.ended}
-
-    @classmethod
-    def restore(
-        cls, dataset: Any, saved: dict[str, Any], open_fetcher: Callable[[], Any]
-    ) -> "StreamedMaker":
-        if "dataset" not in saved:
-            return cls(open_fetcher())
-        dataset.load_state_dict(copy.deepcopy(saved["dataset"]))
-        fetcher = open_fetcher()
-        fetcher.ended = saved["ended"]
-        return cls(fetcher, True)

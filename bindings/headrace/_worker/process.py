@@ -38,7 +38,7 @@ def leave_ctrl_c_to_the_trainer() -> None:
 def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
     try:
         # A descriptor of its own, never closed, for the thread that watches it.
-        _core.become_worker(os.dup(sockets.channel.fileno()), sockets.dies_with_parent, True)
+        _core.become_worker(os.dup(sockets.channel.fileno()), sockets.dies_with_parent)
         if sockets.parent not in (None, os.getppid()):  # it died too early to take this one along
             os._exit(1)
         report(sockets.reports, "birth", sockets.serial, (os.getpid(), birth_of(os.getpid())))

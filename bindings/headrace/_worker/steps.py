@@ -85,6 +85,8 @@ class _Trace:
         self._is_untraced = self._is_over = self._has_title = False
         self._raised: list[BaseException] = []  # by a signal handler, in _on_return
         self._thread = threading.get_ident()
+        # Kept, since Python may call a tracer that a collection's callback has just taken off.
+        self._hook: Any = self._on_call
         self._since = time.monotonic()
 
     def _charge(self) -> float:
@@ -102,7 +104,7 @@ class _Trace:
 
     def _stop_tracing(self) -> None:
         self._is_untraced = True
-        if sys.gettrace() == self._on_call:
+        if sys.gettrace() is self._hook:
             sys.settrace(None)
 
     def _lose_sight(self) -> None:
@@ -151,12 +153,12 @@ class _Trace:
         del here  # or it would keep itself
         paused = self._charge()
         self._step = caller
-        sys.settrace(self._on_call)
+        sys.settrace(self._hook)
         self._go_on(paused)
         self._is_untraced = self._is_over
 
     def run(self, function: _Function, argument: Any) -> Any:
-        sys.settrace(self._on_call)
+        sys.settrace(self._hook)
         self.overhead += time.monotonic() - self._since
         self._since += self.overhead
         try:
@@ -168,6 +170,7 @@ class _Trace:
             paused = self._charge()
             self._stop_tracing()
             self._go_on(paused)
+            del self._hook  # which holds this
             if self._raised:
                 raise self._raised.pop()
 

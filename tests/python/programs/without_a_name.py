@@ -179,7 +179,6 @@ WARNED = {
     "LOADER": (torch_serves, {"num_workers": 1}),
     "WORKERS": (torch_serves, {"num_workers": 1}),
     "INLINE": (torch_serves, {}),
-    "TORCH_WORKERS": (torch_serves, {"num_workers": 1, "order": "torch"}),
     **dict.fromkeys(("PROFILER", "COLLATION", "SHARED_VALUES"), (nothing_changes, {})),
     "HOOKS": (hooks_run, {}),
     "TRAINER": (the_trainer_keeps_its_order, {}),

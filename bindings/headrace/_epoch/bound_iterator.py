@@ -1,0 +1,269 @@
+"""torch's order on the runtime: each batch is bound to the worker that torch would give it to."""
+
+import collections
+import functools
+import itertools
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from headrace._base.arguments import length
+from headrace._core import Delivery, Needs
+from headrace._epoch.bound_cursor import BoundCursor, Place
+from headrace._epoch.cursor import Draw
+from headrace._epoch.runtime_iterator import RuntimeIterator
+from headrace._plan.decisions import Decisions, Grain
+from headrace._plan.settings import Settings
+from headrace._worker.bound import MOST_AHEAD, NOTHING, Beginning, Note, Request
+from headrace._worker.errors import as_exception
+
+# They make no difference in torch's order, or none to the workers.
+_IDLE_OPTIONS = {"max_errors", "max_delay", "work_ahead", "native", "profile"}
+
+
+@dataclass
+class _Task:
+    worker: int
+    index: Any  # the sampler's, or a stream's batch size
+    draw: Draw | None = None
+    repeated: bool = False
+    beginning: Beginning | None = None
+    is_early: bool = False  # torch would not have asked for it yet
+    note: Note | None = None  # once it has come
+    is_past_end: bool = False  # of its stream
+
+
+class _Turns:
+    """Which worker is given the next batch."""
+
+    def __init__(self, workers: int, first: int, in_order: bool) -> None:
+        self.live = collections.deque(range(workers))
+        self.live.rotate(-first)
+        self.given = [0] * workers  # and not yet delivered
+        self._in_order = in_order
+
+    def peek(self) -> int:
+        return self.live[0] if self._in_order else min(self.live, key=self.given.__getitem__)
+
+    def take(self) -> int:
+        worker = self.peek()
+        self.live.rotate(-1 - self.live.index(worker))
+        return worker
+
+
+def _repeats(cursor: BoundCursor, size: int, beginnings: list[Beginning | None]) -> Iterator[_Task]:
+    """What brings each stream from its saved state to its place. It leaves in `beginnings` what is
+    then still to be done."""
+
+    def of_worker(worker: int, again: list[int], saved: dict[str, Any]) -> Iterator[_Task]:
+        is_over = len(again) > 1 and (saved.get("ended") or not again[0])
+        seed = getattr(beginnings[worker], "shared_seed", None)
+        beginnings[worker] = Beginning(0, seed, saved, bool(is_over))
+        for place, count in enumerate(again[is_over:]):
+            if place and beginnings[worker] is None:
+                beginnings[worker] = Beginning(again[is_over + place - 1], seed)
+            for _ in range(count):
+                beginning, beginnings[worker] = beginnings[worker], None
+                yield _Task(worker, size, repeated=True, beginning=beginning)
+
+    streams = [
+        of_worker(n, list(place.again), place.saved) for n, place in enumerate(cursor.places)
+    ]
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*streams)))
+
+
+def _stream_tasks(
+    cursor: BoundCursor,
+    sampler: Iterator[Any],
+    turns: _Turns,
+    beginnings: list[Beginning | None],
+    is_restored: bool,
+) -> Iterator[_Task]:
+    sizes = (len(index) if cursor.settings.batched else 1 for index in sampler)
+    first = list(itertools.islice(sizes, 1))
+    if is_restored and first:
+        yield from _repeats(cursor, first[0], beginnings)
+    for size in itertools.chain(first, sizes):
+        if not turns.live:
+            return
+        yield _Task(turns.take(), size)
+
+
+def _keyed_tasks(cursor: BoundCursor, sampler: Iterator[Any], turns: _Turns) -> Iterator[_Task]:
+    redrawn: collections.deque[Draw] = collections.deque()
+    rest = cursor.draw_again(cursor.draws(sampler), redrawn.append)
+    earlier = (redrawn.popleft() for _ in range(len(redrawn)))
+    return (
+        _Task(
+            turns.take(),
+            draw.original,
+            draw,
+            bool(draw.positions) and not cursor.is_due(draw.positions[0]),
+        )
+        for draw in itertools.chain(earlier, rest)
+    )
+
+
+def _owed(tasks: dict[int, _Task]) -> list[int]:
+    return [task.worker for task in tasks.values() if not (task.is_early or task.repeated)]
+
+
+class BoundIterator(RuntimeIterator):
+    """It asks for every batch that torch's iterator would have asked for, and where that can change
+    nothing, for as many more as the scheduler wants."""
+
+    _cursor: BoundCursor
+
+    def _prepare(self, decisions: Decisions) -> None:
+        self._by_sample = decisions.grain.value is Grain.BATCHES
+        # A persistent worker must first find that batches leave its dataset as it is.
+        self._may_deepen = decisions.deepen.value
+        self._is_steady = None if self._settings.persistent_workers else True
+        self._tasks: dict[int, _Task] = {}  # that are not yet delivered, by number
+        self._early: collections.deque[_Task] = collections.deque()
+        self._kept = [0] * self._settings.num_workers
+        self._has_new_workers = True
+
+    def _can_adopt(self, settings: Settings, changed: set[str]) -> bool:
+        return changed <= _IDLE_OPTIONS and settings.options.native is not True
+
+    def _end_epoch(self) -> None:
+        """After an early break, torch's workers still make what they have been asked for."""
+        self._most_early = self._asked = 0
+        self._keys_have_ended = True
+        while self._fatal is None and any(not task.is_early for task in self._tasks.values()):
+            taken, self._taken = self._taken or self._guarded(self._wait), None
+            if taken is None:
+                break
+            if not self._tasks[taken.number].is_early:
+                self._settle(taken, False)
+                self._account(taken)
+
+    def _open_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
+        settings, workers = self._settings, self._settings.num_workers
+        saved = (self._carried or {}).get("workers") if is_first else None
+        places = [Place(one) for one in saved or [{}] * workers]
+        if not is_first:
+            places = self._cursor.places_in_next_epoch()
+        is_restored = bool(saved) if is_first else self._has_new_workers
+        cursor, self._has_new_workers = BoundCursor(settings, places), False
+        self._tasks, self._early = {}, collections.deque()
+        cursor.owed = functools.partial(_owed, self._tasks)
+        with self._begin(cursor):
+            torchs_part()
+            self.runtime.begin_epoch(cursor.base_seed, self._epoch)
+            self._turns = _Turns(workers, cursor.next_worker, bool(settings.in_order))
+            self._beginnings: list[Beginning | None] = [
+                Beginning(kept, self.shared_seed, place.saved if is_restored else None)
+                for kept, place in zip(self._kept, places, strict=True)
+            ]
+            self._submissions = (
+                _stream_tasks(cursor, self.indices, self._turns, self._beginnings, is_restored)
+                if settings.is_stream
+                else _keyed_tasks(cursor, self.indices, self._turns)
+            )
+        self._asked = (settings.prefetch_factor or 2) * workers  # as torch would have, by now
+        # A sampler may draw from the user's generator as it ends, which must not happen early.
+        self._most_early = (None if settings.is_stream else length(settings.index_sampler)) or 2**62
+
+    def _keys_of(self, task: _Task) -> list[Any]:
+        beginning = task.beginning or self._beginnings[task.worker]
+        if task.beginning is None:
+            self._beginnings[task.worker] = None
+        if beginning is not None:
+            self._kept[task.worker] = 0
+        if self._by_sample and task.draw is not None and task.draw.keys:
+            is_plain = beginning is None and not task.repeated
+            return [*([] if is_plain else [Request(beginning, task.repeated)]), *task.draw.keys]
+        if task.draw is None and beginning is None and not task.repeated:
+            return [task.index]
+        # A view would take its whole tensor along.
+        index = task.index.clone() if isinstance(task.index, torch.Tensor) else task.index
+        return [Request(beginning, task.repeated, (index,))]
+
+    def _submit_next(self) -> None:
+        task: _Task = next(self._submissions)
+        number = self._submitted
+        self.runtime.submit(self._keys_of(task), number, False, None, b"", task.worker)
+        self._tasks[number] = task
+        task.is_early = number >= self._asked and any(self._turns.given)
+        self._turns.given[task.worker] += 1
+        if task.is_early:
+            self._early.append(task)
+        else:
+            self._kept[task.worker] += 1
+
+    def _wants_more(self, offered: int) -> bool:
+        turns = self._turns
+        if self._submitted < self._asked or not any(turns.given):
+            return True
+        return (
+            offered > 0
+            and bool(self._may_deepen and self._is_steady and turns.live)
+            and self._submitted < self._most_early
+            and turns.given[turns.peek()] < MOST_AHEAD
+        )
+
+    def _answer(self, needs: Needs) -> None:
+        if self._taken is not None and self._tasks[self._taken.number].note is None:
+            self._settle(self._taken, True)
+        offered = needs.batches
+        while not self._keys_have_ended and self._wants_more(offered):
+            self._try_to_submit()
+            offered -= 1
+
+    def _ask_for_one_more(self) -> None:
+        self._asked += 1
+        if self._early:
+            task = self._early.popleft()
+            task.is_early = False
+            self._kept[task.worker] += 1
+
+    def _note_of(self, taken: Delivery) -> Note:
+        if taken.failed:
+            return Note(error=taken.batch)
+        note: Note = NOTHING if taken.batch[1] is None else pickle.loads(taken.batch[1])
+        return note
+
+    def _settle(self, taken: Delivery, goes_on: bool) -> None:
+        """What a batch's arrival means for the tasks to come."""
+        task, turns = self._tasks[taken.number], self._turns
+        task.note = note = self._note_of(taken)
+        turns.given[task.worker] -= 1
+        if note.is_steady is not None and self._is_steady is not False:
+            self._is_steady = note.is_steady
+            if not note.is_steady:
+                self._session.keep_window("making batches may change the dataset")
+        # torch asks for nothing in the place of what it had asked of a stream that has ended.
+        task.is_past_end = task.worker not in turns.live
+        if goes_on and (not task.is_past_end or self._early):
+            self._ask_for_one_more()
+        if note.ended and not task.is_past_end and not task.repeated:
+            turns.live.remove(task.worker)
+
+    def _account(self, taken: Delivery) -> tuple[_Task, Note]:
+        task = self._tasks.pop(taken.number)
+        assert task.note is not None
+        if not task.repeated and not task.is_past_end:
+            self._cursor.note_batch(task.worker, task.note)
+        return task, task.note
+
+    def _batch_in(self, taken: Delivery) -> Any:
+        return None if taken.failed else taken.batch[0]
+
+    def _deliver(self, taken: Delivery) -> bool:
+        self._taken = None
+        task, note = self._account(taken)
+        if task.repeated or note.ended:
+            return False
+        self._cursor.note_delivered(task.draw.positions if task.draw else ())
+        keys = held = list(task.draw.keys) if task.draw else []
+        if self._failures is not None and note.failures is not None:
+            held = self._failures.enter(keys, note.failures)
+        self._state.last_keys = held if task.draw else None
+        if note.error is not None:
+            raise as_exception(note.error, keys)
+        return bool(held or not keys)
