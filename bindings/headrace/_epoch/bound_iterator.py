@@ -22,6 +22,7 @@ from headrace._worker.errors import as_exception
 
 # They make no difference in torch's order, or none to the workers.
 _IDLE_OPTIONS = {"max_errors", "max_delay", "work_ahead", "native", "profile"}
+_BURSTS_IN_WINDOW = 8
 
 
 @dataclass
@@ -210,7 +211,8 @@ class BoundIterator(RuntimeIterator):
     def _answer(self, needs: Needs) -> None:
         if self._taken is not None and self._tasks[self._taken.number].note is None:
             self._settle(self._taken, True)
-        offered = needs.batches
+        # Waking workers is the trainer's largest cost here, so a deep window fills in bursts.
+        offered = needs.batches if needs.batches >= len(self._tasks) // _BURSTS_IN_WINDOW else 0
         while not self._keys_have_ended and self._wants_more(offered):
             self._try_to_submit()
             offered -= 1
