@@ -7,7 +7,9 @@ import random
 import signal
 import threading
 import time
+import types
 
+import numpy as np
 import pytest
 import torch
 from support import (
@@ -101,6 +103,9 @@ def test_a_generated_stream_gives_torchs_batches(seed):
     rng = random.Random(seed)
     arguments, size, options = generate(rng)
     stream, breaks = rng.choice(STREAMS), [rng.choice([None, None, 0, 1, 9]) for _ in range(3)]
+    if options["persistent_workers"] and options["num_workers"] > 1 and breaks[:2] != [None] * 2:
+        # If a shard ends near a break, what torch's other workers still make depends on timing.
+        arguments, breaks = ([100] * 3, *arguments[1:]), [rng.choice([0, 1, 5]), 2, None]
 
     def run(kind):
         torch.manual_seed(seed)
@@ -165,6 +170,142 @@ def test_a_state_is_loaded_as_torchdata_loads_it(stream, count):
         return [[[batch[0], *batch[4:]] for batch in second] for _ in range(2)]
 
     assert_same(run(DataLoader), run(StatefulDataLoader))
+
+
+def resumed(make, loader):
+    other = make()
+    other.load_state_dict(loader.state_dict())
+    return other
+
+
+class Shuffled(Shards):
+    def __iter__(self):
+        return iter(random.sample(self.keys(), len(self.keys())))
+
+
+def test_a_second_resume_goes_on_with_the_generators_of_the_first():
+    def make():
+        return DataLoader(Shuffled([12, 12]), 2, num_workers=2, persistent_workers=True)
+
+    first = make()
+    outcomes(first, 3)
+    second = resumed(make, first)
+    list(second)
+    batches = iter(second)
+    outcomes(batches, 3)
+    third = resumed(make, second)
+    assert flatten(third) == flatten(batches)
+
+
+class Rewinds(Shards):
+    """It begins anew, unless a state has just been loaded."""
+
+    done = start = 0
+
+    def __iter__(self):
+        start, self.start = self.start, 0
+        for self.done, key in enumerate(self.keys()[start:], start + 1):  # noqa: B020
+            yield key
+
+    def state_dict(self):
+        return {"done": self.done}
+
+    def load_state_dict(self, state):
+        self.start = state["done"]
+
+
+@pytest.mark.parametrize(("count", "most"), [(0, None), (2, None), (1, 1), (2, 1), (2, 3)])
+def test_a_state_from_the_start_of_a_later_epoch_gives_all_of_it(count, most):
+    def make():
+        return DataLoader(Rewinds([20, 20]), 2, num_workers=count, persistent_workers=count > 0)
+
+    first = make()
+    outcomes(first, most)
+    batches = iter(first)
+    assert flatten(resumed(make, first)) == flatten(batches)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_stream_resumes_after_an_error_that_was_caught(count):
+    def make(bad=(2,)):
+        return DataLoader(Shards([12, 12], bad), 2, num_workers=count)
+
+    first = make()
+    batches = iter(first)
+    assert "an error" in outcomes(batches, 4)
+    with pytest.raises(KeyError):
+        list(resumed(lambda: make((0, 2)), first))
+    second = resumed(make, first)
+    assert flatten(batch[0] for batch in second) == flatten(batch[0] for batch in batches)
+
+
+@pytest.mark.parametrize(("count", "persistent"), [(0, False), (2, False), (2, True)])
+def test_a_shuffled_data_pipe_is_as_under_torch_and_resumes(count, persistent):
+    def make(kind=DataLoader):
+        pipe = data.datapipes.iter.IterableWrapper(range(40)).shuffle().sharding_filter()
+        return kind(pipe, 2, num_workers=count, persistent_workers=persistent)
+
+    def epochs(kind):
+        torch.manual_seed(0)
+        loader = make(kind)
+        return [flatten(loader) for _ in range(2)]
+
+    assert epochs(DataLoader) == epochs(data.DataLoader)
+    first = make()
+    batches = iter(first)
+    outcomes(batches, 5)
+    assert flatten(resumed(make, first)) == flatten(batches)
+
+
+class CountsEpochs(Shards):
+    epoch = 0
+
+    def __iter__(self):
+        for key in self.keys():
+            yield self.load(key)[0], self.epoch
+        self.epoch += 1
+
+
+def test_a_stream_that_changes_as_it_ends_is_not_read_to_its_end_in_vain():
+    def run(kind):
+        loader = kind(CountsEpochs([30], stall=0.3), 1, num_workers=1, persistent_workers=True)
+        return outcomes(loader, 25), outcomes(loader, 2)
+
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
+def test_collate_fn_may_end_a_stream():
+    def collate(samples):
+        return next(iter([sample[0] for sample in samples if sample[0] != 4]))
+
+    def run(kind):
+        return list(kind(Shards([9, 9]), 1, num_workers=2, collate_fn=collate))
+
+    assert run(DataLoader) == run(data.DataLoader)
+
+
+class Locked:
+    def __init__(self, key):
+        self.key, self.lock = key, threading.Lock()
+
+
+@pytest.mark.parametrize("order", ["auto", "torch"])
+def test_a_batch_is_pickled_as_multiprocessing_would(order):
+    multiprocessing.reduction.register(Locked, lambda locked: (Locked, (locked.key,)))
+    loader = DataLoader(Computed(4, Locked), 2, num_workers=1, collate_fn=list, order=order)
+    assert [one.key for batch in loader for one in batch] == [0, 1, 2, 3]
+
+
+def test_views_at_one_address_and_linked_objects_arrive_whole():
+    def make(_):
+        table, nodes = np.arange(8), [types.SimpleNamespace() for _ in range(40)]
+        for node in nodes:
+            node.others = nodes.copy()
+        return torch.from_numpy(table[:2]), torch.from_numpy(table), nodes
+
+    loader = DataLoader(Computed(1, make), None, num_workers=1, order="torch")
+    ((part, whole, nodes),) = loader
+    assert (part.tolist(), whole.tolist(), len(nodes)) == ([0, 1], [*range(8)], 40)
 
 
 class Asked(Shards):

@@ -5,6 +5,7 @@ import io
 import pickle
 from array import array
 from collections.abc import Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,8 @@ def _tensor_at(index: int) -> torch.Tensor:
     raise pickle.UnpicklingError(f"tensor {index} is not part of this pickle")
 
 
-class TensorPickler(pickle.Pickler):
-    """Leaves the bytes of tensors out of the pickle, so that they are copied only once."""
+class TensorPickler(ForkingPickler):
+    """As torch's workers pickle, but it leaves the bytes of tensors out, to be copied only once."""
 
     def __init__(self, file: io.BytesIO, is_sample: bool) -> None:
         super().__init__(file, _PROTOCOL)
@@ -64,6 +65,8 @@ class TensorPickler(pickle.Pickler):
         if kind is torch.TypedStorage and untyped(value).device.type == "cpu":
             data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(untyped(value))
             return typed_storage, (data, value.dtype)
+        if torch.is_storage(value):  # or torch would move it to shared memory
+            return value.__reduce_ex__(_PROTOCOL)
         if kind is np.ndarray and not value.dtype.isnative and not value.dtype.names:
             # NumPy's own pickle would swap the bytes.
             return np.ndarray.view, (value.view(value.dtype.newbyteorder()), value.dtype)

@@ -1,5 +1,6 @@
 """Where each worker stands in torch's order, as of the batches that have been delivered."""
 
+import copy
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -17,8 +18,10 @@ class Place:
     That state is a stream's latest snapshot, or else just the generators at the epoch's start."""
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
-        self._saved = {name: part for name, part in (saved or {}).items() if name != "again"}
-        self.again: list[int] = list((saved or {}).get("again", [0]))
+        self._saved = dict(saved or {})
+        self.again: list[int] = list(self._saved.pop("again", [0]))
+        self.errors: int = self._saved.pop("errors", 0)  # the most that were among those batches
+        self._before_snapshot: Place | None = None
         self._snapshot: Note | None = None  # newer than _saved, and unpacked only when asked for
         self._generators: tuple[Any, ...] | None = None  # the latest
 
@@ -32,24 +35,34 @@ class Place:
             self._saved, self._snapshot = {**state, "globals": exported}, None
         return self._saved
 
-    def note(self, note: Note) -> None:
+    def note_generators(self, note: Note) -> None:
         self._generators = note.generators or self._generators
+
+    def note(self, note: Note) -> None:
+        self.note_generators(note)
         self.again[-1] += 1
+        self.errors += note.error is not None
         if note.snapshot is not None:
-            self._snapshot, self.again = note, [0]
+            self._before_snapshot = None  # or the copy would keep every earlier one
+            self._before_snapshot = copy.copy(self)
+            self._snapshot, self.again, self.errors = note, [0], 0
 
     def in_next_epoch(self, more: int = 0) -> "Place":
         """Once it has made so many more batches in this one."""
-        place = Place(self._saved)
-        if self._snapshot is not None or "ended" in self._saved:
-            place._snapshot = self._snapshot
-            place.again = [*self.again[:-1], self.again[-1] + more, 0]
-        elif self._generators is not None:
-            place._saved = {"globals": generators.export_globals(self._generators)}
+        if self._snapshot is None and "ended" not in self._saved and len(self.again) == 1:
+            latest = self._generators and {"globals": generators.export_globals(self._generators)}
+            return Place(latest or self._saved)
+        # A stream goes on from a state that it has just loaded, whereas after a break it may begin
+        # anew. So at least one batch must come between the state and the next epoch.
+        is_too_late = self.again == [0] and not more and not self.saved.get("ended")
+        source = (is_too_late and self._before_snapshot) or self
+        place = Place(source._saved)
+        place._snapshot, place.errors = source._snapshot, source.errors + more
+        place.again = [*source.again[:-1], source.again[-1] + more, 0]
         return place
 
     def save(self) -> dict[str, Any]:
-        return {**self.saved, "again": list(self.again)}
+        return {**self.saved, "again": list(self.again), "errors": self.errors}
 
 
 class BoundCursor(Cursor):

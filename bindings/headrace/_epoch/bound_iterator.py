@@ -60,9 +60,9 @@ def _repeats(cursor: BoundCursor, size: int, beginnings: list[Beginning | None])
     then still to be done."""
 
     def of_worker(worker: int, again: list[int], saved: dict[str, Any]) -> Iterator[_Task]:
-        is_over = len(again) > 1 and (saved.get("ended") or not again[0])
+        is_over = len(again) > 1 and bool(saved.get("ended"))
         seed = getattr(beginnings[worker], "shared_seed", None)
-        beginnings[worker] = Beginning(0, seed, saved, bool(is_over))
+        beginnings[worker] = Beginning(0, seed, saved, is_over)
         for place, count in enumerate(again[is_over:]):
             if place and beginnings[worker] is None:
                 beginnings[worker] = Beginning(again[is_over + place - 1], seed)
@@ -154,11 +154,15 @@ class BoundIterator(RuntimeIterator):
         self._tasks, self._early = {}, collections.deque()
         cursor.owed = functools.partial(_owed, self._tasks)
         with self._begin(cursor):
+            first_seed = self.shared_seed  # torch draws another, which its new workers never get
             torchs_part()
+            if cursor.resumed_from is None or cursor.shared_seed is None:
+                cursor.shared_seed = first_seed if is_first else self.shared_seed
+            self._excused = [place.errors for place in places]
             self.runtime.begin_epoch(cursor.base_seed, self._epoch)
             self._turns = _Turns(workers, cursor.next_worker, bool(settings.in_order))
             self._beginnings: list[Beginning | None] = [
-                Beginning(kept, self.shared_seed, place.saved if is_restored else None)
+                Beginning(kept, cursor.shared_seed, place.saved if is_restored else None)
                 for kept, place in zip(self._kept, places, strict=True)
             ]
             self._submissions = (
@@ -249,7 +253,9 @@ class BoundIterator(RuntimeIterator):
     def _account(self, taken: Delivery) -> tuple[_Task, Note]:
         task = self._tasks.pop(taken.number)
         assert task.note is not None
-        if not task.repeated and not task.is_past_end:
+        if task.repeated:
+            self._cursor.places[task.worker].note_generators(task.note)
+        elif not task.is_past_end:
             self._cursor.note_batch(task.worker, task.note)
         return task, task.note
 
@@ -259,6 +265,11 @@ class BoundIterator(RuntimeIterator):
     def _deliver(self, taken: Delivery) -> bool:
         self._taken = None
         task, note = self._account(taken)
+        if task.repeated and note.error is not None and self._settings.is_stream:
+            self._excused[task.worker] -= 1
+            if self._excused[task.worker] < 0:
+                self._fatal = "the stream failed on its way to the batch to resume from"
+                raise as_exception(note.error, ())
         if task.repeated or note.ended:
             return False
         self._cursor.note_delivered(task.draw.positions if task.draw else ())

@@ -121,6 +121,7 @@ def _from_version_1(state: State) -> State:
         epoch["workers"] = [
             {name: one[name] for name in kept if name in one}
             | {"again": [0 if epoch["finished"] or "dataset" in one else one["batches"]]}
+            | {"errors": one["batches"]}
             for one in epoch["workers"]
         ]
     return {**state, "version": VERSION, "epoch": epoch}

@@ -58,6 +58,7 @@ class Cursor:
         self.lead: Any = ()  # keys that come before their turn; positions count them so
         self.finished = False
         self.by_sample = False  # its samples are made, and so seeded, singly
+        self.shared_seed: int | None = None  # with which a data pipe is shuffled
         self.batches = 0  # delivered
         self.frontier = 0  # no position from here on has been delivered
         self.missing: set[int] = set()  # nor have these, below it
@@ -108,6 +109,7 @@ class Cursor:
             "checksum": self._frontier_checksum(),
             "start": self.start,
             "by_sample": self.by_sample,
+            "shared_seed": self.shared_seed,
             "lead": torch.from_numpy(np.asarray(self.lead, np.int32)),
             **({} if self.first is None else {"first": self.first}),
         }
@@ -116,7 +118,7 @@ class Cursor:
         """From a whole state_dict."""
         saved, self.resumed_from = loaded["epoch"], loaded
         self.batches, self.frontier = saved["batches"], saved["frontier"]
-        self.missing = set(saved["missing"])
+        self.missing, self.shared_seed = set(saved["missing"]), saved.get("shared_seed")
         self.start, self.first = saved["start"], saved.get("first")
         self.lead = saved["lead"].cpu().numpy() if "lead" in saved else ()
 

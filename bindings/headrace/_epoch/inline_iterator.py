@@ -18,7 +18,7 @@ from headrace._epoch.state import LoaderState
 from headrace._plan.decisions import Order
 from headrace._plan.settings import Settings
 from headrace._worker.errors import TolerantFetcher
-from headrace._worker.streams import StreamedMaker
+from headrace._worker.streams import StreamedMaker, shuffle_pipe
 
 
 class _InlineCursor(Cursor):
@@ -29,10 +29,11 @@ class _InlineCursor(Cursor):
 
     stream: StreamedMaker | None = None
     after_iter: list[generators.Snapshot]
+    errors = 0  # among a stream's batches
     notes_first = True  # unless it goes on from workers, which draw at once
 
     def save(self, finished: bool) -> dict[str, Any]:
-        saved = super().save(finished)
+        saved = super().save(finished) | {"errors": self.errors}
         saved["globals"] = generators.export_globals(generators.save_globals())
         if self.notes_first:
             saved.setdefault("first", {"globals": saved["globals"], "samplers": self.after_iter})
@@ -42,6 +43,7 @@ class _InlineCursor(Cursor):
 
     def restore(self, loaded: dict[str, Any]) -> None:
         super().restore(loaded)
+        self.errors = loaded["epoch"].get("errors", 0)
         self.notes_first = self.first is not None
         if self.notes_first and not self.batches:  # nothing is drawn until it is asked for
             self.first = self.resumed_from = None
@@ -54,6 +56,7 @@ class InlineIterator(Resumable, InlineBase):
         super().__init__(settings, state)
         saved = self._resuming and self._resuming["epoch"]
         self._inline = cursor = _InlineCursor(settings, Order.TORCH)
+        cursor.shared_seed = self.shared_seed
         if settings.is_stream:
             source = settings.dataset, settings.collation, settings.batched, settings.drop_last
             cursor.stream = StreamedMaker(*source)
@@ -83,18 +86,25 @@ class InlineIterator(Resumable, InlineBase):
             return
         torch.empty((), dtype=torch.int64).random_(generator=self._settings.generator)
         if self._inline.stream is not None and "ended" not in saved:
+            shuffle_pipe(self._settings.dataset, self._inline.shared_seed)
             self._inline.stream.begin()
         sampler_state.load_start(self._settings, saved["first"])
 
     def _resume_stream(self, saved: dict[str, Any]) -> None:
         if self._inline.stream is not None and "ended" in saved:
             self._inline.stream.restore(copy.deepcopy(saved))
+            # Before its first batch, a stream may still say that it is at the last epoch's end.
+            self._inline.stream.may_be_spent = not saved["batches"]
             return
+        excused = self._inline.errors
         for _ in range(saved["batches"]):
             try:
                 self._fetch()
             except StopIteration:
                 raise ValueError("the dataset ends before the batch to resume from") from None
+            except Exception:
+                if (excused := excused - 1) < 0:
+                    raise
 
     def _fetch(self) -> Any:
         if (stream := self._inline.stream) is not None:
@@ -126,6 +136,10 @@ class InlineIterator(Resumable, InlineBase):
             batch = self._fetch()
         except StopIteration:
             cursor.finished = True
+            raise
+        except Exception:
+            cursor.batches += cursor.stream is not None
+            cursor.errors += cursor.stream is not None
             raise
         cursor.batches += cursor.stream is not None
         samples = self._streamed if cursor.stream else len(self._state.last_keys or ())

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dis
 import functools
 import gc
 import itertools
@@ -26,6 +27,7 @@ _LIBRARIES = {"PIL", "datasets", "numpy", "pandas", "pyarrow", "torch", "torchvi
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 32  # of one container; long ones hold samples or paths
 _MOST_NUMBERS = 4096  # of one array
+_SETTING_UP = {"__init__", "__post_init__", "__setstate__", "set_epoch"}
 _PLAIN = (str, bytes, int, float, type(None))
 
 
@@ -84,14 +86,18 @@ def _parts(value: Any) -> Iterable[Any]:
     return [*vars(value).values(), type(value)]
 
 
+def _codes(function: types.FunctionType) -> list[types.CodeType]:
+    codes = [function.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    return codes
+
+
 def _named_by(function: types.FunctionType) -> list[Any]:
     """The globals that it uses, and what it takes from modules among them."""
     if not _is_users(function.__module__):
         return []
-    codes = [function.__code__]
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-    names = {name for code in codes for name in code.co_names}
+    names = {name for code in _codes(function) for name in code.co_names}
     found = [function.__globals__.get(name) for name in names]
     modules = [module for module in found if isinstance(module, types.ModuleType)]
     own = [m for m in modules if _is_users(m.__name__)]
@@ -130,6 +136,20 @@ def may_change(*roots: object, pickled: bool, within_epoch: bool = False) -> Dec
             if id(value) not in epochs and _is_shared(value, pickled):
                 return Decision(True, f"it holds a {type(value).__name__} in shared memory")
     return Decision(False)
+
+
+def assigns_attributes(*roots: object) -> bool:
+    """Whether any of their code does, apart from what sets an object up."""
+    stores = {dis.opmap["STORE_ATTR"], dis.opmap["STORE_GLOBAL"]}
+    try:
+        return any(
+            not stores.isdisjoint(code.co_code[::2])
+            for value in _walk(roots)
+            if isinstance(value, types.FunctionType) and value.__name__ not in _SETTING_UP
+            for code in (_codes(value) if _is_users(value.__module__) else ())
+        )
+    except OverflowError:
+        return True
 
 
 def _mark(value: Any) -> object:

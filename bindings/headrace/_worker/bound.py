@@ -1,6 +1,7 @@
 """A worker in torch's order. Its batches come in turn, and its generators are seeded only once."""
 
 import collections
+import contextlib
 import pickle
 import time
 from collections.abc import Callable
@@ -15,11 +16,11 @@ from headrace._base import generators
 from headrace._base.transport import Unnumbered, restore_key
 from headrace._compat import hugging_face
 from headrace._compat.processes import wrap_exception
-from headrace._plan.changeable import fingerprint
+from headrace._plan.changeable import assigns_attributes, fingerprint
 from headrace._plan.decisions import Grain
 from headrace._worker.errors import PendingFailure, TolerantFetcher
 from headrace._worker.loop import WorkerLoop
-from headrace._worker.streams import StreamedMaker
+from headrace._worker.streams import StreamedMaker, shuffle_pipe
 from headrace._worker.views import keeping_views
 
 MOST_AHEAD = 64  # batches that a worker is given and has not yet delivered
@@ -84,6 +85,12 @@ class BoundLoop(WorkerLoop):
         self._credit, self._snapshot_seconds = _FREE_SECONDS, 0.0
         self._watches_dataset = torchs.persistent and torchs.runs_ahead
         self._baseline: object = None
+        # Such a stream may change only as it ends, as when it counts its epochs there.
+        self._awaits_end = (
+            self._watches_dataset
+            and self._stream is not None
+            and assigns_attributes(config.dataset)
+        )
         return kept
 
     def _begin(self, beginning: Beginning) -> None:
@@ -92,9 +99,7 @@ class BoundLoop(WorkerLoop):
             generators.load_globals(self._history[-1 - ahead])
         self._made = 0
         self._history.clear()
-        if beginning.shared_seed is not None:
-            shared = torch.Generator().manual_seed(beginning.shared_seed)
-            data.graph_settings.apply_random_seed(self.config.dataset, shared)
+        shuffle_pipe(self.config.dataset, beginning.shared_seed)
         saved = beginning.saved or {}
         if "globals" in saved:
             generators.import_globals(saved["globals"])
@@ -135,8 +140,11 @@ class BoundLoop(WorkerLoop):
         if self._stream is not None:
             samples = self._fetch(index)
             port.keep()
-            note.ended = not samples
-            return self._collate(samples) if samples else None, len(samples)
+            with contextlib.suppress(StopIteration):  # from collate_fn, it ends the stream too
+                if samples:
+                    return self._collate(samples), len(samples)
+            note.ended = self._stream.ended = True
+            return None, 0
         if not is_whole and (request.beginning or request.repeated):
             port.keep()
         batch = self._make_from_keys(port, index, not is_whole, note)
@@ -169,8 +177,11 @@ class BoundLoop(WorkerLoop):
         now = fingerprint(self.config.dataset, self.config.collate_fn)
         if self._made == 1:
             self._baseline = now
-        else:
-            note.is_steady = self._watches_dataset = now is not None and now == self._baseline
+            return
+        self._watches_dataset = now is not None and now == self._baseline
+        self._awaits_end &= not note.ended
+        if not (self._watches_dataset and self._awaits_end):
+            note.is_steady = self._watches_dataset
 
     def _add_state(self, note: Note, seconds: float) -> None:
         if self._stream is not None:

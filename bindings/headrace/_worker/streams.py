@@ -4,8 +4,16 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from headrace._base.arguments import is_stateful
 from headrace._compat import hugging_face
+
+
+def shuffle_pipe(dataset: Any, shared_seed: int | None) -> None:
+    if shared_seed is not None:
+        generator = torch.Generator().manual_seed(shared_seed)
+        torch.utils.data.graph_settings.apply_random_seed(dataset, generator)
 
 
 class StreamedMaker:
@@ -16,7 +24,7 @@ class StreamedMaker:
         self._batched, self._drop_last = batched, drop_last
         self.items: Iterator[Any] = iter(())
         self.ended = False
-        self._is_restored = self._may_be_spent = False
+        self._is_restored = self.may_be_spent = False
 
     def begin(self) -> None:
         self.items, self.ended = iter(()), True  # if __iter__ raises
@@ -35,8 +43,8 @@ class StreamedMaker:
             if self._is_restored:
                 self._is_restored = False
                 hugging_face.unpin_state(self.dataset)
-        if self._may_be_spent:
-            self._may_be_spent = False
+        if self.may_be_spent:
+            self.may_be_spent = False
             if not samples:  # it has gone on from the end of the last epoch
                 self.begin()
                 return self.fetch(size)
@@ -63,7 +71,7 @@ class StreamedMaker:
             saved = {}  # nothing of its state outlasts an epoch
         if "dataset" in saved:
             self.dataset.load_state_dict(saved["dataset"])
-            self._is_restored, self._may_be_spent = True, is_next_epoch
+            self._is_restored, self.may_be_spent = True, is_next_epoch
         self.begin()
         if is_next_epoch:
             return

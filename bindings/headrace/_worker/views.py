@@ -14,13 +14,14 @@ _LONGEST_MIXED = 64  # a longer list that begins with a number or a text holds n
 _LEAST_TABLE = 256 << 10
 
 
-def _tensors(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
+def _tensors(value: Any, seen: set[int], depth: int = 0) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         if type(value) is torch.Tensor and value.layout is torch.strided and value.is_cpu:
             yield value
         return
-    if isinstance(value, type):
+    if isinstance(value, type) or id(value) in seen:
         return
+    seen.add(id(value))
     if isinstance(value, list | tuple):
         is_flat = len(value) > _LONGEST_MIXED and isinstance(value[0], int | float | str | bytes)
         parts: Any = () if is_flat else value
@@ -28,7 +29,7 @@ def _tensors(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
         parts = dict.values(value if isinstance(value, dict) else getattr(value, "__dict__", {}))
     for part in parts if depth < _DEEPEST else ():
         if not isinstance(part, int | float | str | bytes):
-            yield from _tensors(part, depth + 1)
+            yield from _tensors(part, seen, depth + 1)
 
 
 def _view(memory: torch.Tensor, dtype: torch.dtype, *layout: Any) -> torch.Tensor:
@@ -63,12 +64,12 @@ class _WithViews:
 
 def keeping_views(batch: object) -> object:
     users = collections.defaultdict(list)
-    for tensor in _tensors(batch):
+    for tensor in _tensors(batch, set()):
         if not tensor.is_nested and tensor.numel():
             users[tensor.untyped_storage().data_ptr()].append(tensor)
     memories = {}
     for address, tensors in users.items():
-        storage = tensors[0].untyped_storage()
+        storage = max((one.untyped_storage() for one in tensors), key=lambda one: one.nbytes())
         # A dataset's whole table is not sent for the sake of a few of its rows.
         most = max(_LEAST_TABLE, 16 * sum(tensor.nbytes for tensor in tensors))
         if len(tensors) > 1 and storage.nbytes() <= most:
