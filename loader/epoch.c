@@ -79,6 +79,7 @@ void hr_pump(hr_loader *loader) {
     }
     if (loader->stopping || loader->failure.status)
         return;
+    hr_allowance_update(loader);
     /* A pool that cannot grow makes do, and tries again later. */
     if (loader->sizes_itself)
         (void)hr_pool_grow(loader, NULL);
@@ -92,10 +93,10 @@ void hr_pump(hr_loader *loader) {
 }
 
 void hr_loader_begin_epoch(hr_loader *loader) {
-    hr_loader_begin_epoch_as(loader, loader->settings.seed, loader->epoch + 1);
+    hr_loader_begin_epoch_as(loader, loader->settings.seed, loader->epoch + 1, 0);
 }
 
-void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) {
+void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch, uint64_t position) {
     hr_lock(loader);
     hr_sched_begin_epoch(loader->sched);
     for (size_t slot = 0; slot < loader->slots; slot++)
@@ -103,7 +104,8 @@ void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch) 
     hr_keytable_clear(&loader->repeats);
     loader->seed = seed;
     loader->epoch = epoch;
-    loader->positions = loader->submitted = loader->delivered = 0;
+    loader->positions = position;
+    loader->guessed_positions = loader->submitted = loader->delivered = 0;
     loader->last_delivery = hr_now();
     loader->asked_at = 0;
     memset(loader->held_up, 0, sizeof loader->held_up);

@@ -50,7 +50,7 @@ hr_status hr_factory_order_collation(hr_loader *loader, const hr_product *const 
     hr_batch *batch = keys ? hr_batch_create(keys, count) : NULL;
     free(keys);
     if (batch)
-        batch->seed = seed;
+        batch->seeds = (hr_seeds){seed, seed};
     return order(loader, batch, samples, owner, error);
 }
 

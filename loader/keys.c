@@ -5,17 +5,25 @@
 #define COLLATE_STREAM UINT64_MAX
 #define POSITION_STREAM ((uint64_t)1 << 32)
 
-static uint64_t make_seed(const hr_loader *loader, uint64_t epoch, uint64_t subject,
+static uint64_t make_seed(const hr_loader *loader, uint64_t base, uint64_t epoch, uint64_t subject,
                           uint64_t stream) {
-    const uint64_t parts[] = {loader->seed, loader->settings.rank, epoch, subject, stream};
+    const uint64_t parts[] = {base, loader->settings.rank, epoch, subject, stream};
     uint64_t seed = 0;
     for (size_t index = 0; index < sizeof parts / sizeof parts[0]; index++)
         seed = hr_mix(seed, parts[index]);
     return seed;
 }
 
-uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number) {
-    return make_seed(loader, loader->epoch, number, COLLATE_STREAM);
+static hr_seeds make_seeds(const hr_loader *loader, uint64_t epoch, uint64_t subject,
+                           uint64_t stream, uint64_t place) {
+    uint64_t usual = make_seed(loader, loader->seed, epoch, subject,
+                               loader->seeding == HR_SEEDING_BY_PLACE ? place : stream);
+    bool is_same = loader->seeding == HR_SEEDING_BY_KEY;
+    return (hr_seeds){usual, is_same ? usual : make_seed(loader, 0, epoch, subject, place)};
+}
+
+hr_seeds hr_loader_collate_seeds(const hr_loader *loader, uint64_t number) {
+    return make_seeds(loader, loader->epoch, number, COLLATE_STREAM, COLLATE_STREAM);
 }
 
 void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count) {
@@ -23,8 +31,9 @@ void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count) {
         /* Where repeats cannot be counted, the position is as unique and as repeatable. */
         uint32_t *repeats = hr_keytable_slot(&loader->repeats, key->number);
         key->position = loader->positions++;
-        key->seed = make_seed(loader, loader->epoch, (uint64_t)key->number,
-                              repeats ? (*repeats)++ : POSITION_STREAM + key->position);
+        uint64_t place = POSITION_STREAM + key->position;
+        key->seeds = make_seeds(loader, loader->epoch, (uint64_t)key->number,
+                                repeats ? (*repeats)++ : place, place);
     }
 }
 
@@ -35,15 +44,21 @@ size_t hr_loader_wanted(hr_loader *loader) {
     return wanted;
 }
 
+static bool are_same(hr_seeds first, hr_seeds second) {
+    return first.usual == second.usual && first.fixed == second.fixed;
+}
+
 static bool is_right(const hr_ticket *guess, const hr_ticket *real) {
     const hr_key *key = &hr_item_of(real)->key;
-    return guess->key == key->number && hr_item_of(guess)->key.seed == key->seed && !key->name_size;
+    return guess->key == key->number && are_same(hr_item_of(guess)->key.seeds, key->seeds) &&
+           !key->name_size;
 }
 
 /* False if the next guess is of no use for this batch. */
 static bool confirm(hr_loader *loader, hr_batch *batch) {
     hr_group *guess = hr_sched_next_guess(loader->sched);
-    if (!guess || guess->count != batch->group.count || hr_batch_of(guess)->seed != batch->seed)
+    if (!guess || guess->count != batch->group.count ||
+        !are_same(hr_batch_of(guess)->seeds, batch->seeds))
         return false;
     size_t right = 0;
     for (size_t index = 0; index < guess->count; index++) {
@@ -85,7 +100,7 @@ hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submissi
     hr_batch *batch = hr_batch_create(submission->keys, count);
     if (batch) {
         batch->number = submission->number;
-        batch->seed = hr_loader_collate_seed(loader, submission->number);
+        batch->seeds = hr_loader_collate_seeds(loader, submission->number);
         batch->group.firm = submission->firm;
         batch->group.maker = loader->bound ? &loader->processes[submission->slot].worker : NULL;
         for (size_t index = 0; submission->lateness && index < count; index++)
@@ -98,11 +113,13 @@ hr_status hr_loader_guess(hr_loader *loader, hr_key *keys, size_t count, uint64_
                           bool loose, hr_error *error) {
     /* A key that is drawn twice gets another seed the second time, and so proves wrong. */
     for (hr_key *key = keys; key < keys + count; key++)
-        key->seed = make_seed(loader, loader->epoch + 1, (uint64_t)key->number, 0);
+        key->seeds = make_seeds(loader, loader->epoch + 1, (uint64_t)key->number, 0,
+                                POSITION_STREAM + loader->guessed_positions++);
     hr_batch *batch = hr_batch_create(keys, count);
     if (batch) {
         batch->number = number;
-        batch->seed = make_seed(loader, loader->epoch + 1, number, COLLATE_STREAM);
+        batch->seeds =
+            make_seeds(loader, loader->epoch + 1, number, COLLATE_STREAM, COLLATE_STREAM);
         batch->group.kept_open = loose;
     }
     return hand_in(loader, batch, count, true, error);

@@ -7,20 +7,8 @@
 #include "loader/runtime.h"
 #include "loader/source.h"
 
-#define LARGEST_DEFAULT_BUDGET ((uint64_t)2 << 30)
 #define SECONDS_TO_STOP 1.0
 #define MEMORY_TO_GROW ((size_t)2 << 30)
-
-/* The default budgets of this process's live loaders, which share one allowance. */
-static _Atomic uint64_t promised_bytes;
-
-uint64_t hr_default_budget(void) {
-    /* Each takes half of what is left, since another, for validation, usually follows. */
-    uint64_t allowance = hr_free_memory("") / 4 / hr_local_ranks();
-    uint64_t promised = atomic_load(&promised_bytes);
-    uint64_t budget = allowance > promised + 1 ? (allowance - promised) / 2 : 1;
-    return budget < LARGEST_DEFAULT_BUDGET ? budget : LARGEST_DEFAULT_BUDGET;
-}
 
 hr_settings hr_settings_default(void) {
     return (hr_settings){.order = HR_ORDER_STRICT, .workers = 1, .max_delay = 64, .deepen = true};
@@ -43,6 +31,7 @@ static void close_descriptors(hr_loader *loader) {
 }
 
 void hr_loader_disown(hr_loader *loader) {
+    hr_allowance_leave(loader);
     close_descriptors(loader);
     close(loader->arena.mapping.file);
 }
@@ -69,8 +58,6 @@ static void free_loader(hr_loader *loader) {
     }
     if (loader->trainer_wake_made)
         pthread_cond_destroy(&loader->trainer_wake);
-    if (loader->counted)
-        atomic_fetch_sub(&promised_bytes, loader->settings.memory_budget);
     close_descriptors(loader);
     hr_readahead_free(&loader->readahead);
     hr_sched_destroy(loader->sched);
@@ -106,6 +93,7 @@ void hr_loader_destroy(hr_loader *loader) {
         return;
     hr_lock(loader);
     loader->stopping = true;
+    hr_allowance_leave(loader);
     for (size_t slot = 0; slot < loader->slots; slot++) {
         hr_process_cut_short(loader, &loader->processes[slot]);
         /* Unlike closing, this reaches the worker even if a child of ours holds a copy. It fails
@@ -144,11 +132,8 @@ static hr_status build(hr_loader *loader, const hr_process_settings *processes, 
         return status;
     loader->arena.fits = hr_memory_fits;
     loader->bound = processes && processes->bound;
-    if (!settings->memory_budget) {
-        settings->memory_budget = hr_default_budget();
-        atomic_fetch_add(&promised_bytes, settings->memory_budget);
-        loader->counted = true;
-    }
+    if (!settings->memory_budget)
+        hr_allowance_join(loader);
     size_t remote = processes ? processes->remote : 0;
     hr_sched_settings policy = {
         .order = settings->order,
@@ -223,8 +208,11 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
         atomic_fetch_add(&source->references, 1);
     size_t share = source ? hr_own_cores("") / settings->workers : 0;
     self->sample_threads = share ? share : 1;
-    if (processes)
+    if (processes) {
         self->cpus = processes->cpus;
+        self->seeding = processes->seeding;
+        self->native_salt = processes->native_salt;
+    }
     self->sizes_itself = processes && processes->cores;
     self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;
@@ -253,6 +241,7 @@ hr_status hr_loader_create(hr_loader **loader, hr_source *source, const hr_setti
 
 hr_loader_state hr_loader_describe(hr_loader *loader) {
     hr_lock(loader);
+    hr_allowance_update(loader);
     hr_sched_status status = hr_sched_describe(loader->sched);
     hr_loader_state state = {.window = status.window,
                              .slow_pool = status.slow_pool,

@@ -32,7 +32,8 @@ static bool store_problem(hr_loader *loader, hr_item *item, const hr_error *caus
 static hr_status make_and_store(hr_loader *loader, hr_pool_thread *thread, const hr_item *item,
                                 hr_stored *stored, hr_error *cause) {
     hr_random random;
-    hr_random_seed(&random, item->key.seed);
+    hr_seeds seeds = item->key.seeds;
+    hr_random_seed(&random, loader->native_salt ? seeds.fixed ^ loader->native_salt : seeds.usual);
     hr_request request = {item->key.number, &random, loader->sample_threads};
     hr_draft draft;
     hr_writer writer = {0};

@@ -54,6 +54,19 @@ bool hr_history_restore(hr_history *history, const int64_t *keys, const uint32_t
 #define HR_NO_SLOT SIZE_MAX
 #define HR_MEMBERS_NAMED 64
 
+/* Under torch a sample's draws depend on its place in the epoch. A seed must then depend on it too,
+ * unless the base seed differs whenever the order does. */
+typedef enum hr_seeding {
+    HR_SEEDING_BY_KEY,         /* it does; the fixed seed is the same as the usual one */
+    HR_SEEDING_FIXED_BY_PLACE, /* the order is always the same */
+    HR_SEEDING_BY_PLACE
+} hr_seeding;
+
+typedef struct hr_seeds {
+    uint64_t usual;
+    uint64_t fixed; /* without the base seed, for a generator that the user has seeded */
+} hr_seeds;
+
 typedef struct hr_process_settings {
     bool collate;       /* only a process can collate */
     bool whole_batches; /* only whole batches can be made */
@@ -64,15 +77,17 @@ typedef struct hr_process_settings {
     bool time_sliced;      /* the trainer's GPU is */
     hr_cpus cpus;          /* for the threads; empty for any */
     size_t remote;         /* further slots, for what stands in for workers on other machines */
-    bool
-        bound; /* each batch is for the process in its submission's slot, and is never made again */
+    bool bound;            /* each batch is made once, by the process in its submission's slot */
+    hr_seeding seeding;
+    uint64_t native_salt; /* not 0: the threads XOR it with the fixed seed, and use that */
 } hr_process_settings;
 
 typedef struct hr_key {
     int64_t number;   /* the key, or a stable hash of it */
     const void *name; /* the pickled key, unless it is a plain integer */
     size_t name_size;
-    uint64_t position, seed; /* from hr_loader_draw */
+    uint64_t position; /* this and the next are from hr_loader_draw */
+    hr_seeds seeds;
 } hr_key;
 
 typedef struct hr_submission {
@@ -125,8 +140,8 @@ void hr_loader_reap(hr_loader *loader, size_t slot, const char *cause, bool from
 hr_status hr_loader_next_failure(hr_loader *loader, hr_key *key, hr_value *problem);
 /* Makes `replacement` in that sample's place, or with NULL skips it. */
 hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement);
-/* hr_loader_begin_epoch, for an epoch that is not simply the next. */
-void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch);
+/* hr_loader_begin_epoch, for an epoch that is not simply the next, from a key's position on. */
+void hr_loader_begin_epoch_as(hr_loader *loader, uint64_t seed, uint64_t epoch, uint64_t position);
 /* Numbers and seeds the sampler's next keys. Every key is drawn, in the sampler's order, even if it
  * is then submitted in another batch or, on resuming, not at all. */
 void hr_loader_draw(hr_loader *loader, hr_key *keys, size_t count);
@@ -136,7 +151,7 @@ hr_status hr_loader_submit_keys(hr_loader *loader, const hr_submission *submissi
  * right when that batch is submitted is used. With `loose`, that may be only some of its keys. */
 hr_status hr_loader_guess(hr_loader *loader, hr_key *keys, size_t count, uint64_t number,
                           bool loose, hr_error *error);
-uint64_t hr_loader_collate_seed(const hr_loader *loader, uint64_t number);
+hr_seeds hr_loader_collate_seeds(const hr_loader *loader, uint64_t number);
 /* hr_loader_next, except that a batch with a bad sample is HR_OK, and that HR_AGAIN may also
  * mean that hr_loader_describe asks for something. */
 hr_status hr_loader_take(hr_loader *loader, double timeout, hr_batch **batch, hr_error *error);

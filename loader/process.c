@@ -23,12 +23,15 @@ void hr_process_start_assignment(hr_loader *loader, hr_process *process) {
     }
     for (size_t index = 0; index < count; index++) {
         const hr_item *item = hr_item_of(tickets[index]);
-        hr_task task = {
-            .key = item->key.number, .seed = item->key.seed, .record = item->stored.span};
+        hr_task task = {.key = item->key.number,
+                        .seed = item->key.seeds.usual,
+                        .fixed_seed = item->key.seeds.fixed,
+                        .record = item->stored.span};
         hr_channel_add(&process->channel, task, item->key.name, item->key.name_size);
     }
     if (collating) {
-        process->channel.outgoing.seed = hr_batch_of(worker->group)->seed;
+        process->channel.outgoing.seed = hr_batch_of(worker->group)->seeds.usual;
+        process->channel.outgoing.fixed_seed = hr_batch_of(worker->group)->seeds.fixed;
         process->channel.outgoing.probe = hr_batch_of(worker->group)->probe;
     }
     hr_list_append(&loader->outbox, &process->outbox);

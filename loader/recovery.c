@@ -166,7 +166,7 @@ hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement
         hr_item *item = hr_item_of(ticket);
         hr_key key = *replacement;
         key.position = item->key.position;
-        key.seed = item->key.seed;
+        key.seeds = item->key.seeds;
         status = hr_item_set_key(item, key) ? HR_OK : HR_ERROR_MEMORY;
     }
     if (!status) {

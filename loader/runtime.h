@@ -33,7 +33,8 @@ typedef struct hr_item {
 
 struct hr_batch {
     hr_group group;
-    uint64_t number, seed;
+    uint64_t number;
+    hr_seeds seeds;
     uint64_t samples; /* as the worker of a bound batch has counted them */
     hr_stored collated;
     bool failed;
@@ -85,8 +86,15 @@ typedef struct hr_readahead {
     size_t thread_count;
 } hr_readahead;
 
+typedef struct hr_allowance {
+    bool joined, busy;
+    uint64_t bytes;      /* for all of the process's loaders */
+    uint64_t idle_bytes; /* that this one holds between epochs */
+} hr_allowance;
+
 struct hr_loader {
     hr_settings settings;
+    hr_allowance allowance;
     hr_history *history;
     hr_source *source;
     hr_sched *sched;
@@ -95,6 +103,9 @@ struct hr_loader {
     size_t largest_batch;
     hr_keytable repeats;
     uint64_t seed, epoch, positions, submitted; /* these and `repeats` are the trainer's alone */
+    uint64_t guessed_positions;
+    hr_seeding seeding;
+    uint64_t native_salt;
     uint64_t delivered, moved;
     hr_error failure;
 
@@ -124,13 +135,18 @@ struct hr_loader {
     hr_link outbox;
 
     size_t live_threads;
-    bool stopping, orphaned, counted;
+    bool stopping, orphaned;
 };
 
 /* loader.c */
 void hr_loader_fail(hr_loader *loader, const hr_error *error);
 /* The last act of each of the loader's threads. Unlocks. */
 void hr_loader_leave(hr_loader *loader);
+
+/* allowance.c; they set settings.memory_budget for a loader that was given none */
+void hr_allowance_join(hr_loader *loader);
+void hr_allowance_update(hr_loader *loader);
+void hr_allowance_leave(hr_loader *loader);
 
 /* epoch.c */
 void hr_pump(hr_loader *loader);

@@ -3,6 +3,10 @@
  * each worker, and can never stall an epoch. */
 #include "sched/state.h"
 
+void hr_sched_set_budget(hr_sched *sched, uint64_t bytes) {
+    sched->settings.memory_budget = bytes;
+}
+
 void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes) {
     sched->held = sched->held - *account + bytes;
     *account = bytes;

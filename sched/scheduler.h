@@ -155,6 +155,9 @@ typedef struct hr_sched_status {
 
 typedef struct hr_sched hr_sched;
 
+/* Work that has begun goes on, even if it no longer fits. */
+void hr_sched_set_budget(hr_sched *sched, uint64_t bytes);
+
 /* `costs` must outlive the scheduler. NULL if memory is short. */
 hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs);
 void hr_sched_destroy(hr_sched *sched);

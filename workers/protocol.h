@@ -36,7 +36,7 @@ typedef struct hr_span {
 
 typedef struct hr_task {
     int64_t key;
-    uint64_t seed;
+    uint64_t seed, fixed_seed;
     hr_span name;   /* the key, pickled, unless it is a plain integer */
     hr_span record; /* the sample: the result of SAMPLES, or an input of COLLATE */
     double seconds;
@@ -63,8 +63,8 @@ typedef struct hr_message {
     hr_message_type type;
     hr_result result; /* of a collation */
     hr_span sheet;
-    hr_span space;    /* a grant, the size that is needed, or a collation's record */
-    uint64_t seed;    /* for a collation */
+    hr_span space;             /* a grant, the size that is needed, or a collation's record */
+    uint64_t seed, fixed_seed; /* for a collation */
     uint64_t probe;   /* 1: try each sample alone first, so that a failure is laid to its key */
     uint64_t samples; /* in a bound batch */
     double cpu_share, queued_share, stolen_share; /* of the assignment's wall time */

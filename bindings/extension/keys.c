@@ -58,21 +58,20 @@ PyObject *runtime_draw(PyObject *self, PyObject *keys) {
     PyObject *list = loader ? PyList_New((Py_ssize_t)batch.count) : NULL;
     for (size_t index = 0; list && index < batch.count; index++)
         set_item(&list, index,
-                 build_tuple(TUPLE_DRAWN, "KK", (unsigned long long)batch.keys[index].position,
-                             (unsigned long long)batch.keys[index].seed));
+                 build_tuple(TUPLE_DRAWN, "KKK", (unsigned long long)batch.keys[index].position,
+                             (unsigned long long)batch.keys[index].seeds.usual,
+                             (unsigned long long)batch.keys[index].seeds.fixed));
     release(&batch);
     return list;
 }
 
 static bool read_drawn(PyObject *drawn, const converted *batch) {
     for (size_t index = 0; index < batch->count; index++) {
-        PyObject *pair = PyList_GetItem(drawn, (Py_ssize_t)index);
-        unsigned long long position = 0;
-        unsigned long long seed = 0;
-        if (!pair || !PyArg_Parse(pair, "(KK)", &position, &seed))
+        PyObject *one = PyList_GetItem(drawn, (Py_ssize_t)index);
+        hr_key *key = &batch->keys[index];
+        if (!one ||
+            !PyArg_Parse(one, "(kkk)", &key->position, &key->seeds.usual, &key->seeds.fixed))
             return false;
-        batch->keys[index].position = position;
-        batch->keys[index].seed = seed;
     }
     return true;
 }
@@ -148,9 +147,10 @@ PyObject *runtime_next_failure(PyObject *self, PyObject *unused) {
     hr_value_free(&value);
     if (!problem)
         return NULL;
-    return build_tuple(
-        TUPLE_FAILED_SAMPLE, "KKNN", (unsigned long long)key.position, (unsigned long long)key.seed,
-        original_key((runtime_object *)self, key.number, key.position, false), problem);
+    return build_tuple(TUPLE_FAILED_SAMPLE, "KKNN", (unsigned long long)key.position,
+                       (unsigned long long)key.seeds.usual,
+                       original_key((runtime_object *)self, key.number, key.position, false),
+                       problem);
 }
 
 PyObject *runtime_resolve_failure(PyObject *self, PyObject *replacement) {

@@ -131,6 +131,25 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+/* signal.signal would also replace what a C library, or signal.siginterrupt, has set up. */
+static PyObject *keeping_signal_action(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *function = NULL;
+    PyObject *handler = NULL;
+    int number = 0;
+    struct sigaction action;
+    if (!PyArg_ParseTuple(arguments, "OiO", &function, &number, &handler))
+        return NULL;
+    if (sigaction(number, NULL, &action))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *result = PyObject_CallFunction(function, "iO", number, handler);
+    if (sigaction(number, &action, NULL) && result) {
+        Py_DECREF(result);
+        return PyErr_SetFromErrno(PyExc_OSError);
+    }
+    return result;
+}
+
 static PyMethodDef functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
@@ -146,6 +165,7 @@ static PyMethodDef functions[] = {
     {"default_budget", default_budget, METH_NOARGS, NULL},
     {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
+    {"keeping_signal_action", keeping_signal_action, METH_VARARGS, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
     {"list_gpus", list_gpus, METH_O, NULL},
     {"read_limits", read_limits, METH_O, NULL},

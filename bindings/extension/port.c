@@ -74,9 +74,10 @@ static PyObject *port_next_assignment(PyObject *self, PyObject *unused) {
     if (status)
         return leave(status, &error);
     const hr_message *given = &port->assignment;
-    return build_tuple(TUPLE_ASSIGNMENT, "OKO",
+    return build_tuple(TUPLE_ASSIGNMENT, "OKKO",
                        given->type == HR_MESSAGE_COLLATE ? Py_True : Py_False,
-                       (unsigned long long)given->seed, given->probe ? Py_True : Py_False);
+                       (unsigned long long)given->seed, (unsigned long long)given->fixed_seed,
+                       given->probe ? Py_True : Py_False);
 }
 
 static PyObject *describe_task(hr_port *port, const hr_task *task) {
@@ -85,8 +86,9 @@ static PyObject *describe_task(hr_port *port, const hr_task *task) {
     hr_status status = task->name.size ? hr_port_read(port, task->name, &name, &error) : HR_OK;
     if (status)
         return leave(status, &error);
-    return build_tuple(TUPLE_TASK, "Ly#KO", (long long)task->key, name.data, (Py_ssize_t)name.size,
-                       (unsigned long long)task->seed, task->record.size ? Py_True : Py_False);
+    return build_tuple(TUPLE_TASK, "Ly#KKO", (long long)task->key, name.data, (Py_ssize_t)name.size,
+                       (unsigned long long)task->seed, (unsigned long long)task->fixed_seed,
+                       task->record.size ? Py_True : Py_False);
 }
 
 static PyObject *port_claim(PyObject *self, PyObject *unused) {

@@ -58,11 +58,11 @@ static int parse_cpus(PyObject *numbers, void *result) {
 }
 
 static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {
-        "history",  "source", "order",     "workers",  "max_delay",     "memory_budget",
-        "window",   "deepen", "rank",      "collate",  "whole_batches", "spare",
-        "tolerant", "cores",  "collation", "supplier", "time_sliced",   "cpus",
-        "remote",   "bound",  NULL};
+    static char *names[] = {"history",       "source",      "order",    "workers", "max_delay",
+                            "memory_budget", "window",      "deepen",   "rank",    "collate",
+                            "whole_batches", "spare",       "tolerant", "cores",   "collation",
+                            "supplier",      "time_sliced", "cpus",     "remote",  "bound",
+                            "seeding",       "native_salt", NULL};
     history_object *history = NULL;
     PyObject *source = NULL;
     int order = 0;
@@ -81,12 +81,13 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     unsigned long long cores = 0;
     int time_sliced = 0;
     int bound = 0;
+    int seeding = 0;
     hr_process_settings more = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OiKKKKpKppppKOO&pO&kp", names,
-                                     history_type, &history, &source, &order, &workers, &delay,
-                                     &budget, &window, &deepen, &rank, &collate, &whole, &spare,
-                                     &tolerant, &cores, &described, parse_supplier, &more.supplier,
-                                     &time_sliced, parse_cpus, &more.cpus, &more.remote, &bound) ||
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O!OiKKKKpKppppKOO&pO&kpik", names, history_type, &history,
+            &source, &order, &workers, &delay, &budget, &window, &deepen, &rank, &collate, &whole,
+            &spare, &tolerant, &cores, &described, parse_supplier, &more.supplier, &time_sliced,
+            parse_cpus, &more.cpus, &more.remote, &bound, &seeding, &more.native_salt) ||
         !read_tuple(TUPLE_COLLATION, described, &collation))
         return NULL;
     if (source != Py_None && (PyObject *)Py_TYPE(source) != source_type)
@@ -102,7 +103,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (!hr_loader_create_with(
             &self->loader, source == Py_None ? NULL : ((source_object *)source)->source, &settings,
             &(hr_process_settings){collate, whole, spare, tolerant, cores, more.supplier,
-                                   time_sliced, more.cpus, more.remote, bound},
+                                   time_sliced, more.cpus, more.remote, bound, (hr_seeding)seeding,
+                                   more.native_salt},
             history->history, &error))
         return (PyObject *)self;
     Py_DECREF(self);
@@ -144,9 +146,10 @@ static PyObject *runtime_begin_epoch(PyObject *object, PyObject *arguments) {
     runtime_object *self = (runtime_object *)object;
     unsigned long long seed = 0;
     unsigned long long epoch = 0;
-    if (!PyArg_ParseTuple(arguments, "KK", &seed, &epoch) || !loader_of(object))
+    unsigned long long position = 0;
+    if (!PyArg_ParseTuple(arguments, "KK|K", &seed, &epoch, &position) || !loader_of(object))
         return NULL;
-    hr_loader_begin_epoch_as(self->loader, seed, epoch);
+    hr_loader_begin_epoch_as(self->loader, seed, epoch, position);
     hr_batch_release(self->pending);
     self->pending = NULL;
     PyDict_Clear(self->odd_keys);
@@ -163,10 +166,13 @@ static PyObject *runtime_end_of_keys(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *runtime_collate_seed(PyObject *self, PyObject *argument) {
+static PyObject *runtime_collate_seeds(PyObject *self, PyObject *argument) {
     unsigned long long number = 0;
     hr_loader *loader = PyArg_Parse(argument, "K", &number) ? loader_of(self) : NULL;
-    return loader ? PyLong_FromUnsignedLongLong(hr_loader_collate_seed(loader, number)) : NULL;
+    if (!loader)
+        return NULL;
+    hr_seeds seeds = hr_loader_collate_seeds(loader, number);
+    return Py_BuildValue("kk", seeds.usual, seeds.fixed);
 }
 
 PyObject *no_delivery(hr_status status, PyObject *note) {
@@ -322,7 +328,7 @@ static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"guess", runtime_guess, METH_VARARGS, NULL},
                                 {"draw", runtime_draw, METH_O, NULL},
                                 {"submit", runtime_submit, METH_VARARGS, NULL},
-                                {"collate_seed", runtime_collate_seed, METH_O, NULL},
+                                {"collate_seeds", runtime_collate_seeds, METH_O, NULL},
                                 {"take", runtime_take, METH_O, NULL},
                                 {"needs", runtime_needs, METH_NOARGS, NULL},
                                 {"describe", runtime_describe, METH_NOARGS, NULL},

@@ -29,6 +29,11 @@ class Status(enum.IntEnum):
     LIMIT = ...
     DAMAGED = ...
 
+class Seeding(enum.IntEnum):
+    BY_KEY = ...
+    FIXED_BY_PLACE = ...
+    BY_PLACE = ...
+
 class Order(enum.IntEnum):
     STRICT = ...
     BATCHES = ...
@@ -380,6 +385,7 @@ class Outcome(NamedTuple):
 class Drawn(NamedTuple):
     position: int
     seed: int
+    fixed_seed: int
 
 class FailedSample(NamedTuple):
     position: int
@@ -421,6 +427,7 @@ class Assignment(NamedTuple):
 
     collates: bool
     seed: int
+    fixed_seed: int
     probes: bool
 
 class Task(NamedTuple):
@@ -429,6 +436,7 @@ class Task(NamedTuple):
     number: int
     name: bytes | None
     seed: int
+    fixed_seed: int
     made: bool
 
 class Terms(NamedTuple):
@@ -481,6 +489,9 @@ def list_gpus(library: str | None, /) -> list[Gpu] | None:
 
 def read_limits(root: bytes, /) -> Limits: ...
 def default_budget() -> int: ...
+def keeping_signal_action(setter: Any, number: int, handler: object, /) -> object:
+    """Calls `setter(number, handler)`, and leaves the kernel's action for that signal as it was."""
+
 def own_cores() -> int: ...
 def simulate(scenario: Scenario, costs: bytes, /) -> Idleness:
     """`costs` are doubles."""
@@ -561,6 +572,8 @@ class Runtime:
         time_sliced: bool,
         cpus: tuple[int, ...],
         bound: bool,
+        seeding: int,
+        native_salt: int,
     ) -> None: ...
     def close(self) -> None: ...
     def disown(self) -> None:
@@ -576,7 +589,7 @@ class Runtime:
     def resolve_failure(self, replacement: tuple[Any, ...], /) -> None:
         """Makes the one key in that sample's place, or with none skips it."""
 
-    def begin_epoch(self, seed: int, epoch: int, /) -> int:
+    def begin_epoch(self, seed: int, epoch: int, position: int = 0, /) -> int:
         """Returns how many guesses at this epoch have been begun."""
 
     def guess(self, keys: Iterable[int], number: int, loose: bool, /) -> None: ...
@@ -595,7 +608,7 @@ class Runtime:
     ) -> None:
         """Without `drawn`, these are the sampler's next keys. `lateness` is int32s or empty."""
 
-    def collate_seed(self, number: int, /) -> int: ...
+    def collate_seeds(self, number: int, /) -> tuple[int, int]: ...
     def end_of_keys(self) -> None: ...
     def take(self, timeout: float, /) -> Delivery: ...
     def needs(self) -> Needs: ...

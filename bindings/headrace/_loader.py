@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 import torch
 from torch.utils import data
 
+from headrace._base.ranks import is_distributed
 from headrace._compat import lightning
 from headrace._compat.loader import LOADER, LoaderBase, forget_iterator, kept_iterator
 from headrace._compat.warning import warn
@@ -14,10 +15,11 @@ from headrace._epoch import checkpoint
 from headrace._epoch import lightning as under_lightning
 from headrace._epoch.bound_iterator import BoundIterator
 from headrace._epoch.failures import Failure
-from headrace._epoch.resumable import Resumable
+from headrace._epoch.resumable import Resumable, warn_of_skipping
 from headrace._epoch.runtime_iterator import RuntimeIterator
 from headrace._epoch.start import open_iterator
 from headrace._epoch.state import ATTRIBUTE, LoaderState, state_of
+from headrace._plan import attributes, overrides
 from headrace._plan.decide import decide, require_engine
 from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 from headrace._plan.settings import Settings, check_together
@@ -27,6 +29,17 @@ from headrace._report.plan import Plan, explain
 from headrace._report.stats import Stats
 
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
+_Value = TypeVar("_Value")
+
+
+class _Reading(Generic[_Value]):
+    """A property whose name an instance may take for an attribute of its own."""
+
+    def __init__(self, read: Callable[[Any], _Value]) -> None:
+        self._read, self.__doc__ = read, read.__doc__
+
+    def __get__(self, loader: object, kind: type | None = None) -> _Value:
+        return cast(_Value, self) if loader is None else self._read(loader)
 
 
 class DataLoader(LoaderBase[_Sample]):
@@ -100,10 +113,16 @@ class DataLoader(LoaderBase[_Sample]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,  # type: ignore[arg-type]
         )
-        checked = Options(**options)
-        check_together(checked, in_order, dataset)
-        for name, value in vars(checked).items():
-            setattr(self, name, value)
+        checked = Options(**options | overrides.apply(self))
+        check_together(checked, self.in_order, dataset)
+        attributes.give(self, checked)
+        if checked.on_error == "skip" and is_distributed():
+            warn_of_skipping(Settings.of(self), state_of(self))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(self) is not DataLoader:
+            attributes.before_assigning(self, name, value)
+        super().__setattr__(name, value)
 
     if TYPE_CHECKING:
 
@@ -125,16 +144,16 @@ class DataLoader(LoaderBase[_Sample]):
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts afresh."""
         fresh = LoaderState(state_of(self).loaded)
-        attributes = {**vars(self), ATTRIBUTE: fresh}
-        forget_iterator(attributes)
-        return attributes
+        copied = {**vars(self), ATTRIBUTE: fresh}
+        forget_iterator(copied)
+        return copied
 
-    @property
+    @_Reading
     def last_keys(self) -> list[Any] | None:
         """The sampler's keys for the batch just delivered; None for an IterableDataset."""
         return state_of(self).last_keys
 
-    @property
+    @_Reading
     def errors(self) -> list[Failure]:
         """The samples that were skipped or replaced in the latest epoch."""
         return state_of(self).errors
@@ -157,7 +176,7 @@ class DataLoader(LoaderBase[_Sample]):
             return
         try:
             require_engine(settings, "load_state_dict()")
-            state.loaded = checkpoint.accept(settings, state_dict)
+            state.loaded = checkpoint.accept(settings, state_dict, self._takes_any_ranks_state())
         except (ValueError, RuntimeError) as error:
             # Lightning restores any loader that has a state, whether or not the user wants it.
             if not lightning.is_loading():
@@ -167,6 +186,9 @@ class DataLoader(LoaderBase[_Sample]):
         forget_iterator(vars(self))
         state.is_newly_loaded = True
         under_lightning.prepare_next_epoch(settings, state.loaded)
+
+    def _takes_any_ranks_state(self) -> bool:
+        return lightning.is_loading()
 
     def plan(self) -> Plan:
         """What the loader decided for its latest epoch, or will for its first, and why."""
@@ -218,7 +240,7 @@ def iterate(loader: data.DataLoader[Any]) -> Resumable | None:
     iterator = open_iterator(settings, state)
     if isinstance(iterator, BoundIterator):
         loader.check_worker_number_rationality()
-    if iterator is not None and at_exit.is_wanted():
+    if iterator is not None and settings.profiled and at_exit.is_wanted():
         at_exit.note(state.history(settings), state.decisions(settings), settings.dataset)
     return iterator
 

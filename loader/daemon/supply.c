@@ -20,7 +20,7 @@ static void order(hr_dataset *dataset, hr_good *good) {
     if (good->replacements)
         item = (item + 1 + hr_shuffled(good->replacements - 1, count - 1, seed)) % count;
     hr_key key = hr_round_key(good->round, item);
-    key.seed = seed;
+    key.seeds = (hr_seeds){seed, seed};
     hr_error error;
     if (hr_factory_order_sample(dataset->served.loader, key, good, &error))
         hr_daemon_fail(dataset->daemon, &error);

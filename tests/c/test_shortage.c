@@ -114,7 +114,7 @@ static hr_status do_chore(run *self) {
         hr_status status = hr_loader_next_failure(self->loader, &key, &problem);
         hr_value_free(&problem);
         if (!status)
-            status = hr_loader_resolve_failure(self->loader, &(hr_key){103, "name", 4, 0, 0});
+            status = hr_loader_resolve_failure(self->loader, &(hr_key){103, "name", 4, 0, {0}});
         if (status)
             return HR_FAIL(&self->error, status, "no memory to resolve a failure");
     }

@@ -164,6 +164,8 @@ def behaviour(thing):
         return [options, thing.plan().order, _plain(list(thing))]
     if isinstance(thing, torch.utils.data.Dataset):
         return [repr(thing), len(thing), thing.path(0), _plain(thing[0])]
+    if hasattr(thing, "differences"):  # a later release may say more
+        return [repr(thing), str(thing).splitlines()[0]]
     return thing.count if isinstance(thing, headrace.ray.Workers) else [repr(thing), str(thing)]
 
 

@@ -14,7 +14,7 @@ from headrace._bench import loaders, manual, processes, suites, traces, turns
 
 FIGURES = {
     *("idleness", "samples_per_second", "cpu_seconds_for_a_sample", "memory_bytes"),
-    *("first_batch_seconds", "p99_wait_seconds", "first_epoch_idleness"),
+    *("first_batch_seconds", "p99_wait_seconds", "first_epoch_idleness", "order_checksum"),
 }
 
 

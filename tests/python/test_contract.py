@@ -258,3 +258,17 @@ def test_verify_says_what_differs():
     assert not result
     assert "batch 0 (keys [0]): batch['noise'] has other values" in str(result)
     assert "batch['key']" not in str(result)
+
+
+@pytest.mark.parametrize("dataset", [[], Computed(4, lambda _: 1 / 0)])
+def test_verify_is_false_if_it_compared_nothing(dataset):
+    result = headrace.verify(DataLoader(dataset, 2, num_workers=1))
+    assert not result
+    assert "Nothing was compared" in str(result)
+
+
+def test_verify_says_what_it_did_not_see():
+    result = headrace.verify(DataLoader(Computed(6, lambda key: 1 / key), 2, num_workers=1))
+    assert result
+    for text in ("all 2 batches", "1 batches raised", "cannot see later batches"):
+        assert text in str(result)

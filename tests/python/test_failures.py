@@ -187,6 +187,7 @@ def interrupt_once():
 
 
 def test_an_interrupt_while_unpickling_loses_no_batch():
+    Interrupting.armed = True
     collate = lambda keys: (torch.tensor(keys), Interrupting())  # noqa: E731
     iterator = iter(DataLoader(Keys(4), 2, num_workers=1, collate_fn=collate))
     with pytest.raises(KeyboardInterrupt):

@@ -1,14 +1,18 @@
 """Real training programs, as real processes: torchrun, Lightning, accelerate, the Trainer, timm."""
 
+import contextlib
 import itertools
 import json
 import os
 import socket
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
+from support import eventually
 
 PROGRAMS = Path(__file__).with_name("programs")
 KEYS = list(range(61))
@@ -25,11 +29,18 @@ def torchrun(ranks):
     return ["-m", "torch.distributed.run", *options] if ranks > 1 else []
 
 
+def environment():
+    quiet = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **quiet}
+
+
+def start_python(*arguments, folder):
+    return subprocess.Popen([sys.executable, *arguments], env=environment(), cwd=folder)
+
+
 def python(*arguments, folder, status=0):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    environment.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
     command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment(), cwd=folder, capture_output=True, text=True)
     assert done.returncode == status, done.stderr[-6000:]
     return done
 
@@ -124,6 +135,32 @@ def test_the_trainer_on_a_hugging_face_dataset(tmp_path, count, unedited):
     assert_served_and_reordered(ranks)
     assert_two_epochs_resume(ranks)
     assert ranks[0]["predicted"] == KEYS
+    assert ranks[0]["search"] == ["samples", 64 if unedited else 9, 2]
+
+
+def test_speechbrain_resumes_unedited(tmp_path):
+    (found,), _ = run(HEADRACE_RUN, "with_speechbrain.py", tmp_path)
+    for workers, order in (("0", "torch"), ("2", "strict")):
+        result = found["results"][workers]
+        assert result["loader"] == [order, 16, 16]
+        assert [keys([one]) for one in result["resumed"]] == [keys([one]) for one in result["rest"]]
+
+
+@pytest.mark.parametrize("failing", ["0", "01"])
+def test_lightning_saves_when_ranks_fail(tmp_path, failing):
+    program = PROGRAMS / "lightning_that_fails.py"
+    with start_python(*torchrun(2), program, tmp_path, *failing, folder=tmp_path) as launcher:
+        # If only one rank fails, Lightning then leaves it waiting for the other.
+        eventually((tmp_path / "rescued.ckpt").exists, 200)
+        eventually(lambda: zipfile.is_zipfile(tmp_path / "rescued.ckpt"))
+        for process in (*psutil.Process(launcher.pid).children(recursive=True), launcher):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    ranks, _ = run(torchrun(2), program.name, tmp_path)
+    before, after = ranks[: len(failing)], ranks[len(failing) :]
+    assert [len(rank["seen"]) for rank in after] == [rank["plain"] for rank in after] == [2, 2]
+    for first, rest in zip(before, after, strict=False):
+        assert len(set(keys(first["seen"] + rest["seen"]))) == 31
 
 
 PATCHED = """

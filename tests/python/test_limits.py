@@ -181,3 +181,16 @@ def test_an_image_past_a_limit_is_refused(tmp_path, content, text):
     assert all(
         re.search(rf"(?s)bomb\.jpg.*{text}", str(failure.error)) for failure in loader.errors
     )
+
+
+def test_the_default_budget_is_shared_by_the_loaders_that_are_within_an_epoch(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "64")  # so that the budget is below its cap
+    options = {"num_workers": 1, "persistent_workers": True, "work_ahead": False}
+    loaders = [DataLoader(range(64), 8, **options) for _ in range(14)]
+    alone = loaders[0].plan().memory_budget
+    iterators = [iter(loader) for loader in loaders]
+    for loader in loaders:
+        assert loader.plan().memory_budget == pytest.approx(alone / 7, rel=0.3)
+    for batches in iterators[1:]:
+        list(batches)
+    assert loaders[0].plan().memory_budget == pytest.approx(alone, rel=0.3)

@@ -14,7 +14,7 @@ import pytest
 import soundfile
 import stand_ins
 import torch
-from support import assert_same
+from support import Computed, assert_same, draw_randomness
 from torchvision import datasets
 from torchvision.transforms import v2
 
@@ -139,6 +139,14 @@ def check_frameworks_0(example):
 
 
 def check_frameworks_1(example):
+    """test_frameworks.py resumes from a real checkpoint that has been changed so."""
+    loop = {"combined_loader": [example.loader().state_dict()], "other": 1}
+    torch.save({"loops": {"fit_loop": {"state_dict": loop}}}, "last.ckpt")
+    example.run(path="last.ckpt")
+    assert torch.load("last.ckpt")["loops"]["fit_loop"]["state_dict"] == {"other": 1}
+
+
+def check_frameworks_2(example):
     import transformers
     from accelerate import Accelerator
 
@@ -162,6 +170,25 @@ def check_gpu_0(example):
 def check_loader_0(example):
     loader = example.run().loader
     assert (loader.on_error, loader.stats().samples) == ("skip", 2 * PHOTOS)
+
+
+def check_loader_1(example):
+    example.code = example.code.replace("(DataLoader)", "(headrace.DataLoader)")
+    loader = example.run().OnDevice(example.dataset, "cuda:3")
+    assert (sizes(loader), loader.device, loader.max_delay) == ([64, 64, 2], "cuda:3", 16)
+
+
+def check_order_0(example):
+    example.dataset = Computed(4, draw_randomness)
+    loader = example.run(numpy=np).loader
+    (first,), (second,) = loader, loader
+    assert list(map(torch.equal, first, second)) == [True, False, True, False]
+
+
+def check_order_1(example):
+    noisy = example.run(numpy=np).Noisy()
+    loader = headrace.DataLoader(Computed(8, lambda _: noisy.generator.random()), num_workers=2)
+    assert len(set(map(float, loader))) == 8
 
 
 def check_native_0(example):
@@ -201,6 +228,12 @@ def check_scheduling_0(example):
     example.run()
     assert sizes(example.loaders[0]) == [64, 64, 2]
     assert b"ImageFolder of 130 samples" in Path("costs.headrace").read_bytes()
+
+
+def check_streams_0(example):
+    made = example.run()
+    assert sorted(torch.cat(list(made.loader)).tolist()) == list(range(1000))
+    assert "1000 samples" in made.printed.replace(",", "")
 
 
 def check_workloads_0(example):

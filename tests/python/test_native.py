@@ -256,3 +256,14 @@ def test_a_worker_init_fn_that_changes_the_transform_is_obeyed(root):
 def test_verify_compares_native_pixels(root):
     result = verify(DataLoader(folder_of(root, TRAINING), 2, True, num_workers=2, native=True))
     assert (result.batches, result.differences) == (3, [])
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 3, 4, 4)])
+def test_verify_allows_a_difference_only_in_native_pixels(root, shape):
+    def collate(samples):
+        noise = int.from_bytes(os.urandom(3), "little") / 2**36
+        return samples[0][0], torch.full(shape, noise)
+
+    result = verify(DataLoader(folder_of(root, TRAINING), 2, num_workers=1, collate_fn=collate))
+    assert not result
+    assert "batch[1] has other values" in str(result)

@@ -172,3 +172,33 @@ def test_bad_files_are_named(tmp_path, native):
 def test_wrong_options_are_refused(dataset, options, text):
     with pytest.raises(ValueError, match=text):
         DataLoader(dataset, **options)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_failures_and_their_limit_carry_over_a_resume(way, tmp_path):
+    def make():
+        options = {**WAYS[way], "on_error": "skip", "max_errors": 2, "max_delay": 0}
+        return DataLoader(Cursed(16, {1, 6, 13}), 4, **options)
+
+    first, second = make(), make()
+    list(itertools.islice(first, 2))
+    torch.save(first.state_dict(), tmp_path / "state")
+    second.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
+    with pytest.raises(LookupError, match="more than max_errors=2"):
+        list(second)
+    assert [(one.key, type(one.error)) for one in second.errors] == [
+        (1, LookupError),
+        (6, LookupError),
+    ]
+    assert "cursed 6" in str(second.errors[1].error)
+
+
+@pytest.mark.forked_only
+def test_skipping_warns_once_where_there_are_other_ranks(recwarn):
+    sampler = data.DistributedSampler(range(8), 2, 0)
+    loader = DataLoader(range(8), 2, sampler=sampler, on_error="skip")
+    with pytest.warns(UserWarning, match="the job may hang"):
+        iter(loader)
+    list(loader), list(DataLoader(range(8), on_error="skip"))
+    list(DataLoader(range(8), sampler=sampler, on_error="replace"))
+    assert not recwarn

@@ -198,7 +198,8 @@ def test_auto_stays_strict_for_deterministic_and_for_unsharded_jobs(monkeypatch)
         assert sharded.plan().order == order
 
 
-def test_auto_says_once_that_it_moved_a_sample(tmp_path, caplog):
+def test_auto_says_once_that_it_moved_a_sample(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("headrace._epoch.notices._has_told_of_moves", False)
     gate = Gate(tmp_path)
     torch.manual_seed(0)
     first = int(next(iter(data.DataLoader(Keys(40), shuffle=True))))

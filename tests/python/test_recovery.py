@@ -1,6 +1,7 @@
 """Workers die, and the epoch is complete all the same."""
 
 import contextlib
+import multiprocessing.forkserver
 import os
 import random
 import signal
@@ -218,3 +219,28 @@ def test_chaos(way):
         chaos.done = True
         chaos.join()
     print(f"{way}: {chaos.kills} kills")
+
+
+@pytest.mark.forked_only
+@pytest.mark.parametrize("deaths", [1, 100])
+def test_a_fork_server_that_dies_during_a_replacement(deaths, monkeypatch):
+    options = {"num_workers": 1, "multiprocessing_context": "forkserver"}
+    batches = iter(DataLoader(range(64), 4, **options))
+    got, connect = [next(batches)], multiprocessing.forkserver.connect_to_new_process
+    left = iter(range(deaths))
+
+    def connect_and_kill(descriptors):
+        if next(left, None) is None:
+            return connect(descriptors)
+        # What the trainer has once the server has died: pipes whose other ends are closed.
+        (answers, gone), (unread, data) = os.pipe(), os.pipe()
+        os.close(gone), os.close(unread)
+        return answers, data
+
+    monkeypatch.setattr(multiprocessing.forkserver, "connect_to_new_process", connect_and_kill)
+    batches._workers[0].kill()
+    if deaths == 1:
+        assert flatten([*got, *batches]) == list(range(64))
+        return
+    with pytest.raises(RuntimeError, match="fork server has died"):
+        list(batches)

@@ -35,7 +35,8 @@ def test_every_name_parameter_and_flag_is_still_there():
         given = now[entry.partition(" ")[2]]
         assert positional(given)[: len(positional(then))] == positional(then), entry
         assert [parameter for parameter in then if parameter not in given] == [], entry
-        assert all(added[2] is not None for added in given if added not in then), entry
+        added = [one for one in given if one not in then and one[1] != "VAR_KEYWORD"]
+        assert all(default is not None for _, _, default in added), entry
 
 
 @pytest.mark.parametrize("name", PICKLES)

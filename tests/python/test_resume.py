@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import random
+import resource
 import time
 from pathlib import Path
 
@@ -373,6 +374,24 @@ def test_a_wrong_log_is_named_and_never_written_to(tmp_path):
         notes.write_text("\n".join([*lines[:2], line, *lines[3:]]))
         with pytest.raises(ValueError, match=rf"notes\.txt, line 3: {text}"):
             list(first_format_loader(replay=notes))
+
+
+@pytest.mark.forked_only
+@pytest.mark.parametrize("room", [0, 10, 60, 200])
+def test_a_short_write_leaves_the_order_log_whole(tmp_path, room):
+    log, limits = tmp_path / "log", resource.getrlimit(resource.RLIMIT_FSIZE)
+    header = (FORMATS / "seeds_2.jsonl").read_text().splitlines()[0]
+    log.write_text(f"{header}\n{' ' * 2**24}\n")  # the limit holds for shared memory too
+    batches, got = iter(first_format_loader(record=log)), []
+    resource.setrlimit(resource.RLIMIT_FSIZE, (log.stat().st_size + room, limits[1]))
+    try:
+        with pytest.raises(OSError, match="log"):
+            got.extend(batches)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    got.extend(batches)
+    assert len(got) == 4
+    assert list(first_format_loader(replay=log)) == got
 
 
 def first_format_loader(**options):

@@ -84,6 +84,13 @@ def outcomes(batches, most=None):
     return found
 
 
+def with_breaks(loader, breaks):
+    found = [[outcomes(loader, most), torch.rand(())] for most in breaks]
+    if loader._iterator is not None:  # torch's take seconds to end in a garbage collection
+        loader._iterator._shutdown_workers()
+    return found
+
+
 def generate(rng, errors=True):
     count = rng.randint(1, 3)
     sizes = [rng.choice([0, 1, 7, 12, 40]) for _ in range(count)]
@@ -109,8 +116,7 @@ def test_a_generated_stream_gives_torchs_batches(seed):
 
     def run(kind):
         torch.manual_seed(seed)
-        loader = kind(stream(*arguments), size, **options)
-        return [[outcomes(loader, most), torch.rand(())] for most in breaks]
+        return with_breaks(kind(stream(*arguments), size, **options), breaks)
 
     assert_same(run(DataLoader), run(data.DataLoader))
 
@@ -124,8 +130,7 @@ def test_a_generated_dataset_in_torch_order_gives_torchs_batches(seed):
 
     def run(kind, **more):
         torch.manual_seed(seed)
-        loader = kind(dataset, size, True, **options, **more)
-        return [[outcomes(loader, most), torch.rand(())] for most in breaks]
+        return with_breaks(kind(dataset, size, True, **options, **more), breaks)
 
     assert_same(run(DataLoader, order="torch"), run(data.DataLoader))
 

@@ -11,7 +11,7 @@ from typing import Any
 from headrace._base.arguments import check_writable
 from headrace._cli import target
 from headrace._cli.arguments import add_step, positive
-from headrace._epoch.state import state_of
+from headrace._epoch import notices
 from headrace._loader import DataLoader, findings_of, loader_with
 from headrace._plan.decide import choose_engine
 from headrace._plan.decisions import Engine
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
                 f"this loader cannot be profiled, since {engine.why}; try `headrace bench`"
             )
         loader = loader_with(settings)
-        state_of(loader).announced_move = True  # the report tells
+        notices.keep_quiet_about_moves()  # the report tells
         try:
             _train(loader, step, options.epochs, options.seconds)
         except KeyboardInterrupt:

@@ -22,6 +22,8 @@ PROBES = {
     for package in ("lightning.pytorch", "pytorch_lightning")
 }
 
+_owners: dict[int, int] = {}  # in the order in which they were first saved after an exception
+
 
 def _frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
@@ -70,6 +72,14 @@ def prefetched_loaders() -> list[Any]:
     any of them has no length."""
     fetcher = _caller(_FETCHERS)
     return list(fetcher.combined_loader.flattened) if hasattr(fetcher, "prefetch_batches") else []
+
+
+def name_after_exception(trainer: Any, owner: object) -> str | None:
+    """None if every rank is saving. After an exception some may not be, and then it is a name for
+    the owner's state at this step."""
+    if sys.exc_info()[1] is None:
+        return None
+    return f"{trainer.global_step}/{_owners.setdefault(id(owner), len(_owners))}"
 
 
 def holds_a_batch(trainer: Any) -> bool:

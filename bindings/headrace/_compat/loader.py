@@ -1,6 +1,7 @@
 """torch's DataLoader: its attributes, the making of its iterators, its collation and pinning."""
 
 import functools
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from headrace._compat.probe import Probe, find
 _Sample = TypeVar("_Sample", covariant=True)  # noqa: PLC0105
 MODULE = "torch.utils.data.dataloader"
 TORCH_SERVES = "torch's own loader does the work"
+_SOURCE = "_headrace_source"
 _COLLATE, _PIN = "torch.utils.data._utils.collate", "torch.utils.data._utils.pin_memory"
 
 LOADER = Probe(
@@ -85,11 +87,34 @@ def _blank_attributes() -> dict[str, Any]:
     return vars(blank)
 
 
+def _are_iterators_patched() -> bool:
+    """As by SpeechBrain. The new constructor may use any of the loader's attributes."""
+    code = find(MODULE, "_BaseDataLoaderIter.__init__.__code__")
+    return code is not None and code.co_filename != StockLoader.__iter__.__code__.co_filename
+
+
+class _Source:
+    def __init__(self, loader: object) -> None:
+        self.loader = weakref.ref(loader)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
 def stock_attributes(loader: object) -> dict[str, Any]:
     """What a stock loader with the same settings would hold, before its first iterator."""
     found = {name: getattr(loader, name, blank) for name, blank in _blank_attributes().items()}
     forget_iterator(found)
+    if type(loader) is not StockLoader and _are_iterators_patched():
+        found[_SOURCE] = _Source(loader)
     return found
+
+
+def skips_by_count(attributes: Mapping[str, Any]) -> bool:
+    """Whether it is SpeechBrain's loader, which resumes by skipping the sampler's batches."""
+    source = attributes.get(_SOURCE)
+    bases = type(source.loader()).__mro__ if source else ()
+    return any(base.__module__.startswith("speechbrain.") for base in bases)
 
 
 def index_sampler(loader: StockLoader[Any]) -> Any:
@@ -105,6 +130,20 @@ def is_batched(loader: StockLoader[Any]) -> bool:
 class _Copy(StockLoader[Any]):
     _index_sampler: Any = None
     _auto_collation: Any = None
+
+    def _source(self) -> Any:
+        source = vars(self).get(_SOURCE)
+        return source.loader() if source else None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source() if name[:2] != "__" else None, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        source = None if name in vars(self) else self._source()
+        if source is not None and hasattr(source, name):
+            setattr(source, name, value)
+        else:
+            super().__setattr__(name, value)
 
 
 def stock_loader(attributes: Mapping[str, Any], sampler: Any, batched: bool) -> StockLoader[Any]:
@@ -125,6 +164,11 @@ def collates_as_written(kinds: tuple[type, ...]) -> bool:
             return False
     added = tuple(kind for kind in table if kind not in _STOCK_COLLATION)
     return not any(issubclass(kind, added) for kind in kinds)
+
+
+def collation_table() -> dict[Any, Any]:
+    """default_collate's own, which users may change."""
+    return find(_COLLATE, "default_collate_fn_map") or {}
 
 
 pin_memory: Callable[[Any], Any] = find(_PIN, "pin_memory")

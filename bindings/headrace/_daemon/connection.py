@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import numbers
 import os
@@ -112,7 +111,7 @@ class Connection:
             self._is_untouched = True
             return _Epoch(self, self._turn)
 
-    def _next(self, turn: int) -> Any:
+    def _take(self, turn: int, held: list[Any]) -> None:
         with self._exclusively():
             if turn != self._turn:
                 raise RuntimeError("this iterator's epoch has given way to another")
@@ -124,11 +123,11 @@ class Connection:
             # First, so that the batch stays for the next call if the GPU's memory is short.
             if self._outlet is not None and not found.failed:
                 batch = self._outlet.deliver(batch, found.unfinished)
-            self._client.accept()
             self._last_keys = keys if min(keys, default=0) >= 0 else None
+            held += [] if found.failed else [batch]
+            self._client.accept()
         if found.failed:
             raise RuntimeError(str(batch))
-        return batch
 
     def state_dict(self) -> dict[str, Any]:
         """What this job has had of its epoch: one bit for each sample of the dataset."""
@@ -136,7 +135,8 @@ class Connection:
             states = [torch.frombuffer(self._client.save(), dtype=torch.uint8)]
         ends_epoch = False
         if not lightning.is_unknown_caller() and (trainer := lightning.saving_trainer()):
-            states = ranks.of_all_ranks(states[0])
+            found = ranks.of_all_ranks(states[0], lightning.name_after_exception(trainer, self))
+            states = states if any(one is None for one in found) else found
             ends_epoch = lightning.ends_epoch(trainer) and self._is_within_epoch
         return {"format": FORMAT, "version": VERSION, "states": states, "ends_epoch": ends_epoch}
 
@@ -178,6 +178,7 @@ class Connection:
 class _Epoch:
     def __init__(self, connection: Connection, turn: int) -> None:
         self._connection, self._turn, self._ended = connection, turn, False
+        self._held: list[Any] = []  # a batch, if a signal's handler has raised before its return
 
     def __iter__(self) -> _Epoch:
         return self
@@ -186,11 +187,17 @@ class _Epoch:
         return len(self._connection)
 
     def __next__(self) -> Any:
-        if not self._ended:
-            with contextlib.suppress(StopIteration):
-                return self._connection._next(self._turn)
-        self._ended = True
-        raise StopIteration
+        try:
+            if not self._held and not self._ended:
+                self._connection._take(self._turn, self._held)
+        except StopIteration:
+            self._ended = True
+        if not self._held:
+            raise StopIteration
+        # Python runs no signal handler in these lines.
+        batch = self._held[0]
+        del self._held[0]
+        return batch
 
 
 def connect(

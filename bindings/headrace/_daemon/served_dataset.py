@@ -90,6 +90,7 @@ class ServedDataset:
             on_error="raise",  # the daemon applies it for each job
             order="strict" if given.options.order == "torch" else given.options.order,
             profiled=False,
+            is_served=True,
         )
         require_engine(settings, "serving")
         self._sampler = settings.index_sampler if self._whole else samplers.key_sampler(settings)
@@ -104,7 +105,8 @@ class ServedDataset:
             self._native = None
         self._decisions = decisions
         loop = BatchLoop if self._whole else SampleLoop
-        self.session = Session(settings, decisions, seed >> 1, loop=loop)
+        # Its seeds must be the same after a restart, whatever worker_init_fn does.
+        self.session = Session(settings, decisions, seed >> 1, loop=loop, salts=[])
 
     def _draw(self, epoch: int) -> _core.KeyList:
         """By the seed and the epoch alone, so that a job can go on after a restart."""

@@ -55,10 +55,14 @@ class SampleLoop(WorkerLoop):
     def _load_item(self, users: IndexedMaker, key: Any) -> Any:
         return users.fetch([key])[0]
 
-    def _wrap(self, where: str) -> str:
+    def _wrap(self, where: str, collating: bool = False) -> str:
         error = sys.exc_info()[1]
         text = f"{type(error).__name__} {where}: {error}\n\n{traceback.format_exc()}"
         return text.encode(errors="backslashreplace").decode()
+
+    def _must_collate_here(self) -> bool:
+        """Its samples go to several jobs, so it cannot keep them."""
+        return False
 
     def _cannot_pickle(self, port: _core.Port, key: object) -> None:
         port.put(self._failure(key), True)

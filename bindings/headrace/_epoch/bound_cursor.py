@@ -47,6 +47,11 @@ class Place:
             self._before_snapshot = copy.copy(self)
             self._snapshot, self.again, self.errors = note, [0], 0
 
+    def one_back(self) -> "Place":
+        place = copy.copy((self.again == [0] and self._before_snapshot) or self)
+        place.again = [*place.again[:-1], place.again[-1] - 1]
+        return place
+
     def in_next_epoch(self, more: int = 0) -> "Place":
         """Once it has made so many more batches in this one."""
         if self._snapshot is None and "ended" not in self._saved and len(self.again) == 1:
@@ -86,8 +91,11 @@ class BoundCursor(Cursor):
         places = self.places_in_next_epoch() if saved["finished"] else self.places
         if saved["finished"] and not self.settings.persistent_workers:
             places = [Place() for _ in places]
-        workers = [place.save() for place in places]
-        return saved | {"workers": workers, "next_worker": self.next_worker}
+        workers, next_worker = [place.save() for place in places], self.next_worker
+        if saved["batches"] < self.batches and not saved["finished"]:
+            next_worker = (next_worker - 1) % len(places)
+            workers[next_worker] = places[next_worker].one_back().save()
+        return saved | {"workers": workers, "next_worker": next_worker}
 
     def restore(self, loaded: dict[str, Any]) -> None:
         super().restore(loaded)

@@ -275,7 +275,7 @@ class BoundIterator(RuntimeIterator):
         self._cursor.note_delivered(task.draw.positions if task.draw else ())
         keys = held = list(task.draw.keys) if task.draw else []
         if self._failures is not None and note.failures is not None:
-            held = self._failures.enter(keys, note.failures)
+            held = self._failures.enter(self._cursor.batches, keys, note.failures)
         self._state.last_keys = held if task.draw else None
         if note.error is not None:
             raise as_exception(note.error, keys)

@@ -6,11 +6,13 @@ from typing import Any
 from torch.utils import data
 
 from headrace._base.arguments import length
+from headrace._base.generators import export_globals, save_globals
 from headrace._base.ranks import world_size
+from headrace._compat.warning import warn
 from headrace._epoch.cursor import Cursor
 from headrace._epoch.sampler_state import load_samplers, save_samplers
 from headrace._plan import samplers
-from headrace._plan.decide import choose_engine
+from headrace._plan.decide import engine_for_dataset
 from headrace._plan.decisions import Engine, Order
 from headrace._plan.settings import Settings
 
@@ -45,7 +47,7 @@ def _identity(settings: Settings) -> dict[str, Any]:
 
 def _torch_workers(settings: Settings) -> int | None:
     """The worker count, where it decides what is delivered."""
-    counts = settings.is_stream or choose_engine(settings).value is Engine.BOUND
+    counts = settings.is_stream or engine_for_dataset(settings)[0].value is Engine.BOUND
     return int(settings.num_workers) if counts else None
 
 
@@ -55,20 +57,44 @@ def save(
     """With `finished`, the epoch counts as over even if batches are left. With `one_back`, the
     last batch counts as not delivered."""
     epoch = cursor and ((one_back and cursor.before_last) or cursor.save(finished))
-    return {
+    is_bound = cursor is not None and cursor.order is Order.TORCH and settings.num_workers > 0
+    workers = int(settings.num_workers) if is_bound or settings.is_stream else None
+    state = {
         "format": FORMAT,
         "version": VERSION,
         "identity": _identity(settings),
         "rank": samplers.own_rank(settings),
         "order": (cursor.order if cursor else Order.STRICT).value,
-        "torch_workers": _torch_workers(cursor.settings if cursor else settings),
+        "torch_workers": workers,
         "epoch": epoch,
         "samplers": save_samplers(settings),
     }
+    if cursor is None and not settings.num_workers:
+        state["globals"] = export_globals(save_globals())
+    return state
+
+
+def as_loaded(settings: Settings, state: State | None) -> Settings:
+    """With what it takes to go on as that state's run would have."""
+    if not state or not (epoch := state["epoch"]):
+        return settings
+    goes_on = not epoch["finished"]
+    return settings.replace(
+        seeds_batches=goes_on and not epoch.get("by_sample"),
+        has_first_seeds=(goes_on or settings.persistent_workers)
+        and epoch.get("first_seeds", False),
+        whole_batches=epoch.get("whole_batches", False),
+    )
+
+
+def _without(fields: State, unwanted: str) -> State:
+    return {name: value for name, value in fields.items() if name != unwanted}
 
 
 def as_finished(state: State) -> State:
-    return {**state, "epoch": state["epoch"] and {**state["epoch"], "finished": True}}
+    """The global generators that it holds are not those of the epoch's end, so it loses them."""
+    epoch = state["epoch"] and {**_without(state["epoch"], "globals"), "finished": True}
+    return {**_without(state, "globals"), "epoch": epoch}
 
 
 def before_iterating(settings: Settings, state: State) -> State:
@@ -88,7 +114,7 @@ def before_iterating(settings: Settings, state: State) -> State:
     return state
 
 
-def bundle(states: list[State]) -> State:
+def bundle(states: list[State | None]) -> State:
     """Every rank's state in one, for a framework that writes only the first rank's."""
     return {"format": FORMAT, "version": VERSION, "ranks": states}
 
@@ -113,7 +139,7 @@ def _check_fields(fields: object, kinds: Mapping[str, Any]) -> None:
 
 def _from_version_1(state: State) -> State:
     """A stream's state was taken after every batch, and was not loaded once its epoch was over."""
-    epoch = state["epoch"] and dict(state["epoch"])
+    epoch = state["epoch"] and {**state["epoch"], "first_seeds": True}
     if epoch and epoch["finished"]:
         epoch.pop("dataset", None)
     if epoch and "workers" in epoch:
@@ -138,15 +164,31 @@ def _is_for_any_rank(settings: Settings, state: State) -> bool:
     )
 
 
-def accept(settings: Settings, given: Mapping[str, Any]) -> State:
-    """This rank's state, checked against the loader."""
+def _as_far_as(settings: Settings, state: State) -> State:
+    """For a rank whose own state is lost: as many of its sampler's batches as that one has had."""
+    epoch, size = state["epoch"], state["identity"]["batch size"]
+    if not epoch or epoch["finished"]:
+        return {**state, "epoch": epoch and {name: epoch[name] for name in _EPOCH_FIELDS}}
+    if settings.is_stream or "workers" in epoch or (settings.batched and not size):
+        raise ValueError(f"the loader state is only that of rank {state['rank']}")
+    if state["order"] not in (Order.STRICT.value, Order.TORCH.value):
+        warn(
+            f"there is only the loader state of rank {state['rank']}, so this rank skips as many "
+            "of its sampler's batches; if it had moved samples, some are repeated or left out"
+        )
+    place = {"frontier": epoch["batches"] * (size or 1), "missing": []}
+    return {**state, "epoch": _without(_without(epoch, "lead"), "globals") | place}
+
+
+def accept(settings: Settings, given: Mapping[str, Any], any_rank: bool = False) -> State:
+    """This rank's state, checked against the loader. With `any_rank`, another rank's will do."""
     _check_format(given)
     rank = samplers.own_rank(settings)
     if "ranks" in given:
         ranks, world = len(given["ranks"]), world_size()
         if ranks != world:
             raise ValueError(f"the loader state is of {ranks} ranks, and this job has {world}")
-        given = given["ranks"][rank]
+        given, any_rank = given["ranks"][rank] or given["ranks"][0], True
     state = dict(given)
     optional = type(None)
     _check_fields(state, {"identity": dict, "rank": int, "order": str, "samplers": list})
@@ -161,13 +203,15 @@ def accept(settings: Settings, given: Mapping[str, Any]) -> State:
                 f"the loader state is from another loader: its {name} was {theirs!r}, "
                 f"and this one's is {ours!r}"
             )
-    if state["rank"] != rank and not _is_for_any_rank(settings, state):
+    if state["rank"] != rank and any_rank:
+        state = _as_far_as(settings, state)
+    elif state["rank"] != rank and not _is_for_any_rank(settings, state):
         raise ValueError(
             f"the loader state belongs to rank {state['rank']}, and this is rank {rank}; "
             "save and load each rank's own"
         )
     epoch = state["epoch"]
-    if epoch and state["torch_workers"] != _torch_workers(settings):
+    if epoch and state["torch_workers"] != _torch_workers(as_loaded(settings, state)):
         if not epoch["finished"]:
             raise ValueError(
                 'an epoch in "torch" order, or of an IterableDataset, resumes only in that order '

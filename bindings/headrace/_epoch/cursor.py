@@ -17,6 +17,7 @@ from headrace._base import generators
 from headrace._base.transport import key_numbers
 from headrace._compat.warning import warn
 from headrace._epoch import sampler_state
+from headrace._epoch.failures import FailureLog
 from headrace._plan import samplers
 from headrace._plan.decisions import Order
 from headrace._plan.settings import Settings
@@ -30,6 +31,14 @@ class Draw(NamedTuple):
     number: int
     positions: range
     lateness: bytes  # for each key, as int32: how many batches a lead has put it back
+
+
+class Held(NamedTuple):
+    """What next() had ready when a signal's handler raised. The user has not received it."""
+
+    batch: Any
+    error: Exception | None
+    is_counted: bool  # as the last of the cursor's batches
 
 
 def _with_lead(batches: list[list[int]], lead: Sequence[int]) -> Iterator[tuple[list[int], bytes]]:
@@ -58,6 +67,10 @@ class Cursor:
         self.lead: Any = ()  # keys that come before their turn; positions count them so
         self.finished = False
         self.by_sample = False  # its samples are made, and so seeded, singly
+        self.salts: Callable[[], list[int] | None] = list
+        self.failures: FailureLog | None = None
+        self.held: Held | None = None
+        self._last: Sequence[int] = ()  # the positions of the last batch
         self.shared_seed: int | None = None  # with which a data pipe is shuffled
         self.batches = 0  # delivered
         self.frontier = 0  # no position from here on has been delivered
@@ -79,7 +92,7 @@ class Cursor:
         return range(self.drawn_keys - len(keys), self.drawn_keys)
 
     def note_delivered(self, positions: Sequence[int]) -> None:
-        self.batches += 1
+        self.batches, self._last = self.batches + 1, positions
         if isinstance(positions, range) and positions.start == self.frontier:
             self.frontier = positions.stop
         elif positions:
@@ -99,17 +112,23 @@ class Cursor:
 
     def save(self, finished: bool) -> dict[str, Any]:
         """The "epoch" of a state_dict."""
+        is_ahead = self.held is not None and self.held.is_counted
+        batches = self.batches - is_ahead
         return {
             "base_seed": self.base_seed,
             "number": self.epoch,
             "finished": finished or self.finished,
-            "batches": self.batches,
+            "batches": batches,
             "frontier": self.frontier,
-            "missing": sorted(self.missing),
+            "missing": sorted(self.missing.union(self._last if is_ahead else ())),
             "checksum": self._frontier_checksum(),
             "start": self.start,
             "by_sample": self.by_sample,
             "shared_seed": self.shared_seed,
+            "first_seeds": self.settings.has_first_seeds,
+            "salts": self.salts(),
+            "whole_batches": self.settings.whole_batches,
+            "failures": self.failures.save(batches) if self.failures else [],
             "lead": torch.from_numpy(np.asarray(self.lead, np.int32)),
             **({} if self.first is None else {"first": self.first}),
         }
@@ -119,6 +138,8 @@ class Cursor:
         saved, self.resumed_from = loaded["epoch"], loaded
         self.batches, self.frontier = saved["batches"], saved["frontier"]
         self.missing, self.shared_seed = set(saved["missing"]), saved.get("shared_seed")
+        if self.failures is not None and loaded["rank"] == samplers.own_rank(self.settings):
+            self.failures.restore(saved.get("failures", []))
         self.start, self.first = saved["start"], saved.get("first")
         self.lead = saved["lead"].cpu().numpy() if "lead" in saved else ()
 

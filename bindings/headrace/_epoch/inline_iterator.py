@@ -51,8 +51,11 @@ class _InlineCursor(Cursor):
 
 class InlineIterator(Resumable, InlineBase):
     def __init__(self, settings: Settings, state: LoaderState) -> None:
-        at_iter = sampler_state.save_start(settings)
         before = state.loaded and state.loaded["epoch"]
+        between = state.loaded if not before else before if before["finished"] else None
+        if between and "globals" in between:
+            generators.import_globals(between["globals"])
+        at_iter = sampler_state.save_start(settings)
         super().__init__(settings, state)
         saved = self._resuming and self._resuming["epoch"]
         self._inline = cursor = _InlineCursor(settings, Order.TORCH)
@@ -122,7 +125,7 @@ class InlineIterator(Resumable, InlineBase):
             while True:
                 batch, pending = fetcher.fetch(next(self.indices))
                 keys = self._state.last_keys or []
-                self._state.last_keys = self._failures.enter(keys, pending)
+                self._state.last_keys = self._failures.enter(self._inline.batches, keys, pending)
                 if self._state.last_keys or not keys:
                     break
         return pin_memory(batch) if self.pins else batch

@@ -12,7 +12,9 @@ from headrace._plan.settings import Settings
 def save(settings: Settings, state: LoaderState, trainer: Any) -> checkpoint.State:
     ends, is_ahead = lightning.ends_epoch(trainer), lightning.holds_a_batch(trainer)
     own = state.loaded or checkpoint.save(settings, state.cursor, ends, is_ahead)
-    states = of_all_ranks({**own, "lightning": True})
+    states = of_all_ranks(
+        {**own, "lightning": True}, lightning.name_after_exception(trainer, state)
+    )
     return checkpoint.bundle(states) if len(states) > 1 else states[0]
 
 

@@ -4,6 +4,7 @@ It is JSON Lines, and only ever appended to. docs/resume.md describes it.
 """
 
 import codecs
+import errno
 import json
 import os
 import zlib
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 
 from headrace._base.transport import key_numbers
 from headrace._epoch.cursor import Cursor
+from headrace._worker import seeding
 
 _FORMAT = "headrace order log"
-_VERSION = 1
+_VERSION = 2
 _HEADER = json.dumps({"format": _FORMAT, "version": _VERSION}).encode() + b"\n"
 _LONGEST_LINE = 1 << 28
 _LONGEST_HEADER = 1024
@@ -39,7 +41,7 @@ def _parse(line: bytes) -> dict[str, Any] | None:
 def _check_header(path: str, entry: dict[str, Any] | None) -> None:
     if entry is None or entry.get("format") != _FORMAT:
         raise ValueError(f"{path} is not a Headrace order log in UTF-8")
-    if entry.get("version") != _VERSION:
+    if entry.get("version") not in range(1, _VERSION + 1):
         raise ValueError(f"{path} has version {entry.get('version')!r}; upgrade Headrace to use it")
 
 
@@ -49,15 +51,15 @@ def _first_line(file: Any) -> bytes:
     return head.split(b"\n")[0]
 
 
+def _for_rank(path: Any, rank: int) -> str:
+    return os.fsdecode(path).replace("{rank}", str(rank))
+
+
 class EpochLog:
     """Records or replays one epoch, or both."""
 
-    def __init__(self, record: Any, replay: Any, rank: int, reader: "Reader | None") -> None:
-        self._record, self._replay = (
-            path and os.fsdecode(path).replace("{rank}", str(rank)) for path in (record, replay)
-        )
-        self._rank = rank
-        self.reader = reader if reader and reader.path == self._replay else None
+    def __init__(self, record: Any, rank: int, reader: "Reader | None") -> None:
+        self._record, self._rank, self.reader = record and _for_rank(record, rank), rank, reader
         self.recorder: Recorder | None = None
         self.name = ""
 
@@ -66,24 +68,38 @@ class EpochLog:
         checksum = zlib.crc32(key_numbers(first))
         self.name = f"{self._rank}-{cursor.base_seed:x}-{cursor.epoch}-{checksum:x}"
         if self._record is not None:
-            self.recorder = Recorder(self._record, self.name)
-        if self._replay is not None:
-            self.reader = self.reader or Reader(self._replay)
+            self.recorder = Recorder(self._record, self.name, cursor.settings.has_first_seeds)
+        if self.reader is not None:
             cursor.lead = next(self.reader.batches(self.name)).lead
 
 
+def _append(path: str, text: bytes) -> None:
+    """In one write, so that the lines of several loaders do not mix; and all of it or nothing."""
+    with open(path, "a+b", buffering=0) as file:
+        size = file.tell()
+        # After a run that died in mid-line, the header tells a reader to pass over that line.
+        if not size or os.pread(file.fileno(), 1, size - 1) != b"\n":
+            text = (b"\n" if size else b"") + _HEADER + text
+        try:
+            written = file.write(text)
+        except OSError as error:
+            error.filename = path
+            raise
+        if written != len(text):
+            if (end := file.tell()) == os.fstat(file.fileno()).st_size:
+                file.truncate(end - written)
+            raise OSError(errno.ENOSPC, "the order log could not be written whole", path)
+
+
 class Recorder:
-    def __init__(self, path: str, epoch: str) -> None:
+    def __init__(self, path: str, epoch: str, has_first_seeds: bool) -> None:
         self._path, self._epoch = os.path.abspath(path), epoch
+        self._seeds = {} if has_first_seeds else {"seeds": seeding.VERSION}
         with open(path, "a+b", buffering=0) as file:
-            size = file.tell()
-            if size:
+            if file.tell():
                 file.seek(0)
                 _check_header(path, _parse(_first_line(file)))
-                file.seek(size - 1)
-            # After a run that died in mid-line, the header tells a reader to pass over that line.
-            if file.read(1) != b"\n":
-                file.write(b"\n" + _HEADER if size else _HEADER)
+        _append(self._path, b"")
 
     def write(
         self,
@@ -99,14 +115,11 @@ class Recorder:
             "number": number,
             "positions": list(positions),
             "keys": key_numbers(keys).tolist(),
+            **self._seeds,
         }
         if not index and len(lead):
             entry["lead"] = list(map(int, lead))
-        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
-        # One write, so that the lines of several loaders do not mix.
-        with open(self._path, "ab", buffering=0) as file:
-            if file.write(line) != len(line):
-                raise OSError(f"{self._path}: the disk is full")
+        _append(self._path, json.dumps(entry, separators=(",", ":")).encode() + b"\n")
 
 
 def _is_batch(entry: dict[str, Any]) -> bool:
@@ -120,6 +133,16 @@ def _is_batch(entry: dict[str, Any]) -> bool:
     return paired and all(type(count) is int and 0 <= count < 2**63 for count in counts)
 
 
+def _run_of(epoch: str) -> str:
+    """The rank and the base seed."""
+    return "-".join(epoch.split("-")[:2])
+
+
+def open_reader(replay: Any, rank: int, known: "Reader | None") -> "Reader":
+    path = _for_rank(replay, rank)
+    return known if known and known.path == path else Reader(path)
+
+
 class Reader:
     """Keeps only where each batch's line is."""
 
@@ -127,6 +150,7 @@ class Reader:
         self.path = path
         self._absolute = os.path.abspath(path)
         self._epochs: dict[str, list[tuple[int, int]]] = {}
+        self._first_seeds: dict[str, bool] = {}
         broken = 0
         with open(path, "rb") as file:
             _check_header(path, _parse(_first_line(file)))
@@ -152,6 +176,10 @@ class Reader:
         # One that was resumed from a run without a log has no beginning, and is of no use.
         if entry["batch"] <= len(batches):
             batches[entry["batch"] :] = [place]
+            self._first_seeds[_run_of(entry["epoch"])] = "seeds" not in entry
+
+    def has_first_seeds(self, rank: int, base_seed: int) -> bool:
+        return self._first_seeds.get(f"{rank}-{base_seed:x}", False)
 
     def batches(self, epoch: str) -> Iterator[LoggedBatch]:
         if not self._epochs.get(epoch):

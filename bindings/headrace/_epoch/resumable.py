@@ -15,10 +15,21 @@ from headrace._epoch import sampler_state
 from headrace._epoch.cursor import Cursor
 from headrace._epoch.failures import FailureLog
 from headrace._epoch.state import LoaderState
+from headrace._plan import samplers
 from headrace._plan.settings import Settings
 from headrace._runtime import device
 
 IN_FORKED_CHILD = "this iterator is the parent process's; call iter() on the loader again"
+
+
+def warn_of_skipping(settings: Settings, state: LoaderState) -> None:
+    skips = settings.options.on_error == "skip"
+    if skips and samplers.has_other_ranks(settings) and not state.has_warned_of_skipping:
+        state.has_warned_of_skipping = True
+        warn(
+            'with on_error="skip", a batch whose samples all fail is left out; that rank then '
+            'makes fewer steps, and the job may hang. on_error="replace" keeps the counts equal'
+        )
 
 
 class Resumable(BaseIterator):
@@ -34,6 +45,9 @@ class Resumable(BaseIterator):
         # Persistent workers keep their base seed, and count their epochs.
         persists = settings.persistent_workers and settings.num_workers
         self._carried = saved if self._resuming or persists else None
+        # A state from another rank has that rank's.
+        is_own = loaded is not None and loaded["rank"] == samplers.own_rank(settings)
+        self._salts = self._carried.get("salts") or None if self._carried and is_own else None
         self._epoch = 0
         self._fatal: str | None = None  # why the epoch cannot go on
         if self._carried and not settings.num_workers:
@@ -96,6 +110,8 @@ class Resumable(BaseIterator):
         self._failures = FailureLog(settings) if settings.options.tolerant else None
         self._state.errors = self._failures.failures if self._failures else []
         self._state.cursor = self._cursor = cursor
+        cursor.failures = self._failures
+        warn_of_skipping(settings, self._state)
         cursor.base_seed, cursor.epoch = self.base_seed, self._epoch
         if resuming is None:
             cursor.start = start or sampler_state.save_start(settings)

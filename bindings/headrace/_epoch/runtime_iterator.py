@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from headrace._base import forks
+from headrace._base import forks, signals
 from headrace._base.stalls import StallTimer
 from headrace._compat.iterators import WorkersBase
 from headrace._core import Cause, Delivery, Needs, Status
+from headrace._epoch.cursor import Held
 from headrace._epoch.resumable import IN_FORKED_CHILD, Resumable
 from headrace._epoch.state import LoaderState
 from headrace._plan.decide import decide
@@ -109,7 +110,9 @@ class RuntimeIterator(Resumable, WorkersBase):
         self._history = self._state.history(settings)
         started = time.monotonic()
         self._pinner = Pinner() if self.pins else None
-        self._session = Session(settings, decisions, self.base_seed, self._outlet or self._pinner)
+        self._session = Session(
+            settings, decisions, self.base_seed, self._outlet or self._pinner, salts=self._salts
+        )
         self._state.session = self._session
         self._prepare(decisions)
         if (cost_file := self._open_cost_file()) is not None:
@@ -144,6 +147,7 @@ class RuntimeIterator(Resumable, WorkersBase):
             self._taken: Delivery | None = None
             self._submitted = 0
             self._open_epoch(torchs_part, is_first)
+            self._cursor.salts = self._session.resources.salts.peek
             self._guarded(self._supply)
             if is_first:  # only now that it knows the batch size can a profile deepen the window
                 self._guarded(self._supply)
@@ -156,7 +160,8 @@ class RuntimeIterator(Resumable, WorkersBase):
             self._submit_next()
         except Exception as error:
             # The sampler is read ahead, so its error waits until the batches before it are out.
-            self._sampler_error = None if isinstance(error, StopIteration) else error
+            if not isinstance(error, StopIteration):
+                self._sampler_error = error
             self._keys_have_ended = True
             self.runtime.end_of_keys()
             return False
@@ -204,6 +209,7 @@ class RuntimeIterator(Resumable, WorkersBase):
         timer = StallTimer(timeout)
         poll = min(timeout or _POLL_SECONDS, _POLL_SECONDS)
         while (taken := self._poll(poll)).status == Status.AGAIN:
+            signals.run_deferred()
             self._supply()
             self._session.check_processes()
             timer.check(self._session.describe_work)
@@ -219,6 +225,34 @@ class RuntimeIterator(Resumable, WorkersBase):
             self._supply()
             self._history.charge(Cause.SAMPLER, started)
         return self._taken
+
+    def __next__(self) -> Any:
+        """Signal handlers run only while it waits, and at its end. A batch stays on the cursor
+        until the last lines, in which Python runs none."""
+        if threading.current_thread() is not threading.main_thread():
+            return super().__next__()
+        cursor, defers = self._cursor, False
+        try:
+            defers = signals.defer()
+            before = cursor.batches
+            try:
+                cursor.held = cursor.held or Held(super().__next__(), None, True)
+            except StopIteration:
+                raise
+            except Exception as error:
+                cursor.held = Held(None, error, cursor.batches > before)
+        finally:
+            if defers:
+                signals.resume()
+        held, cursor.held = cursor.held, None
+        if held is None:  # a handler has taken it
+            return next(self)
+        if held.error is None:
+            return held.batch
+        try:
+            raise held.error
+        finally:
+            del held  # or its traceback would keep the iterator
 
     def _advance(self) -> Any:
         return self.next_unlabelled()

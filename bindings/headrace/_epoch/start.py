@@ -14,8 +14,9 @@ from headrace._plan.settings import Settings
 
 def open_iterator(settings: Settings, state: LoaderState) -> Resumable | None:
     """None where torch's own iterator must serve."""
-    if state.loaded and (epoch := state.loaded["epoch"]) and not epoch["finished"]:
-        settings = settings.replace(seeds_batches=not epoch.get("by_sample"))
+    settings = checkpoint.as_loaded(settings, state.loaded)
+    state.whole_batches |= settings.whole_batches
+    settings = settings.replace(whole_batches=state.whole_batches)
     decisions, native = decide(settings)
     engine, options = decisions.engine, settings.options
     if state.loaded is not None:

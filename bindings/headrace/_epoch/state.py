@@ -32,7 +32,8 @@ class LoaderState:
         self.log: Reader | None = None
         self.last_keys: list[Any] | None = None
         self.errors: list[Failure] = []
-        self.announced_move = False
+        self.whole_batches = False  # for the dataset keeps state from one sample to the next
+        self.has_warned_of_skipping = False
         self.working_set = 0  # the most that has been measured
         self._history: tuple[int, _core.History] | None = None
         self._cost_file: CostFile | None = None

@@ -18,7 +18,7 @@ from headrace._base.reference import LocalReference
 from headrace._compat import hugging_face
 from headrace._compat.loader import index_sampler
 from headrace._compat.warning import warn
-from headrace._epoch import checkpoint
+from headrace._epoch import checkpoint, notices
 from headrace._epoch.state import state_of
 from headrace._loader import DataLoader, loader_with
 from headrace._plan import samplers
@@ -27,6 +27,9 @@ from headrace._plan.decisions import Engine
 from headrace._plan.options import OPTIONS, InOrder
 from headrace._plan.settings import Settings
 
+# All ranks write a stateful loader's state to one file at once, so it must be the same in each.
+_IN_OTHER_FILES = {"format": "see headrace_loader_*.pt"}
+
 
 class PreparedLoader(DataLoader[Any]):
     """accelerate fetches a batch ahead, and asks for the state at the moment that is the user's."""
@@ -34,9 +37,13 @@ class PreparedLoader(DataLoader[Any]):
     users_state: dict[str, Any] | None = None
     # From a checkpoint. As with a stock loader, its epoch goes on only if batches are skipped.
     interrupted: dict[str, Any] | None = None
+    has_own_state = False  # so the one that accelerate is about to load for all ranks is not needed
+
+    def _takes_any_ranks_state(self) -> bool:
+        return True  # accelerate's users save one rank's, and give it to all
 
     def _headrace_iterator(self) -> Any:
-        self.interrupted = None
+        self.interrupted, self.has_own_state = None, False
         return super()._headrace_iterator()
 
     def state_dict(self) -> dict[str, Any]:
@@ -44,6 +51,9 @@ class PreparedLoader(DataLoader[Any]):
         return self.users_state
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if self.has_own_state or state_dict == _IN_OTHER_FILES:
+            self.has_own_state = False
+            return
         super().load_state_dict(state_dict)
         self.users_state = state_of(self).loaded
 
@@ -118,12 +128,21 @@ def _watch_for_skipping() -> None:
     DataLoaderShard.__init__ = initialise
 
 
+def _point_to_files_once(wrapper: Any) -> None:
+    def state_dict() -> dict[str, str]:
+        del wrapper.state_dict
+        return _IN_OTHER_FILES
+
+    wrapper.state_dict = state_dict
+
+
 class _Attachment:
-    def __init__(self, accelerator: Any, options: dict[str, Any]) -> None:
-        self.options = options
+    def __init__(self, accelerator: Any) -> None:
+        self.options: dict[str, Any] = {}
         self.in_trainer = False
         self.prepared: list[Any] = []
         self.training: Any = None
+        self.prepares_training = False
         self.checkpoint: str | None = None
         self._process = accelerator.process_index
         self._prepare = accelerator.prepare_data_loader
@@ -148,6 +167,10 @@ class _Attachment:
             "firm_last_batch": world_size() > 1,
             **self.options,
         }
+        if self.in_trainer and not self.prepares_training:
+            # The Trainer pairs predictions with its samples by their places.
+            order = changes.get("order", changes["options"].order)
+            changes |= {**_in_order(order), "on_error": "raise", "record": None, "replay": None}
         is_sharded = type(wrapper).__name__ == "DataLoaderShard"
         if not is_sharded:  # one rank reads for all the others, which have no state to save
             changes["order"] = "strict"
@@ -175,45 +198,79 @@ class _Attachment:
         for wrapper, path in self._files(folder):
             state = wrapper.base_dataloader.users_state
             torch.save({**state, "accelerate_iteration": wrapper.iteration}, path)
+            if getattr(wrapper, "use_stateful_dataloader", False) and world_size() > 1:
+                _point_to_files_once(wrapper)
 
     def load(self, folder: str) -> None:
         for wrapper, path in self._files(folder):
-            if not path.exists():
+            stateful = getattr(wrapper, "use_stateful_dataloader", False)
+            firsts = path.with_name(f"{path.name.rpartition('_')[0]}_0.pt")
+            source = firsts if stateful and not path.exists() else path
+            if not source.exists():
                 continue
             loader = wrapper.base_dataloader
             settings = Settings.of(loader)
             try:
-                state = checkpoint.accept(settings, torch.load(path, weights_only=True))
+                saved = torch.load(source, weights_only=True)
+                state = checkpoint.accept(settings, saved, any_rank=stateful)
             except ValueError:
+                if stateful:
+                    raise
                 continue  # the program has changed; skipping batches will warn of it
-            stateful = getattr(wrapper, "use_stateful_dataloader", False)
+            loader.has_own_state = False
             loader.load_state_dict(state if stateful else checkpoint.as_finished(state))
-            loader.interrupted = state
+            loader.interrupted, loader.has_own_state = state, stateful and not self.in_trainer
             wrapper.dl_state_dict = loader.state_dict()
             wrapper.iteration = state["accelerate_iteration"]
 
 
-def _attach_trainer(trainer: Any, attachment: _Attachment) -> None:
+def _attachment_of(accelerator: Any) -> _Attachment:
+    _watch_for_skipping()
+    found = getattr(accelerator.prepare_data_loader, "__self__", None)
+    return found if isinstance(found, _Attachment) else _Attachment(accelerator)
+
+
+def _attach_trainer(trainer: Any) -> None:
     from transformers.trainer_utils import get_last_checkpoint
 
-    attachment.in_trainer = True
     train, get_loader = trainer.train, trainer.get_train_dataloader
 
     def train_from(resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
         folder = resume_from_checkpoint
         if folder is True:
             folder = get_last_checkpoint(trainer.args.output_dir)
+        attachment = _attachment_of(trainer.accelerator)
         attachment.checkpoint = None if trainer.args.ignore_data_skip else folder
         return train(resume_from_checkpoint, *arguments, **keywords)
 
     def get_train_dataloader() -> Any:
-        attachment.training = get_loader()
+        attachment = _attachment_of(trainer.accelerator)
+        attachment.prepares_training = True
+        try:
+            attachment.training = get_loader()
+        finally:
+            attachment.prepares_training = False
         if attachment.checkpoint:
             attachment.load(attachment.checkpoint)
         return attachment.training
 
     trainer.train, trainer.get_train_dataloader = train_from, get_train_dataloader
-    hugging_face.after_each_ranks_checkpoint(trainer, attachment.save)
+    hugging_face.after_each_ranks_checkpoint(
+        trainer, lambda folder: _attachment_of(trainer.accelerator).save(folder)
+    )
+
+
+def _follow_accelerators(trainer: Any) -> None:
+    """A hyperparameter search makes a new one for each trial."""
+    create = trainer.create_accelerator_and_postprocess
+
+    def create_and_attach() -> None:
+        old = _attachment_of(trainer.accelerator)
+        create()
+        new = _attachment_of(trainer.accelerator)
+        new.options, new.in_trainer, new.checkpoint = old.options, old.in_trainer, old.checkpoint
+
+    trainer.create_accelerator_and_postprocess = create_and_attach
 
 
 def attach(target: Any, **options: Any) -> None:
@@ -229,15 +286,15 @@ def attach(target: Any, **options: Any) -> None:
         raise TypeError(
             f"attach() takes an Accelerator or a transformers.Trainer, not {type(target).__name__}"
         )
-    _watch_for_skipping()
-    attachment = getattr(accelerator.prepare_data_loader, "__self__", None)
-    if not isinstance(attachment, _Attachment):
-        attachment = _Attachment(accelerator, {})
+    attachment = _attachment_of(accelerator)
+    notices.name_way_to_keep_order("pass in_order=True to attach()")
     attachment.options.update(options)
     if target is accelerator or attachment.in_trainer:
         return
+    _follow_accelerators(target)
     if hugging_face.TRAINER.passes():
-        _attach_trainer(target, attachment)
+        attachment.in_trainer = True
+        _attach_trainer(target)
     else:
         attachment.options.update(
             _in_order("torch" if options.get("order") == "torch" else "strict")

@@ -3,17 +3,13 @@
 import collections
 import contextlib
 import dis
-import functools
-import gc
-import itertools
 import mmap
 import multiprocessing.synchronize
 import pickle
 import random
-import sys
 import types
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,18 +18,12 @@ import torch
 from headrace._base.decision import Decision
 from headrace._compat import hugging_face
 from headrace._compat.processes import is_ctypes_data, may_be_shared
+from headrace._plan.walk import PLAIN, codes, users_functions, walk, within_reach
 
-_LIBRARIES = {"PIL", "datasets", "numpy", "pandas", "pyarrow", "torch", "torchvision"}
-_MOST_OBJECTS = 20_000
-_MOST_ITEMS = 32  # of one container; long ones hold samples or paths
 _MOST_NUMBERS = 4096  # of one array
-_SETTING_UP = {"__init__", "__post_init__", "__setstate__", "set_epoch"}
-_PLAIN = (str, bytes, int, float, type(None))
-
-
-def _is_users(module_name: object) -> bool:
-    package = str(module_name).partition(".")[0]
-    return package not in _LIBRARIES and package not in sys.stdlib_module_names
+_ASSIGNING = {"STORE_ATTR", "STORE_GLOBAL"}
+_CHANGING = {*_ASSIGNING, "STORE_SUBSCR", "STORE_DEREF", "DELETE_ATTR", "DELETE_SUBSCR"}
+_CHANGERS = {"append", "extend", "next", "pop", "popleft", "setattr", "setdefault", "update"}
 
 
 def _is_shared(value: object, pickled: bool) -> bool:
@@ -50,80 +40,9 @@ def _is_shared(value: object, pickled: bool) -> bool:
     )
 
 
-def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict | list | tuple):
-        items = (
-            itertools.islice(value.values(), _MOST_ITEMS)
-            if isinstance(value, dict)
-            else value[:_MOST_ITEMS]
-        )
-        return [*items, *getattr(value, "__dict__", {}).values(), type(value)]
-    if isinstance(value, np.ndarray):
-        return [value.base]
-    if isinstance(value, memoryview):
-        return [value.obj]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, types.FunctionType):
-        return [
-            *_named_by(value),
-            *gc.get_referents(*(value.__closure__ or ())),
-            value.__defaults__,
-        ]
-    if isinstance(value, type):
-        return [
-            part
-            for kind in value.__mro__
-            if _is_users(kind.__module__)
-            for part in vars(kind).values()
-        ]
-    if isinstance(value, types.ModuleType):
-        return ()
-    if isinstance(value, property | staticmethod | classmethod) or not hasattr(value, "__dict__"):
-        return [*gc.get_referents(value)[:_MOST_ITEMS], type(value)]
-    return [*vars(value).values(), type(value)]
-
-
-def _codes(function: types.FunctionType) -> list[types.CodeType]:
-    codes = [function.__code__]
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-    return codes
-
-
-def _named_by(function: types.FunctionType) -> list[Any]:
-    """The globals that it uses, and what it takes from modules among them."""
-    if not _is_users(function.__module__):
-        return []
-    names = {name for code in _codes(function) for name in code.co_names}
-    found = [function.__globals__.get(name) for name in names]
-    modules = [module for module in found if isinstance(module, types.ModuleType)]
-    own = [m for m in modules if _is_users(m.__name__)]
-    return found + [vars(module).get(name) for module in own for name in names]
-
-
-def _walk(roots: Iterable[object]) -> Iterator[Any]:
-    """It raises OverflowError if there is too much."""
-    queue = collections.deque(roots)
-    seen: dict[int, object] = {}
-    while queue:
-        if len(seen) > _MOST_OBJECTS:
-            raise OverflowError
-        value = queue.popleft()
-        if id(value) in seen:
-            continue
-        yield value
-        if not isinstance(value, _PLAIN):
-            seen[id(value)] = value
-            with contextlib.suppress(Exception):  # an object that objects to being looked at
-                queue.extend(_parts(value))
-
-
 def may_change(*roots: object, pickled: bool, within_epoch: bool = False) -> Decision[bool]:
     try:
-        values = [value for value in _walk(roots) if not isinstance(value, _PLAIN)]
+        values = [value for value in walk(roots) if not isinstance(value, PLAIN)]
     except OverflowError:
         return Decision(True, "it holds too much to look through")
     # A Hugging Face stream shares its epoch's number, and reads that as it begins.
@@ -138,23 +57,30 @@ def may_change(*roots: object, pickled: bool, within_epoch: bool = False) -> Dec
     return Decision(False)
 
 
+def _users_code(roots: tuple[object, ...]) -> list[types.CodeType]:
+    return [code for one in users_functions(within_reach(*roots)) for code in codes(one.__code__)]
+
+
+def _has_any(code: types.CodeType, instructions: set[str]) -> bool:
+    return any(dis.opname[number] in instructions for number in code.co_code[::2])
+
+
 def assigns_attributes(*roots: object) -> bool:
-    """Whether any of their code does, apart from what sets an object up."""
-    stores = {dis.opmap["STORE_ATTR"], dis.opmap["STORE_GLOBAL"]}
-    try:
-        return any(
-            not stores.isdisjoint(code.co_code[::2])
-            for value in _walk(roots)
-            if isinstance(value, types.FunctionType) and value.__name__ not in _SETTING_UP
-            for code in (_codes(value) if _is_users(value.__module__) else ())
-        )
-    except OverflowError:
-        return True
+    """Whether the code that makes their samples does."""
+    return any(_has_any(code, _ASSIGNING) for code in _users_code(roots))
+
+
+def may_keep_state(*roots: object) -> bool:
+    """Whether that code changes anything that a later sample might read."""
+    return any(
+        _has_any(code, _CHANGING) or not _CHANGERS.isdisjoint(code.co_names)
+        for code in _users_code(roots)
+    )
 
 
 def _mark(value: Any) -> object:
     """What would change with the value, apart from its parts."""
-    if isinstance(value, _PLAIN):
+    if isinstance(value, PLAIN):
         return value if value == value else "NaN"
     if isinstance(value, random.Random):
         return value.getstate()
@@ -171,6 +97,6 @@ def _mark(value: Any) -> object:
 def fingerprint(*roots: object) -> object:
     """It is equal to an earlier one if nothing is seen to have changed. None if that is unknown."""
     try:
-        return [_mark(value) for value in _walk(roots)]
+        return [_mark(value) for value in walk(roots)]
     except Exception:
         return None

@@ -22,11 +22,12 @@ def is_plain_table(dataset: Any) -> bool:
     )
 
 
-def fetches_batches(dataset: Any) -> bool:
-    """Whether the dataset has a __getitems__ that is more than a loop over its keys."""
+def fetches_batches(dataset: Any, as_torch: bool = False) -> bool:
+    """Whether the dataset has a __getitems__ that is more than a loop over its keys. With
+    `as_torch`, the order of its loads counts too."""
     if type(dataset) is data.Subset:
-        return fetches_batches(dataset.dataset)
-    if type(dataset) is data.StackDataset:
+        return fetches_batches(dataset.dataset, as_torch)
+    if type(dataset) is data.StackDataset and not as_torch:
         parts = dataset.datasets
         return any(map(fetches_batches, parts.values() if isinstance(parts, dict) else parts))
     return bool(getattr(dataset, "__getitems__", None))

@@ -16,7 +16,7 @@ from headrace._compat import hugging_face, iterators, loader, processes
 from headrace._compat.probe import Probe
 from headrace._ops.collation import native_collation
 from headrace._ops.steps import NotNativeError
-from headrace._plan import datasets, samplers, splitting
+from headrace._plan import datasets, randomness, samplers, splitting
 from headrace._plan.changeable import may_change
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.options import AutoWorkers, InOrder, Options
@@ -79,12 +79,33 @@ def choose_engine(settings: Settings) -> Decision[Engine]:
     return Decision(Engine.STOCK, str(probe.problem))
 
 
+def _needs_keys(settings: Settings) -> bool:
+    """Whether something has been asked for that torch's order cannot give."""
+    options = settings.options
+    wanted = (options.record, options.replay, options.remote, options.profile)
+    is_bound_to_runtime = settings.is_served or settings.has_first_seeds or options.native is True
+    return is_bound_to_runtime or any(one is not None for one in wanted)
+
+
+def engine_for_dataset(settings: Settings) -> tuple[Decision[Engine], int]:
+    """`choose_engine` after a look through the dataset, and how many generators that owns."""
+    engine = choose_engine(settings)
+    if engine.value is not Engine.RUNTIME:
+        return engine, 0
+    owned, is_seeded = randomness.survey(settings.dataset, settings.collate_fn)
+    if is_seeded.value or settings.options.order != "auto" or _needs_keys(settings):
+        return engine, owned
+    return Decision(Engine.BOUND, is_seeded.why), owned
+
+
 def _choose_order(settings: Settings) -> Decision[Order]:
     options, own_generator = settings.options, settings.own_generator
     if options.replay is not None:
         return Decision(Order.STRICT, f"the batches are those of {os.fspath(options.replay)!r}")
     if options.order != "auto":
         return Decision(Order(options.order), "as asked")
+    if loader.skips_by_count(settings.stock):
+        return Decision(Order.STRICT, "SpeechBrain resumes by skipping the sampler's batches")
     choice = _core.choose_order(
         shuffled=samplers.has_stock_batches(settings)
         and samplers.only_shuffles(samplers.key_sampler(settings)),
@@ -104,6 +125,9 @@ def choose_grain(settings: Settings) -> Decision[Grain]:
         collation = native_collation(settings.collate_fn)
         if collation is not None and collation.kind == _core.CollationKind.STACKED:
             return Decision(Grain.GATHERED, "a TensorDataset is gathered by batch")
+    if settings.whole_batches:
+        grain = Grain.FETCHED if datasets.fetches_batches(settings.dataset) else Grain.BATCHES
+        return Decision(grain, "a batch could not be collated from several workers' samples")
     if (table := splitting.table_of(settings.dataset)) is not None:
         if not splitting.gains_by_splitting(table):
             return Decision(Grain.FETCHED, "the dataset's __getitems__ reads small rows faster")
@@ -160,7 +184,7 @@ def _add_bound(decisions: Decisions, settings: Settings) -> Decisions:
     grain = Decision(Grain.BATCHES, "that is torch's order")
     if settings.is_stream:
         grain = Decision(Grain.STREAMED, "each reads its own copy of the stream")
-    elif not settings.batched or datasets.fetches_batches(settings.dataset):
+    elif not settings.batched or datasets.fetches_batches(settings.dataset, as_torch=True):
         grain = replace(grain, value=Grain.FETCHED)
     decisions = replace(
         decisions,
@@ -203,7 +227,7 @@ def _add_native(decisions: Decisions, settings: Settings) -> tuple[Decisions, Na
 
 def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
     """The second is for the runtime's threads, if they are to make the samples."""
-    engine, options = choose_engine(settings), settings.options
+    (engine, owned), options = engine_for_dataset(settings), settings.options
     remote = options.remote.count if options.remote else 0
     decisions = Decisions(
         engine,
@@ -226,6 +250,7 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
         work_ahead=_choose_work_ahead(settings),
         collation=(collation or _core.Collation())._replace(channels_last=options.channels_last),
         python_collation=collation is None,
+        owned_generators=owned,
         remote=remote,
         cores=_core.own_cores() if sizes_itself else 0,
         window=(settings.prefetch_factor or 2) * (settings.num_workers + remote),

@@ -57,6 +57,7 @@ class Decisions:
     work_ahead: Decision[bool] = Decision(False)  # noqa: RUF009
     collation: _core.Collation = _core.Collation()  # noqa: RUF009
     python_collation: bool = False
+    owned_generators: int = 0
     native_steps: tuple[str, ...] = ()
     pixel_level: float = 0  # one level of a native image, normalised
     remote: int = 0
@@ -89,5 +90,8 @@ class Decisions:
         """With what the runtime has found out since."""
         found, grain = state._asdict(), self.grain
         if found.pop("whole_batches") and grain.value is Grain.SAMPLES:
-            grain = Decision(Grain.BATCHES, "its samples cannot be pickled")
+            grain = Decision(
+                Grain.BATCHES,
+                "its samples cannot be pickled, or a worker has changed their collation",
+            )
         return replace(self, grain=grain, **found)

@@ -7,6 +7,7 @@ from typing import Any
 import torch.distributed
 from torch.utils import data
 
+from headrace import _core
 from headrace._base import ranks
 from headrace._plan.settings import Settings
 
@@ -70,6 +71,15 @@ def has_generator(settings: Settings) -> bool:
     return any(getattr(owner, "generator", None) is not None for owner in owners)
 
 
+def seeding(settings: Settings) -> _core.Seeding:
+    sampler = key_sampler(settings)
+    is_tied = type(sampler) in _SHUFFLERS and sampler.generator is settings.generator
+    if is_tied or settings.has_first_seeds:
+        return _core.Seeding.BY_KEY
+    is_fixed = type(sampler) in (data.SequentialSampler, list, tuple, range)
+    return _core.Seeding.FIXED_BY_PLACE if is_fixed else _core.Seeding.BY_PLACE
+
+
 def _shard(settings: Settings) -> tuple[int, int]:
     """Which of how many shards the loader reads."""
     batches: Any = settings.batch_sampler
@@ -83,6 +93,10 @@ def _shard(settings: Settings) -> tuple[int, int]:
 
 def ranks_may_share(settings: Settings) -> bool:
     return 1 < ranks.world_size() != _shard(settings)[1]
+
+
+def has_other_ranks(settings: Settings) -> bool:
+    return ranks.world_size() > 1 or _shard(settings)[1] > 1
 
 
 def data_parallel_rank(settings: Settings) -> int:

@@ -10,6 +10,7 @@ from torch.utils import data
 
 from headrace._compat import loader as torch_loader
 from headrace._ops.collation import ChannelsLast
+from headrace._plan.attributes import options_of
 from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 
 _HINTS = ("own_generator", "firm_last_batch", "profiled")
@@ -51,6 +52,9 @@ class Settings:
     profiled: bool = True
 
     seeds_batches: bool = False  # a loaded epoch has had its __getitems__ seeded for each batch
+    has_first_seeds: bool = False  # a loaded epoch is from the first release
+    whole_batches: bool = False  # a batch could not be collated from several workers' samples
+    is_served: bool = False  # by the daemon
 
     @classmethod
     def of(cls, loader: Any) -> "Settings":
@@ -62,7 +66,7 @@ class Settings:
         fields["multiprocessing_context"] = loader.multiprocessing_context
         for name in _HINTS if is_ours else ():
             fields[name] = getattr(loader, f"_{name}", getattr(cls, name))
-        options = Options(**{name: getattr(loader, name) for name in OPTIONS if is_ours})
+        options = options_of(loader, is_ours)
         sampler, batched = torch_loader.index_sampler(loader), torch_loader.is_batched(loader)
         return cls(options, sampler, batched, stock, **fields)
 

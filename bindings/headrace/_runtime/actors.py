@@ -25,6 +25,7 @@ from headrace._runtime.processes import Worker, socket_pair
 from headrace._worker.actor import Actor, Outcome
 from headrace._worker.config import WorkerConfig
 from headrace._worker.errors import as_exception
+from headrace._worker.seeding import Salts
 
 _SECONDS_TO_START = 30
 _POLL_SECONDS = 0.1
@@ -153,7 +154,9 @@ class Actors:
         assert self._given is not None
         if self._stored is None or self._stored[0] != _cluster():
             reference = import_ray().put(
-                import_ray().cloudpickle.dumps(dataclasses.replace(config, cpus=()))
+                import_ray().cloudpickle.dumps(
+                    dataclasses.replace(config, cpus=(), salts=Salts(config.salts.peek()))
+                )
             )
             self._stored = _cluster(), reference
         self.workers[slot] = _Relay(self._given, slot, self._stored[1], config.stacked)

@@ -29,7 +29,8 @@ from headrace._worker.stacks import Stacks
 _POLL_SECONDS = 0.05
 _TEMPLATE_POLL_SECONDS = 0.25
 _DESCRIPTORS_FOR_WORKER = 3
-_DESCRIPTORS_BESIDES = 12
+_DESCRIPTORS_BESIDES = 14
+_TRIES_OF_FORK_SERVER = 3
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -166,7 +167,7 @@ class Processes:
 
     def __init__(self, context: Any) -> None:
         self._context = context or multiprocessing.get_context()
-        self._method = self._context.get_start_method()
+        self.method = self._context.get_start_method()
         self._serials = itertools.count()
         self._control: tuple[socket.socket, ...] = ()  # our end, and theirs
         self._reading = threading.RLock()
@@ -179,7 +180,7 @@ class Processes:
         for end in self._control:
             end.close()
         self._control = socket_pair()
-        if self._method == "fork":
+        if self.method == "fork":
             arguments = (config, self._control[1], self._stacks.theirs)
             template = self._context.Process(target=_run_template, args=arguments, daemon=True)
             _start(template)
@@ -187,7 +188,7 @@ class Processes:
 
     def start(self, config: WorkerConfig, slot: int) -> Worker:
         self.poll()  # also so that reports never fill the socket
-        if self._method == "fork" and self._template is None:
+        if self.method == "fork" and self._template is None:
             self.prepare(config)
         assert self._stacks is not None
         ours, theirs = socket_pair()
@@ -198,16 +199,37 @@ class Processes:
                 socket.send_fds(self._control[0], [request], [theirs.fileno()])
                 return worker
             # The kernel would take the end of the thread that spawned it for its parent's death.
-            tied = self._method != "spawn"
+            tied = self.method != "spawn"
             sockets = WorkerSockets(
                 worker.serial, theirs, self._control[1], self._stacks.theirs, tied
             )
-            arguments = (config, slot, sockets)
-            child = self._context.Process(target=run_worker, args=arguments, daemon=True)
-            with _deaf_to_ctrl_c() if self._method == "spawn" else contextlib.nullcontext():
-                _start(child)
-            worker.child, worker.pid = child, child.pid
+            worker.child = self._start_child((config, slot, sockets))
+            worker.pid = worker.child.pid
         return worker
+
+    def _start_child(self, arguments: tuple[Any, ...], tries: int = _TRIES_OF_FORK_SERVER) -> Any:
+        child = self._context.Process(target=run_worker, args=arguments, daemon=True)
+        try:
+            with _deaf_to_ctrl_c() if self.method == "spawn" else contextlib.nullcontext():
+                _start(child)
+        except (EOFError, ConnectionError) as error:
+            if self.method != "forkserver":
+                raise
+            if tries == 1:
+                raise RuntimeError(
+                    "multiprocessing's fork server has died while it was starting a DataLoader "
+                    "worker; it may be short of memory, or the script may lack a __main__ guard"
+                ) from error
+            time.sleep(_POLL_SECONDS)  # multiprocessing starts another once this one has gone
+            return self._start_child(arguments, tries - 1)
+        return child
+
+    def dismiss(self, slot: int) -> None:
+        """A worker that the runtime has never had."""
+        worker = self.workers.pop(slot)
+        if worker.channel is not None:
+            worker.channel.close()
+        reap([worker.child], SECONDS_TO_LEAVE)
 
     def _take_reports(self) -> None:
         with self._reading, contextlib.suppress(BlockingIOError):

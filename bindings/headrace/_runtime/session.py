@@ -27,6 +27,7 @@ from headrace._runtime.device import DeviceOutlet
 from headrace._runtime.handle import WorkerHandle
 from headrace._runtime.pinning import Pinner
 from headrace._runtime.processes import Processes, Worker, explain_shortage
+from headrace._worker import seeding
 from headrace._worker.bound import BoundLoop
 from headrace._worker.config import TorchsOrder, WorkerConfig
 from headrace._worker.errors import ErrorPolicy, as_exception
@@ -40,6 +41,7 @@ _LARGEST_WINDOW = 2**40
 _MOST_AUTO_WORKERS = 64  # or four for each core
 
 _log = logging.getLogger("headrace")
+_working_methods = {"fork"}  # of starting a process, in this program
 
 
 class Resources:
@@ -48,6 +50,7 @@ class Resources:
 
     def __init__(self, context: Any, actors: Actors) -> None:
         self.processes, self.actors = Processes(context), actors
+        self.salts = seeding.Salts([])
         self.runtime: _core.Runtime | None = None
         self.closed = False
         self._last_state: _core.RuntimeState | None = None
@@ -78,6 +81,7 @@ class Resources:
             resources._hang_up()
         self.actors.stop()
         self.processes.stop()
+        self.salts.close()
 
     def disown(self) -> None:
         self.closed = True
@@ -105,6 +109,7 @@ class Session:
         base_seed: int,
         outlet: DeviceOutlet | Pinner | None = None,
         loop: type[WorkerLoop] = WorkerLoop,
+        salts: list[int] | None = None,
     ) -> None:
         if isinstance(outlet, DeviceOutlet):
             workers = decisions.cores or decisions.workers
@@ -123,6 +128,11 @@ class Session:
         self._is_bound, torchs = decisions.engine.value is Engine.BOUND, None
         if self._is_bound:
             loop, torchs = BoundLoop, _torchs_order(settings, decisions)
+        may_own = not (self._is_bound or settings.has_first_seeds) and bool(
+            settings.worker_init_fn or decisions.owned_generators
+        )
+        with self._explaining_shortage():
+            self.resources.salts = seeding.Salts(salts if may_own else [])
         most = max(_MOST_AUTO_WORKERS, 4 * decisions.cores)
         self._config = WorkerConfig(
             dataset=settings.dataset,
@@ -139,6 +149,9 @@ class Session:
             native_prefix=decisions.native.value is Native.PROCESSES,
             cpus=decisions.cpus,
             profiled=settings.profiled,
+            seeds_version=seeding.FIRST_VERSION if settings.has_first_seeds else seeding.VERSION,
+            salts=self.resources.salts,
+            may_own_generators=may_own,
             torchs=torchs,
         )
 
@@ -150,6 +163,8 @@ class Session:
         with self._explaining_shortage():
             self._processes.prepare(self._config)
         source = self._open_source(native) if native else None
+        if self._decisions.remote and self.resources.salts.peek() is None:
+            self._await_workers(1)  # Ray's actors cannot look into a socket here
         with self._explaining_shortage():
             runtime = self.resources.runtime = self._create_runtime(history, source)
         self.supervise()
@@ -195,12 +210,15 @@ class Session:
             time_sliced=self._time_sliced,
             cpus=decisions.cpus,
             bound=self._is_bound,
+            seeding=samplers.seeding(settings),
+            native_salt=salts[seeding.TORCH] if (salts := self.resources.salts.peek()) else 0,
         )
 
     def _open_source(self, native: NativeDataset) -> _core.Source | None:
         try:
             if self._config.worker_init_fn is not None and not self._workers_keep_recipe():
                 raise NotNativeError("worker_init_fn changes the dataset")
+            self._try_start_method()
             return native.open()
         except NotNativeError as error:
             self._decisions = without_native(self._decisions, self._settings, str(error))
@@ -208,7 +226,19 @@ class Session:
 
     def _workers_keep_recipe(self) -> bool:
         """C reads the trainer's copy of the dataset, so the workers' copies must stay the same."""
-        workers = [self._start_worker(slot) for slot in range(self._decisions.workers)]
+        self._await_workers(self._decisions.workers)
+        return all(worker.kept_recipe for worker in self._processes.workers.values())
+
+    def _try_start_method(self) -> None:
+        """A script without a __main__ guard must fail now, not when C first meets an odd file."""
+        if self._processes.method not in _working_methods:
+            self._await_workers(1)
+            self._processes.dismiss(0)
+
+    def _await_workers(self, count: int) -> None:
+        """Until the first ones have run worker_init_fn."""
+        started = self._processes.workers
+        workers = [started.get(slot) or self._start_worker(slot) for slot in range(count)]
         timer = StallTimer(self._settings.timeout)
         for slot, worker in enumerate(workers):
             tries = 1
@@ -220,7 +250,7 @@ class Session:
                         raise RuntimeError(f"{self._describe_loss(slot, worker)} while starting")
                     worker, tries = self._start_worker(slot), tries + 1
                 timer.check(functools.partial(self._describe_start, slot))
-        return all(worker.kept_recipe for worker in self._processes.workers.values())
+        _working_methods.add(self._processes.method)
 
     def _describe_start(self, slot: int) -> str:
         return f"worker_init_fn has not returned{self._processes.stack(slot)}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace._plan.decisions import Grain
+from headrace._worker.seeding import Salts
 
 # A report is one datagram, so that processes can share the socket without a lock.
 LARGEST_REPORT = 65536
@@ -42,6 +43,9 @@ class WorkerConfig:
     native_prefix: bool  # of an image transform, before the rest in Python
     cpus: tuple[int, ...]  # near the GPU
     profiled: bool
+    seeds_version: int
+    salts: Salts
+    may_own_generators: bool
     torchs: "TorchsOrder | None" = None
 
 

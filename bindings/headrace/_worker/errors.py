@@ -82,7 +82,7 @@ class TolerantFetcher:
         where: str,
         load: Callable[[Any], Any] | None = None,
     ) -> None:
-        fetches = batched and datasets.fetches_batches(dataset)
+        fetches = batched and datasets.fetches_batches(dataset, as_torch=True)
         self._maker = (BatchedMaker if fetches else IndexedMaker)(dataset, collate_fn, batched)
         self._maker.load = load or self._maker.load
         self._policy, self._seed, self._where = policy, seed, where

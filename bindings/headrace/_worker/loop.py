@@ -10,13 +10,15 @@ import numpy as np
 import torch
 
 from headrace import _core
-from headrace._base.generators import seed_globals
 from headrace._base.transport import restore_key
 from headrace._compat import processes
+from headrace._compat.loader import collates_as_written, collation_table
 from headrace._ops.steps import NotNativeError
 from headrace._plan.datasets import fetches_batches, name_sample
 from headrace._plan.decisions import Grain
+from headrace._plan.randomness import owned_generators
 from headrace._plan.recognise import recognise, with_native_prefix
+from headrace._worker import seeding
 from headrace._worker.config import WorkerConfig
 from headrace._worker.makers import BatchedMaker, GatheredMaker, IndexedMaker, SplitMaker
 
@@ -61,20 +63,40 @@ class WorkerLoop:
         processes.publish_worker_info(
             id=self.id, num_workers=count, seed=seed, dataset=config.dataset
         )
-        kept = True
+        self._table, self._stock_table = collation_table(), dict(collation_table())
+        kept, globals_salts = True, [0] * len(seeding.GLOBAL)
         if config.worker_init_fn is not None:
-            before = _recognised(config.dataset)
+            before, digests = _recognised(config.dataset), seeding.global_digests()
             config.worker_init_fn(self.id)
-            kept = _recognised(config.dataset) == before
+            kept = _recognised(config.dataset) == before and self._table == self._stock_table
+            pairs = zip(seeding.global_digests(), digests, strict=True)
+            globals_salts = [0 if now == then else now for now, then in pairs]
+        self._may_stack = not config.stacked or collates_as_written(())
+        if not config.stacked:
+            self._stock_table = dict(self._table)
+        self._seed_all = self._open_seeder(globals_salts).seed
         maker = self._open_maker()
         self._kind = type(maker)
         self._load, self._fetch = maker.load, maker.fetch
         self._collate, self._make = maker.collate, maker.make
         return kept
 
+    def _open_seeder(self, globals_salts: list[int]) -> seeding.Seeder:
+        config = self.config
+        roots = (config.dataset, config.collate_fn) if config.may_own_generators else ()
+        owned = owned_generators(*roots)
+        own = None if self.id else globals_salts + seeding.owned_digests(owned)
+        return seeding.Seeder(config.seeds_version, config.salts.agree(own), owned)
+
+    def _must_collate_here(self) -> bool:
+        """Neither C nor another worker knows what has been done to torch's collation here."""
+        return not self._may_stack or self._table != self._stock_table
+
     def _open_maker(self) -> IndexedMaker:
         config = self.config
         kind = _MAKERS.get(config.grain, IndexedMaker) if config.batched else IndexedMaker
+        if kind is GatheredMaker and self._must_collate_here():
+            kind = IndexedMaker
         if config.grain is Grain.SAMPLES and fetches_batches(config.dataset):
             kind = SplitMaker
         maker = kind(config.dataset, config.collate_fn, config.batched)
@@ -94,8 +116,10 @@ class WorkerLoop:
         else:
             self._make_batch(port, assignment)
 
-    def _wrap(self, where: str) -> object:
-        return processes.wrap_exception(where)
+    def _wrap(self, where: str, collating: bool = False) -> object:
+        problem = processes.wrap_exception(where)
+        problem.is_of_collation = collating
+        return problem
 
     def _failure(self, key: object) -> object:
         return self._wrap(f"{self.where} while loading {name_sample(self.config.dataset, key)}")
@@ -110,10 +134,13 @@ class WorkerLoop:
             try:
                 if task.name:
                     key = restore_key(key, task.name)
-                seed_globals(task.seed)
+                self._seed_all(task.seed, task.fixed_seed)
                 sample = self._load(key)
             except Exception:
                 port.put(self._failure(key), True)
+                continue
+            if self._must_collate_here():
+                port.keep()
                 continue
             try:
                 port.put(sample, False)
@@ -135,7 +162,10 @@ class WorkerLoop:
         if may_probe and self.config.tolerant:
             port.retry()
         else:
-            port.finish(self._wrap(f"{self.where} while {doing} the keys {keys!r}"), True)
+            port.finish(
+                self._wrap(f"{self.where} while {doing} the keys {keys!r}", doing == "collating"),
+                True,
+            )
 
     def _make_batch(self, port: _core.Port, assignment: _core.Assignment) -> None:
         fetches = self._kind is BatchedMaker
@@ -149,10 +179,10 @@ class WorkerLoop:
                 if task.made:
                     samples.append(port.load())
                 elif not fetches:
-                    seed_globals(task.seed)
+                    self._seed_all(task.seed, task.fixed_seed)
                     samples.append(self._load(key))
                 elif assignment.probes:
-                    seed_globals(task.seed)
+                    self._seed_all(task.seed, task.fixed_seed)
                     # Unless samples may be skipped, only a crash is looked for.
                     with contextlib.suppress(*(() if self.config.tolerant else (Exception,))):
                         self._fetch([key])
@@ -163,7 +193,7 @@ class WorkerLoop:
             port.keep()
         doing, may_probe = "loading", not assignment.probes
         try:
-            seed_globals(assignment.seed)
+            self._seed_all(assignment.seed, assignment.fixed_seed)
             samples = self._fetch(keys) if fetches else samples
             doing, may_probe = "collating", False
             batch = self._collate(samples)

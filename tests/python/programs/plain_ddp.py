@@ -16,5 +16,5 @@ for epoch in range(2):
     epochs.append(model.module.seen)
     drawn.append(list(sampler))
     model.module.seen = []
-write("ddp", epochs=epochs, drawn=drawn, loader=type(loader).__module__)
+write("ddp", epochs=epochs, drawn=drawn, loader=type(loader).__module__.partition(".")[0])
 torch.distributed.destroy_process_group()

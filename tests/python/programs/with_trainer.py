@@ -19,7 +19,7 @@ class Watch(TrainerCallback):
         self.loader = train_dataloader
 
 
-def train(checkpoint=None):
+def make_trainer(checkpoint=None, **options):
     dataset = datasets.Dataset.from_dict({"key": range(COUNT)}).with_transform(augment)
     arguments = TrainingArguments(
         FOLDER / ("again" if checkpoint else "first"),
@@ -34,15 +34,30 @@ def train(checkpoint=None):
         disable_tqdm=True,
         report_to=[],
     )
-    model, watch = Model(), Watch()
-    trainer = Trainer(model, arguments, train_dataset=dataset, callbacks=[watch])
+    watch = Watch()
+    trainer = Trainer(args=arguments, train_dataset=dataset, callbacks=[watch], **options)
     if sys.argv[2:]:
         import headrace
 
-        headrace.attach(trainer, max_delay=9)
+        headrace.attach(trainer, max_delay=9, order="samples", on_error="skip")
+    return trainer, watch
+
+
+def train(checkpoint=None):
+    trainer, watch = make_trainer(checkpoint, model=Model())
     trainer.train(checkpoint and str(FOLDER / "first" / checkpoint))
     trainer.accelerator.wait_for_everyone()
-    return model.seen, watch.loader, trainer.predict(dataset).predictions[1].tolist()
+    predicting = trainer.get_test_dataloader(trainer.train_dataset)
+    assert (predicting.plan().order, predicting.on_error) == ("strict", "raise")
+    predicted = trainer.predict(trainer.train_dataset).predictions[1].tolist()
+    return trainer.model.seen, watch.loader, predicted
+
+
+def search():
+    trainer, watch = make_trainer("search", model_init=Model)
+    trainer.eval_dataset = trainer.train_dataset
+    trainer.hyperparameter_search(lambda _: {}, lambda _: 0.0, 2, backend="optuna")
+    return [watch.loader.plan().order, watch.loader.max_delay, watch.loader.stats().epochs]
 
 
 whole, loader, predicted = train()
@@ -50,4 +65,6 @@ stats = loader.stats()
 options_kept = loader.max_delay == (9 if sys.argv[2:] else 64)
 described = [options_kept, loader.plan().order, stats.batches, stats.moved_samples]
 resumed = {done: train(f"checkpoint-{done}")[0] for done in (3, 12)}
-write("trainer", whole=whole, resumed=resumed, predicted=predicted, loader=described)
+write(
+    "trainer", whole=whole, resumed=resumed, predicted=predicted, loader=described, search=search()
+)

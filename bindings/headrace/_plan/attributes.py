@@ -1,0 +1,54 @@
+"""A loader's options are its attributes, unless a subclass means something else by their names."""
+
+import inspect
+from typing import Any
+
+from headrace._plan.options import OPTIONS, Options
+
+# The options that a loader's attributes do not hold.
+ASIDE = "_headrace_options"
+# Other loaders have attributes with these names and with values that would pass for options.
+_COMMON_NAMES = {"channels_last", "device", "native", "profile", "record", "replay"}
+
+
+def options_of(loader: Any, is_ours: bool) -> Options:
+    aside = vars(loader).get(ASIDE, {})
+    held = {name: getattr(loader, name) for name in OPTIONS if is_ours and name not in aside}
+    return Options(**held, **aside)
+
+
+def set_aside(loader: Any, options: dict[str, Any]) -> None:
+    vars(loader)[ASIDE] = {**vars(loader).get(ASIDE, {}), **options}
+
+
+def give(loader: Any, options: Options) -> None:
+    """To a new loader. What its class or its constructor has already named stays as it is."""
+    for name, value in vars(options).items():
+        if name in vars(loader) or hasattr(type(loader), name):
+            set_aside(loader, {name: value})
+        else:
+            vars(loader)[name] = value
+
+
+def _is_called_by(loader: object) -> bool:
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        code = frame.f_code
+        is_method = code.co_varnames[:1] == ("self",) and code.co_name != "__setattr__"
+        if is_method and frame.f_locals.get("self") is loader:
+            return True
+    return False
+
+
+def before_assigning(loader: Any, name: str, value: object) -> None:
+    """The name becomes the subclass's, if one of its methods gives it a meaning of its own."""
+    is_option = name in OPTIONS and name in vars(loader) and name not in vars(loader).get(ASIDE, ())
+    if not is_option or "dataset" not in vars(loader) or not _is_called_by(loader):
+        return
+    try:
+        Options(**{name: value})  # type: ignore[arg-type]
+        is_own = name in _COMMON_NAMES
+    except (ValueError, RuntimeError):  # a tensor has no truth
+        is_own = True
+    if is_own:
+        set_aside(loader, {name: vars(loader)[name]})

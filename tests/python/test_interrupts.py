@@ -1,0 +1,111 @@
+"""Exceptions from signal handlers, inside next()."""
+
+import contextlib
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import pytest
+from support import Keys, Stateful, flatten
+
+import headrace
+from headrace import DataLoader
+
+PACKAGE = os.path.dirname(headrace.__file__)
+
+
+class AlarmError(Exception):
+    pass
+
+
+def raise_alarm(*_):
+    raise AlarmError
+
+
+@contextlib.contextmanager
+def handling(handler):
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def next_with_signal(batches, moment):
+    """The signal comes at that call or return of a function within next(), but for its last return.
+    It gives the batch, or None if the handler has raised."""
+    events, outermost = itertools.count(), []
+
+    def count(frame, event, _):
+        outermost.append(frame)
+        is_last = event == "return" and frame is outermost[0]
+        is_ours = frame.f_code.co_filename.startswith(PACKAGE)
+        if event != "c_call" and not is_last and is_ours and next(events) == moment:
+            sys.setprofile(None)
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+    sys.setprofile(count)
+    try:
+        return batches.__next__()
+    except AlarmError:
+        return None
+    finally:
+        sys.setprofile(None)
+        outermost.clear()
+
+
+class Shuffles:
+    def __iter__(self):
+        yield from range(599, -1, -1)
+
+
+LOADERS = {
+    "samples": lambda: DataLoader(Keys(600), 2, True, num_workers=2),
+    "a sampler": lambda: DataLoader(Keys(600), 2, sampler=Shuffles(), num_workers=2),
+    "torch": lambda: DataLoader(Keys(600), 2, True, num_workers=2, order="torch"),
+    "a stream": lambda: DataLoader(
+        Stateful([280, 320]), 2, num_workers=2, collate_fn=lambda rows: [row[0] for row in rows]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_no_batch_is_lost_wherever_the_signal_comes(kind):
+    batches, got, interrupted = iter(LOADERS[kind]()), [], 0
+    with handling(raise_alarm):
+        for moment in range(250):
+            batch = next_with_signal(batches, moment)
+            interrupted += batch is None
+            got.append(next(batches) if batch is None else batch)
+        assert signal.getsignal(signal.SIGUSR1) is raise_alarm
+    assert interrupted > 30
+    assert sorted(flatten([*got, *batches])) == sorted(flatten(LOADERS[kind]()))
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.parametrize("moment", [30, 60])
+def test_a_state_that_the_handler_takes_owes_the_batch(kind, moment):
+    first, second, states = LOADERS[kind](), LOADERS[kind](), []
+    batches = iter(first)
+    got = [next(batches) for _ in range(3)]
+    with handling(lambda *_: states.append(first.state_dict()) or raise_alarm()):
+        assert next_with_signal(batches, moment) is None
+    second.load_state_dict(*states)
+    assert sorted(flatten([*got, *second])) == sorted(flatten(LOADERS[kind]()))
+
+
+def test_a_sampler_that_never_returns_can_be_interrupted():
+    def keys():
+        yield from range(4)
+        os.kill(os.getpid(), signal.SIGUSR1)
+        threading.Event().wait()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with handling(interrupt):
+        batches = iter(DataLoader(Keys(8), 2, sampler=keys(), num_workers=1, prefetch_factor=1))
+        with pytest.raises(KeyboardInterrupt):
+            list(batches)

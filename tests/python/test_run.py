@@ -1,0 +1,114 @@
+"""The options of `headrace run` and patch()."""
+
+import json
+
+import pytest
+from test_frameworks import HEADRACE_RUN, python
+
+import headrace
+from headrace._cli import main
+
+SCRIPT = """
+import json, multiprocessing, os, time, torch
+from torch.utils import data
+
+multiprocessing.set_start_method("fork")
+os.chdir("elsewhere")
+
+class Rows:
+    def __len__(self): return 32
+    def __getitem__(self, key):
+        time.sleep(os.urandom(1)[0] / 5000 * (key % 4 == 0))
+        return key, 1 / (key - 7), torch.rand(()).item()
+
+class Stream(data.IterableDataset):
+    def __iter__(self): return iter(range(4))
+
+class Own(data.DataLoader):
+    order = "mine"
+
+torch.manual_seed(0)
+loaders = [kind(Rows(), 4, True, collate_fn=list) for kind in (data.DataLoader, Own)]
+print(json.dumps({
+    "batches": [list(loader) for loader in loaders],
+    "plans": [[loader.plan().order, loader.plan().workers] for loader in loaders],
+    "own": [loaders[1].order, "Headrace report" in loaders[1].report()],
+    "stream": list(data.DataLoader(Stream(), None)),
+}))
+"""
+FLAGS = ["--num-workers", "2", "--on-error", "skip", "--no-native"]
+
+
+def run(folder, *flags, before=""):
+    (folder / "elsewhere").mkdir(exist_ok=True)
+    (folder / "train.py").write_text(before + SCRIPT)
+    done = python(*(HEADRACE_RUN if flags else ()), *flags, "train.py", folder=folder)
+    return json.loads(done.stdout), done.stderr
+
+
+def test_a_run_is_recorded_replayed_and_reported(tmp_path):
+    first, log = run(tmp_path, *FLAGS, "--record", "log", "--report", "report.json")
+    assert first["plans"] == [["samples", 2]] * 2
+    assert [sum(map(len, batches)) for batches in first["batches"]] == [31, 31]
+    assert (first["own"], first["stream"]) == (["mine", True], [0, 1, 2, 3])
+    assert "num_workers=2 is not given to the loader of Stream" in log
+    assert log.count("ahead of a slow one") == log.count("`headrace run --in-order`") <= 1
+    reports = json.loads((tmp_path / "report.json").read_text())
+    assert [report["batches"] for report in reports] == [8, 8, 4]
+    second, log = run(tmp_path, *FLAGS, "--replay", "log", "--report", "report-{rank}.txt")
+    assert second["batches"] == first["batches"]
+    assert (tmp_path / "report-0.txt").read_text().count("Headrace report") == 3
+
+
+def test_patch_takes_the_same_options(tmp_path):
+    call = "import headrace; headrace.patch(num_workers=3, in_order=True, on_error='replace')"
+    found, _ = run(tmp_path, before=call)
+    assert found["plans"] == [["strict", 3]] * 2
+    assert [sum(map(len, batches)) for batches in found["batches"]] == [32, 32]
+
+
+HELD = """
+import multiprocessing, time, torch
+multiprocessing.set_start_method("fork")
+for _ in range(2):
+    first, released = multiprocessing.Lock(), multiprocessing.Event()
+    class Rows:
+        def __len__(self): return 16
+        def __getitem__(self, key):
+            if first.acquire(False):
+                released.wait()
+            return key
+    for step, _ in enumerate(torch.utils.data.DataLoader(Rows(), 4, True, num_workers=2)):
+        if step == 2:
+            released.set()
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "way"), [(HEADRACE_RUN, "`headrace run --in-order`"), ([], "patch(in_order=True)")]
+)
+def test_the_notice_of_reordering_comes_once_and_names_what_applies(tmp_path, launcher, way):
+    before = "" if launcher else "import headrace; headrace.patch()"
+    (tmp_path / "train.py").write_text(before + HELD)
+    log = python(*launcher, "train.py", folder=tmp_path).stderr
+    assert log.count("ahead of a slow one") == log.count(way) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "text"),
+    [
+        (["--order", "samples", "--in-order"], "mutually exclusive"),
+        (["--max-delay", "-1"], "max_delay should be"),
+        (["--replay", "missing"], "missing does not exist"),
+        (["--report", "missing/report"], "cannot write to missing/report"),
+    ],
+)
+def test_bad_options_are_refused_before_the_script_starts(flags, text, capsys, monkeypatch):
+    monkeypatch.setattr("headrace._plan.overrides._given", {})
+    assert main(["run", *flags, __file__]) == 2
+    assert text in capsys.readouterr().err
+
+
+def test_patch_refuses_an_unknown_option():
+    with pytest.raises(TypeError, match="'batch_size'"):
+        headrace.patch(batch_size=2)
