@@ -47,6 +47,7 @@ typedef struct hr_decoding {
     hr_scratch *scratch; /* holds the result */
     hr_scratch *spare;   /* to obey EXIF orientation, or NULL to ignore it */
     bool stock;          /* leave every stage to libjpeg, for comparison */
+    bool only_vouches;   /* stop before the first pixel */
     hr_orientation orientation;
     hr_pixels pixels; /* the result */
 } hr_decoding;
@@ -55,6 +56,9 @@ typedef struct hr_decoding {
 hr_status hr_decode(hr_decoding *decoding, hr_error *error);
 hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error);
 hr_status hr_decode_png(hr_decoding *decoding, hr_error *error);
+/* Whether it is a JPEG of one scan that Pillow loads without an error. Its pixels may still prove
+ * damaged, and must then be asked of Pillow. */
+bool hr_jpeg_vouch(hr_bytes file, hr_header *header);
 /* For a codec: calls `choose`, checks its answer, and gives it as a part of the stored image. */
 hr_status hr_decode_choose(hr_decoding *decoding, uint32_t width, uint32_t height, bool reducible,
                            hr_part *part, hr_error *error);

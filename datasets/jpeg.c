@@ -130,6 +130,8 @@ static hr_status decode(decoder *self, hr_decoding *decoding) {
     jpeg_read_header(jpeg, TRUE);
     scans found = survey(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer);
     bool several = jpeg_has_multiple_scans(jpeg);
+    if (decoding->only_vouches && (several || jpeg->arith_code))
+        return HR_FAIL(self->error, HR_ERROR_DATA, "is not a baseline JPEG");
     if (several && found.count > MAX_SCANS)
         return HR_FAIL(self->error, HR_ERROR_LIMIT, "has %zu scans, and the limit is %d",
                        found.count, MAX_SCANS);
@@ -149,7 +151,7 @@ static hr_status decode(decoder *self, hr_decoding *decoding) {
     jpeg->scale_num = 1;
     jpeg->scale_denom = 1U << part.halvings;
     jpeg_start_decompress(jpeg);
-    return read_region(self, decoding, &part.region);
+    return decoding->only_vouches ? HR_OK : read_region(self, decoding, &part.region);
 }
 
 static hr_status guarded(decoder *self, hr_decoding *decoding) {
@@ -167,4 +169,18 @@ hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error) {
     hr_status status = guarded(&self, decoding);
     jpeg_destroy_decompress(&self.jpeg);
     return status;
+}
+
+static hr_status note_header(void *context, const hr_header *header, hr_part *part,
+                             hr_error *error) {
+    (void)error;
+    *(hr_header *)context = *header;
+    *part = (hr_part){.region = {0, 0, 1, 1}};
+    return HR_OK;
+}
+
+bool hr_jpeg_vouch(hr_bytes file, hr_header *header) {
+    hr_decoding decoding = {
+        .file = file, .choose = note_header, .context = header, .only_vouches = true};
+    return file.size && !hr_decode_jpeg(&decoding, &(hr_error){0});
 }

@@ -12,10 +12,12 @@ static uint64_t measure(void) {
 }
 
 static uint64_t part_of(const hr_allowance *own) {
-    uint64_t others = atomic_load(&busy_loaders) - own->busy;
+    /* The counts may be out by one in a child that was forked while they changed. */
+    int64_t others = (int64_t)(atomic_load(&busy_loaders) - own->busy);
     uint64_t held = atomic_load(&idle_bytes) - own->idle_bytes;
     /* A lone loader takes half, since another, for validation, usually follows. */
-    uint64_t part = (own->bytes > held ? own->bytes - held : 0) / (others ? others + 1 : 2);
+    uint64_t part =
+        (own->bytes > held ? own->bytes - held : 0) / (others > 0 ? (uint64_t)others + 1 : 2);
     return part < 1 ? 1 : part < LARGEST_BUDGET ? part : LARGEST_BUDGET;
 }
 

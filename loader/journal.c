@@ -30,8 +30,18 @@ void hr_journal_sample(hr_journal *journal, hr_cost cost, double median) {
     }
 }
 
-void hr_journal_step_times(hr_journal *journal, const hr_step_time *step_times, size_t count) {
-    for (const hr_step_time *step = step_times; journal && step < step_times + count; step++)
+static void add_all(hr_step_times *totals, const hr_step_time *added, size_t count) {
+    for (const hr_step_time *step = added; step < added + count; step++)
         if (step->seconds > 0)
-            hr_step_times_add(&journal->step_times, step->name, step->seconds);
+            hr_step_times_add(totals, step->name, step->seconds);
+}
+
+void hr_journal_step_times(hr_journal *journal, const hr_step_time *step_times, size_t count) {
+    if (journal)
+        add_all(&journal->step_times, step_times, count);
+}
+
+void hr_journal_images(hr_journal *journal, const hr_step_time *images, size_t count) {
+    if (journal)
+        add_all(&journal->images, images, count);
 }

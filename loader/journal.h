@@ -38,6 +38,7 @@ typedef struct hr_journal {
     double waits[HR_CAUSE_COUNT];
     hr_effort effort;
     hr_step_times step_times;
+    hr_step_times images; /* in the place of times: how many JPEGs were left to Pillow, by cause */
     uint64_t event_count; /* ever; the latest are kept, in a ring */
     hr_event events[HR_JOURNAL_EVENTS];
 } hr_journal;
@@ -46,6 +47,7 @@ typedef struct hr_journal {
 void hr_journal_note(hr_journal *journal, hr_event event);
 void hr_journal_wait(hr_journal *journal, hr_cause cause, double start, double seconds);
 void hr_journal_sample(hr_journal *journal, hr_cost cost, double median);
+void hr_journal_images(hr_journal *journal, const hr_step_time *images, size_t count);
 void hr_journal_step_times(hr_journal *journal, const hr_step_time *step_times, size_t count);
 
 #endif

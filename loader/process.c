@@ -135,6 +135,7 @@ static void note_in_journal(hr_loader *loader, const hr_worker *worker, const hr
     double now = hr_now();
     bool collating = worker->assignment == HR_ASSIGNMENT_COLLATE;
     hr_journal_step_times(journal, message->step_times, HR_STEP_TIMES_IN_MESSAGE);
+    hr_journal_images(journal, message->images, HR_STEP_TIMES_IN_MESSAGE);
     hr_note_assignment(loader, worker, now);
     if (!journal)
         return;

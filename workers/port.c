@@ -181,8 +181,10 @@ hr_status hr_port_finish_assignment(hr_port *port, hr_result result, hr_error *e
     stop_writing(port, port->assignment_started.wall + spent.wall);
     message.seconds = spent.wall;
     message.writing_share = port->writing < spent.wall ? port->writing / spent.wall : 1;
-    for (size_t index = 0; index < HR_STEP_TIMES_IN_MESSAGE; index++)
+    for (size_t index = 0; index < HR_STEP_TIMES_IN_MESSAGE; index++) {
         message.step_times[index] = hr_step_times_take(&port->step_times);
+        message.images[index] = hr_step_times_take(&port->images);
+    }
     port->sheet = NULL;
     port->task = NULL;
     return tell(port, message, error);

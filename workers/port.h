@@ -21,6 +21,7 @@ typedef struct hr_port {
     uint64_t samples;              /* for the user of the port to set, where batches are bound */
     double writing, writing_since; /* the latter is 0 except while it writes a result */
     hr_step_times step_times;      /* that are yet to be told to the loader */
+    hr_step_times images;          /* likewise */
 } hr_port;
 
 /* Ends this process soon after the descriptor's far end closes or the parent dies, whatever it is

@@ -70,6 +70,7 @@ typedef struct hr_message {
     double cpu_share, queued_share, stolen_share; /* of the assignment's wall time */
     double writing_share, seconds;
     hr_step_time step_times[HR_STEP_TIMES_IN_MESSAGE];
+    hr_step_time images[HR_STEP_TIMES_IN_MESSAGE]; /* as in the journal */
 } hr_message;
 
 /* `descriptor` is passed along unless it is -1. False, with errno set, on failure. */

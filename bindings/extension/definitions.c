@@ -9,6 +9,7 @@
 #include "loader/device/ring.h"
 #include "loader/journal.h"
 #include "sched/sim/simulator.h"
+#include "workers/ops/geometry.h"
 #include "workers/ops/masks.h"
 #include "workers/routines/routine.h"
 #include "workers/routines/scene.h"
@@ -36,6 +37,11 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
         F(probability), F(v2), F(padding), F(pad_mode), F(pad_if_needed), F(fill),
         AS("number", count), F(magnitude), F(bins), F(jitter), F(value), F(rows_first),
         ANY("choices", choices, true)),
+#undef T
+#define T hr_move
+    [TUPLE_MOVE] = STRUCT("Move",
+        F(kind), F(width), F(height), F(left), F(top), F(filter), F(columns_first), F(amount),
+        F(matrix), F(fill)),
 #undef T
 #define T hr_image_recipe
     [TUPLE_IMAGE_RECIPE] = STRUCT("ImageRecipe",
@@ -129,7 +135,7 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
     [TUPLE_LIMITS] = PLAIN("Limits", "signatures cores quota free_memory local_ranks"),
     [TUPLE_SLOW_KEY] = PLAIN("SlowKey", "number name seconds"),
     [TUPLE_COST_STATES] = PLAIN("CostStates", "keys states"),
-    [TUPLE_JOURNAL] = PLAIN("Journal", "waits effort steps"),
+    [TUPLE_JOURNAL] = PLAIN("Journal", "waits effort steps images"),
     [TUPLE_OUTCOME] = PLAIN("Outcome", "status result draws"),
     [TUPLE_DRAWN] = PLAIN("Drawn", "position seed fixed_seed"),
     [TUPLE_FAILED_SAMPLE] = PLAIN("FailedSample", "position seed key problem"),
@@ -175,7 +181,12 @@ static const struct {
         C(HR_STEP_, COLOR_JITTER), C(HR_STEP_, GRAYSCALE), C(HR_STEP_, RANDOM_GRAYSCALE),
         C(HR_STEP_, GAUSSIAN_BLUR), C(HR_STEP_, RAND_AUGMENT), C(HR_STEP_, TRIVIAL_AUGMENT_WIDE),
         C(HR_STEP_, RANDOM_APPLY), C(HR_STEP_, RANDOM_ERASING), C(HR_STEP_, RANDOM_SHORTER)),
-    ENUM("Filter", C(HR_FILTER_, BILINEAR), C(HR_FILTER_, BICUBIC), C(HR_FILTER_, NEAREST)),
+    ENUM("Filter", C(HR_FILTER_, BILINEAR), C(HR_FILTER_, BICUBIC), C(HR_FILTER_, NEAREST),
+        C(HR_FILTER_, LANCZOS)),
+    ENUM("MoveKind", C(HR_MOVE_, CROP), C(HR_MOVE_, RESIZE), C(HR_MOVE_, NEAREST),
+        C(HR_MOVE_, FLIP), C(HR_MOVE_, VERTICAL_FLIP), C(HR_MOVE_, BRIGHTNESS),
+        C(HR_MOVE_, SATURATION), C(HR_MOVE_, HUE), C(HR_MOVE_, CONTRAST), C(HR_MOVE_, SHARPNESS),
+        C(HR_MOVE_, BOX_BLUR), C(HR_MOVE_, AFFINE)),
     ENUM("PadMode", C(HR_PAD_, CONSTANT), C(HR_PAD_, EDGE), C(HR_PAD_, REFLECT),
         C(HR_PAD_, SYMMETRIC)),
     ENUM("Passes", C(HR_PASSES_, PILLOW_13), C(HR_PASSES_, PILLOW_12_2), C(HR_PASSES_, ROWS_FIRST)),
@@ -189,7 +200,8 @@ static const struct {
 static const constant limits[] = {
     C(HR_, WHOLE_FILE), C(HR_, SMALLEST_SUPPLIED), C(HR_, SMALLEST_STORE), C(HR_, MAX_WORKERS),
     C(HR_, MAX_BATCH_SIZE), C(HR_, MAX_RANKS), C(HR_, MAX_DIMENSIONS), C(HR_, MAX_IMAGE_SIDE),
-    C(HR_, MAX_CPUS), C(HR_, NAME_BYTES), C(HR_, POLYGON_GRID), {0},
+    C(HR_, MAX_CPUS), C(HR_, NAME_BYTES), C(HR_, POLYGON_GRID), C(HR_, MAX_MOVES),
+    C(HR_, MAX_BOX_SIGMA), C(HR_, MAX_FACTOR), C(HR_, MAX_WARPED_SIDE), {0},
 };
 /* clang-format on */
 

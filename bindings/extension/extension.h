@@ -102,7 +102,10 @@ PyObject *decoding_routine(PyObject *module, PyObject *arguments);
 PyObject *speech_routine(PyObject *module, PyObject *described);
 PyObject *volume_routine(PyObject *module, PyObject *arguments);
 PyObject *volume_check_routine(PyObject *module, PyObject *unused);
-PyObject *finish_image(PyObject *module, PyObject *arguments);
+
+/* deferred.c */
+PyObject *vouch_for_jpeg(PyObject *module, PyObject *file);
+PyObject *render(PyObject *module, PyObject *arguments);
 
 /* routine.c. Takes over the routine, or if that is NULL raises the error. */
 PyObject *wrap_routine(hr_routine *routine, const hr_error *error);

@@ -84,6 +84,10 @@ static PyObject *history_restore(PyObject *self, PyObject *arguments) {
 }
 
 /* Without a journal, all is zero. */
+static PyObject *list_by_name(const hr_step_times *totals) {
+    return totals ? list_of(TUPLE_STEP_TIME, totals->list, totals->count) : PyList_New(0);
+}
+
 static PyObject *history_journal(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_journal *copy = hr_history_copy_journal(((history_object *)self)->history);
@@ -92,12 +96,10 @@ static PyObject *history_journal(PyObject *self, PyObject *unused) {
         set_item(&waits, cause, PyFloat_FromDouble(copy ? copy->waits[cause] : 0));
     PyObject *effort =
         waits ? tuple_of(TUPLE_EFFORT, copy ? &copy->effort : &(hr_effort){0}) : NULL;
-    PyObject *steps = !effort ? NULL
-                      : copy
-                          ? list_of(TUPLE_STEP_TIME, copy->step_times.list, copy->step_times.count)
-                          : PyList_New(0);
+    PyObject *steps = effort ? list_by_name(copy ? &copy->step_times : NULL) : NULL;
+    PyObject *images = steps ? list_by_name(copy ? &copy->images : NULL) : NULL;
     free(copy);
-    return build_tuple(TUPLE_JOURNAL, "NNN", waits, effort, steps);
+    return build_tuple(TUPLE_JOURNAL, "NNNN", waits, effort, steps, images);
 }
 
 static PyObject *history_events(PyObject *self, PyObject *unused) {

@@ -212,6 +212,14 @@ static PyObject *port_add_step_time(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *port_count_image(PyObject *self, PyObject *argument) {
+    const char *cause = NULL;
+    if (!PyArg_Parse(argument, "s", &cause))
+        return NULL;
+    hr_step_times_add(&((port_object *)self)->port.images, cause, 1);
+    Py_RETURN_NONE;
+}
+
 static PyObject *port_discount(PyObject *self, PyObject *argument) {
     double seconds = 0;
     if (!PyArg_Parse(argument, "d", &seconds))
@@ -221,6 +229,7 @@ static PyObject *port_discount(PyObject *self, PyObject *argument) {
 }
 
 static PyMethodDef methods[] = {{"discount", port_discount, METH_O, NULL},
+                                {"count_image", port_count_image, METH_O, NULL},
                                 {"add_step_time", port_add_step_time, METH_VARARGS, NULL},
                                 {"next_assignment", port_next_assignment, METH_NOARGS, NULL},
                                 {"claim", port_claim, METH_NOARGS, NULL},

@@ -83,23 +83,3 @@ PyObject *volume_check_routine(PyObject *module, PyObject *unused) {
     (void)hr_volume_check_routine(&routine, &error);
     return wrap_routine(routine, &error);
 }
-
-PyObject *finish_image(PyObject *module, PyObject *arguments) {
-    (void)module;
-    hr_node node = {.kind = HR_KIND_IMAGE, .array = {NULL, {HR_UNSIGNED, 8}, 3, {0, 0, 3}}};
-    float *mean = node.finish.mean;
-    float *deviation = node.finish.deviation;
-    Py_ssize_t size = 0;
-    int width = 0;
-    int height = 0;
-    if (!PyArg_ParseTuple(arguments, "y#(ii)(fff)(fff)", &node.array.data, &size, &width, &height,
-                          &mean[0], &mean[1], &mean[2], &deviation[0], &deviation[1],
-                          &deviation[2]))
-        return NULL;
-    node.array.shape[0] = height;
-    node.array.shape[1] = width;
-    if (!size || !hr_array_bytes(&node.array, &node.count) || node.count != (size_t)size)
-        return PyErr_Format(PyExc_ValueError,
-                            "these are not the bytes of an RGB image of that size");
-    return copy_to_tensor(&node);
-}

@@ -9,6 +9,7 @@
 typedef enum tuple_name {
     /* Those with the fields of a struct. */
     TUPLE_STEP,
+    TUPLE_MOVE,
     TUPLE_IMAGE_RECIPE,
     TUPLE_SPEECH_RECIPE,
     TUPLE_VOLUME_RECIPE,

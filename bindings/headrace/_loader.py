@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 import torch
 from torch.utils import data
 
+from headrace._base.generators import save_globals
 from headrace._base.ranks import is_distributed
 from headrace._compat import lightning
 from headrace._compat.loader import LOADER, LoaderBase, forget_iterator, kept_iterator
@@ -24,7 +25,7 @@ from headrace._plan.decide import decide, require_engine
 from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 from headrace._plan.settings import Settings, check_together
 from headrace._report import at_exit, files, text
-from headrace._report.findings import Findings
+from headrace._report.findings import Findings, images_of
 from headrace._report.plan import Plan, explain
 from headrace._report.stats import Stats
 
@@ -184,7 +185,7 @@ class DataLoader(LoaderBase[_Sample]):
             warn(f"the loader starts its epoch afresh, because {error}")
             return
         forget_iterator(vars(self))
-        state.is_newly_loaded = True
+        state.is_newly_loaded, state.at_load = True, save_globals()
         under_lightning.prepare_next_epoch(settings, state.loaded)
 
     def _takes_any_ranks_state(self) -> bool:
@@ -193,7 +194,8 @@ class DataLoader(LoaderBase[_Sample]):
     def plan(self) -> Plan:
         """What the loader decided for its latest epoch, or will for its first, and why."""
         settings, state = Settings.of(self), state_of(self)
-        return explain(state.decisions(settings), state.device(settings))
+        images = images_of(state.history(settings).journal()) if state.has_history else None
+        return explain(state.decisions(settings), state.device(settings), images)
 
     def stats(self) -> Stats:
         """Where the time went, over all epochs so far."""

@@ -37,7 +37,8 @@ typedef enum hr_step_kind {
 typedef enum hr_filter {
     HR_FILTER_BILINEAR,
     HR_FILTER_BICUBIC, /* only to resize */
-    HR_FILTER_NEAREST
+    HR_FILTER_NEAREST,
+    HR_FILTER_LANCZOS /* only to resize */
 } hr_filter;
 
 typedef enum hr_pad_mode {

@@ -327,7 +327,7 @@ static void every_kind_of_move_has_a_whole_row(void **state) {
         const hr_operation *row = &hr_operations[kind];
         require(row->name && *row->name && row->input && row->apply && row->exact && row->size);
         hr_move move = example_of(kind);
-        assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR && kind != HR_MOVE_AFFINE);
+        assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR);
         move.filter = HR_FILTER_NEAREST;
         assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR);
     }

@@ -68,6 +68,49 @@ def test_a_dataset_that_picks_a_size_for_each_batch(kind, options, caplog):
     assert "each makes whole batches" in str(loader.plan())
 
 
+def test_such_a_dataset_goes_on_in_torchs_order_and_a_state_knows_it():
+    first, second = (DataLoader(SizeByCount(), 8, True, num_workers=2) for _ in range(2))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    for loader in (first, second):
+        assert (len(list(loader)), loader.plan().order) == (12, "torch")
+
+
+def test_such_a_dataset_is_known_by_its_code_where_nothing_would_fail():
+    class Periodic(SizeByKey):
+        def __getitem__(self, key):
+            if key % 8 == 0:
+                self.size = random.randrange(1000)
+            return self.size
+
+    loader = DataLoader(Periodic(), 8, num_workers=2, collate_fn=set)
+    assert (list(map(len, loader)), loader.plan().order) == ([1] * 12, "torch")
+
+
+def test_a_subclass_that_resumes_by_itself_keeps_the_order():
+    class Counts(DataLoader):
+        def load_state_dict(self, state):
+            self.skipped = state
+
+    class Adds(DataLoader):
+        def load_state_dict(self, state):
+            super().load_state_dict(state["loader"])
+
+    orders = [kind(range(8), 2, True, num_workers=1).plan().order for kind in (Counts, Adds)]
+    assert orders == ["strict", "samples"]
+
+
+def test_repeated_keys_keep_their_own_seeds_across_the_change():
+    class Late(SizeByKey):
+        def begins_batch(self, key):
+            return key == 8
+
+    loader = DataLoader(
+        Late(), 8, sampler=[*range(8)] * 8 + [*range(8, 16), *range(8)], num_workers=2
+    )
+    assert len(set(torch.cat([batch[2] for batch in loader]).tolist())) == 80
+
+
 def test_such_a_dataset_keeps_its_seeds_and_resumes():
     def make():
         torch.manual_seed(0)
@@ -94,12 +137,16 @@ def test_a_batch_that_no_worker_can_collate_is_still_an_error(caplog):
             self.made += 1
             return torch.full((1 + (key == 11),), key)
 
-    batches = iter(DataLoader(Ragged(), 8, num_workers=2))
+    loader = DataLoader(Ragged(), 8, num_workers=2)
+    batches = iter(loader)
     assert flatten(next(batches)[None, :, 0]) == list(range(8))
     with pytest.raises(RuntimeError, match="equal size"):
         next(batches)
     assert flatten(batch[:, 0] for batch in batches) == list(range(16, 96))
     assert "one worker" not in caplog.text
+    loader.load_state_dict(loader.state_dict())
+    iter(loader)
+    assert "whole batches" not in str(loader.plan())
 
 
 def halve_floats(_=None):
@@ -170,6 +217,8 @@ def test_a_subclass_and_its_users_can_still_set_options(tmp_path):
     loader.record = tmp_path / "log"
     assert (flatten(loader), len(loader.errors), loader.device) == ([1, 2, 3], 1, "meta")
     assert loader.record.exists()
+    loader.order = [3, 1]
+    assert flatten(loader) == [1, 2, 3]
 
 
 UNGUARDED = """

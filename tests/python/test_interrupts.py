@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import Keys, Stateful, flatten
@@ -96,16 +97,31 @@ def test_a_state_that_the_handler_takes_owes_the_batch(kind, moment):
     assert sorted(flatten([*got, *second])) == sorted(flatten(LOADERS[kind]()))
 
 
+def test_another_thread_gets_the_batch_that_the_handler_held_up():
+    batches = iter(LOADERS["samples"]())
+    with handling(raise_alarm):
+        assert next_with_signal(batches, 30) is None
+    with ThreadPoolExecutor(1) as pool:
+        assert sorted(pool.submit(flatten, batches).result()) == list(range(600))
+
+
 def test_a_sampler_that_never_returns_can_be_interrupted():
-    def keys():
-        yield from range(4)
-        os.kill(os.getpid(), signal.SIGUSR1)
-        threading.Event().wait()
+    class Stuck:
+        is_stuck = True
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
+        def __iter__(self):
+            yield from range(4)
+            if self.is_stuck:
+                os.kill(os.getpid(), signal.SIGUSR1)
+                threading.Event().wait()
+            yield from range(4, 8)
 
-    with handling(interrupt):
-        batches = iter(DataLoader(Keys(8), 2, sampler=keys(), num_workers=1, prefetch_factor=1))
-        with pytest.raises(KeyboardInterrupt):
-            list(batches)
+    loader, got = DataLoader(Keys(8), 2, sampler=Stuck(), num_workers=1, prefetch_factor=1), []
+    batches = iter(loader)
+    with handling(raise_alarm), pytest.raises(AlarmError):
+        got.extend(batches)
+    with pytest.raises(RuntimeError, match="interrupted while its sampler was being read"):
+        next(batches)
+    loader.sampler.is_stuck = False
+    loader.load_state_dict(loader.state_dict())
+    assert flatten([*got, *loader]) == list(range(8))

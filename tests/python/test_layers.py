@@ -18,7 +18,18 @@ from headrace import _core
 
 PACKAGE = PROJECT / "bindings/headrace"
 LAYERS = [
-    *("_core", "_startup", "_compat", "_base", "_formats", "_ops", "_datasets", "_plan", "_worker"),
+    *(
+        "_core",
+        "_startup",
+        "_compat",
+        "_base",
+        "_formats",
+        "_ops",
+        "_deferred",
+        "_datasets",
+        "_plan",
+        "_worker",
+    ),
     *("_runtime", "_epoch", "_report", "_loader", "_integrations", "_daemon"),
     *("datasets", "ops", "ray", "_pickles", "__init__", "_cli", "__main__"),
 ]

@@ -1,9 +1,13 @@
 """Generators that worker_init_fn seeds, or that a dataset owns."""
 
+import collections
 import functools
 import itertools
+import multiprocessing.reduction
 import os
+import pickle
 import random
+import socket
 import time
 import types
 from pathlib import Path
@@ -17,6 +21,7 @@ from torchvision import datasets, transforms
 
 import headrace
 from headrace import DataLoader
+from headrace._base import seeding
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -72,6 +77,11 @@ def in_a_long_compose():
     return transforms.Compose([*(transforms.Lambda(abs) for _ in range(50)), Slotted()])
 
 
+def in_many_parts():
+    parts = data.ConcatDataset([Computed(1, Slotted()) for _ in range(64)])
+    return lambda key: parts[key + 40]
+
+
 def in_a_layer():
     class Layer(torch.nn.Module):
         def forward(self, _):
@@ -115,7 +125,7 @@ def in_albumentations():
 
 
 PLACES = [Slotted, in_a_closure, in_a_class, in_a_module, in_a_long_compose, in_a_layer]
-PLACES += [in_a_bound_method, in_monai, in_monais_pairs, in_albumentations]
+PLACES += [in_many_parts, in_a_bound_method, in_monai, in_monais_pairs, in_albumentations]
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -189,6 +199,25 @@ class SeedsEachWorker:
         return self.generator.random()
 
 
+class SeedsFirst:
+    is_first = True
+
+    def __call__(self, _):
+        if self.is_first:
+            random.seed(data.get_worker_info().id)
+        self.is_first = False
+        return random.random()
+
+
+def in_a_default_dict():
+    generators = collections.defaultdict(lambda: np.random.default_rng(np.random.randint(99)))
+    return lambda _: generators["one"].random() > 2  # only the generator's state shows it
+
+
+def by_the_workers_seed():
+    return lambda key: np.random.default_rng(data.get_worker_info().seed + key).random()
+
+
 def from_an_iterator():
     numbers = itertools.cycle(range(5))
     return lambda _: next(numbers)
@@ -201,7 +230,18 @@ def of_another_kind():
 
 @pytest.mark.parametrize(
     "place",
-    [Late, LateByHelper, Cached, SeedsOnce, SeedsEachWorker, from_an_iterator, of_another_kind],
+    [
+        Late,
+        LateByHelper,
+        Cached,
+        SeedsOnce,
+        SeedsEachWorker,
+        SeedsFirst,
+        in_a_default_dict,
+        by_the_workers_seed,
+        from_an_iterator,
+        of_another_kind,
+    ],
 )
 def test_what_cannot_be_seeded_takes_torchs_order(place):
     torch.manual_seed(0)
@@ -212,13 +252,15 @@ def test_what_cannot_be_seeded_takes_torchs_order(place):
 
 class Local:
     def __call__(self, key):
-        generator = np.random.default_rng(key)
-        self.last = generator.random()
+        self.generator = np.random.default_rng(key)
+        self.last = self.generator.random()
         self.other = random.Random(key).choice([1, 2])
         return self.last
 
-    def set_seed(self, seed):
-        self.generator = np.random.default_rng(seed)
+
+def test_a_log_warns_that_it_cannot_repeat_such_a_dataset(tmp_path):
+    with pytest.warns(UserWarning, match="record= rules out torch's order"):
+        assert drawn(Late(), record=tmp_path / "log")[1] == "samples"
 
 
 def test_a_generator_that_ends_with_its_sample_is_no_obstacle():
@@ -231,9 +273,11 @@ def test_the_masking_collator_of_transformers(seed, order):
     import transformers
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "mask": 1}, "a"))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, mask_token="mask")
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, mask_token="mask", pad_token="a"
+    )
     collator = transformers.DataCollatorForLanguageModeling(tokenizer, seed=seed)
-    assert DataLoader([[0]], 1, True, num_workers=1, collate_fn=collator).plan().order == order
+    assert DataLoader([[0] * 9], 1, True, num_workers=1, collate_fn=collator).plan().order == order
 
 
 def test_samples_still_move_with_a_worker_init_fn(tmp_path, start_method):
@@ -326,6 +370,46 @@ def test_without_workers_a_state_between_epochs_has_the_generators(epochs):
     state, unbroken = first.state_dict(), list(first)
     second.load_state_dict(state)
     assert list(second) == unbroken
+
+
+def test_such_a_state_gives_way_to_seeds_that_are_set_after_loading():
+    def epoch(loader):
+        torch.manual_seed(7), random.seed(7)
+        return list(loader)
+
+    first, second = (
+        DataLoader(Computed(8, draw_randomness), 4, True, collate_fn=list) for _ in "12"
+    )
+    list(first)
+    state, unbroken = first.state_dict(), epoch(first)
+    torch.manual_seed(1)
+    second.load_state_dict(state)
+    assert epoch(second) == unbroken
+
+
+def test_another_ranks_state_leaves_the_generators_alone():
+    def make(rank):
+        torch.manual_seed(rank)
+        sampler = data.DistributedSampler(range(8), 2, rank)
+        return DataLoader(Computed(8, draw_randomness), 4, sampler=sampler)
+
+    first = make(0)
+    list(first)
+    state, second = first.state_dict(), make(1)
+    second.load_state_dict(state)
+    list(second)
+    assert torch.initial_seed() == 1
+
+
+def test_salts_can_be_awaited_whatever_the_default_timeout():
+    salts = seeding.Salts()
+    socket.setdefaulttimeout(1000)
+    try:
+        copy = pickle.loads(multiprocessing.reduction.ForkingPickler.dumps(salts))
+    finally:
+        socket.setdefaulttimeout(None)
+    assert (copy.peek(), copy.agree([1, 2]), salts.peek()) == (None, [1, 2], [1, 2])
+    salts.close(), copy.close()
 
 
 def seeded_loader(**options):

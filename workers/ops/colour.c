@@ -2,6 +2,9 @@
 #include <math.h>
 
 #include "workers/ops/moves.h"
+#include "workers/ops/vector.h"
+
+#define CHUNK 256 /* pixels whose channels are taken apart at once */
 
 typedef uint8_t table[256];
 
@@ -9,13 +12,20 @@ static inline int luma(const uint8_t *pixel) {
     return (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16;
 }
 
+HR_INLINE void add_luma_body(const uint8_t *line, size_t width, uint64_t *total) {
+    uint32_t sum = 0;
+    for (size_t column = 0; column < width; column++)
+        sum += (uint32_t)luma(line + 3 * column);
+    *total += sum;
+}
+
+HR_FOR_EACH_CPU(add_luma, (const uint8_t *line, size_t width, uint64_t *total),
+                (line, width, total))
+
 static int mean_luma(const hr_pixels *pixels) {
     uint64_t sum = 0;
-    for (int row = 0; row < pixels->height; row++) {
-        const uint8_t *line = hr_row(pixels, row);
-        for (size_t column = 0; column < (size_t)pixels->width; column++)
-            sum += (uint64_t)luma(line + 3 * column);
-    }
+    for (int row = 0; row < pixels->height; row++)
+        add_luma(hr_row(pixels, row), (size_t)pixels->width, &sum);
     return (int)lround((double)sum / ((double)pixels->width * pixels->height));
 }
 
@@ -30,11 +40,17 @@ static void look_up(const hr_pixels *pixels, const table red, const table green,
     }
 }
 
+HR_INLINE void blend_row_body(uint8_t *line, size_t bytes, int pivot, float factor) {
+    for (size_t at = 0; at < bytes; at++)
+        line[at] = hr_blend(pivot, line[at], factor);
+}
+
+HR_FOR_EACH_CPU(blend_row, (uint8_t * line, size_t bytes, int pivot, float factor),
+                (line, bytes, pivot, factor))
+
 static void blend_with_level(const hr_pixels *pixels, int pivot, float factor) {
-    table levels;
-    for (int level = 0; level < 256; level++)
-        levels[level] = hr_blend(pivot, level, factor);
-    look_up(pixels, levels, levels, levels);
+    for (int row = 0; row < pixels->height; row++)
+        blend_row(hr_row(pixels, row), 3 * (size_t)pixels->width, pivot, factor);
 }
 
 bool hr_brighten(const hr_move *move, hr_raster *raster) {
@@ -63,66 +79,88 @@ bool hr_solarize(const hr_move *move, hr_raster *raster) {
     return true;
 }
 
-static void saturate(uint8_t *pixel, float factor) {
-    int grey = luma(pixel);
-    for (size_t channel = 0; channel < 3; channel++)
-        pixel[channel] = hr_blend(grey, pixel[channel], factor);
+HR_INLINE void saturate_row_body(uint8_t *line, size_t width, float factor) {
+    for (size_t column = 0; column < width; column++) {
+        uint8_t *pixel = line + 3 * column;
+        int grey = luma(pixel);
+        pixel[0] = hr_blend(grey, pixel[0], factor);
+        pixel[1] = hr_blend(grey, pixel[1], factor);
+        pixel[2] = hr_blend(grey, pixel[2], factor);
+    }
 }
 
+HR_FOR_EACH_CPU(saturate_row, (uint8_t * line, size_t width, float factor), (line, width, factor))
+
 bool hr_saturate(const hr_move *move, hr_raster *raster) {
-    float factor = (float)move->amount;
-    for (int row = 0; row < raster->pixels.height; row++) {
-        uint8_t *pixel = hr_row(&raster->pixels, row);
-        for (const uint8_t *end = pixel + 3 * (size_t)raster->pixels.width; pixel < end; pixel += 3)
-            saturate(pixel, factor);
-    }
+    const hr_pixels *pixels = &raster->pixels;
+    for (int row = 0; row < pixels->height; row++)
+        saturate_row(hr_row(pixels, row), (size_t)pixels->width, (float)move->amount);
     return true;
 }
 
-static uint8_t dimmed(int value, double share) {
-    double level = value * (1.0 - share) + 0.5;
-    return (uint8_t)level;
+HR_INLINE int choose(int first_wanted, int first, int second) {
+    return second ^ ((first ^ second) & -first_wanted);
 }
 
-/* Through hue, saturation and value as bytes. */
-static void turn_hue(uint8_t *pixel, int turn) {
-    int red = pixel[0];
-    int green = pixel[1];
-    int blue = pixel[2];
-    int most = red > green ? red : green;
-    int least = red + green - most;
-    most = blue > most ? blue : most;
-    least = blue < least ? blue : least;
-    if (most == least)
-        return;
-    float range = (float)(most - least);
-    float below[3] = {(float)(most - red) / range, (float)(most - green) / range,
-                      (float)(most - blue) / range};
-    float sixths = red == most     ? below[2] - below[1]
-                   : green == most ? (float)(2.0 + below[0] - below[2])
-                                   : (float)(4.0 + below[1] - below[0]);
+HR_INLINE int dimmed(int value, double share) {
+    double level = value * (1.0 - share) + 0.5;
+    return (int)level;
+}
+
+/* Through hue, saturation and value as bytes. It has no branch, so that it can be vectorised. */
+HR_INLINE void turn_hue(int *red, int *green, int *blue, int turn) {
+    int most = *red > *green ? *red : *green;
+    int least = *red + *green - most;
+    most = *blue > most ? *blue : most;
+    least = *blue < least ? *blue : least;
+    int range = most - least;
+    int is_red = *red == most;
+    int is_green = (*green == most) & !is_red;
+    int ahead = choose(is_red, *blue, choose(is_green, *red, *green));
+    int behind = choose(is_red, *green, choose(is_green, *blue, *red));
+    int start = 4 - 4 * is_red - 2 * is_green;
+    float divisor = (float)(range + !range);
+    float sixths =
+        (float)((double)start + (float)(most - ahead) / divisor - (float)(most - behind) / divisor);
     double circle = sixths / 6.0 + 1.0;
-    int hue = ((int)((float)(circle < 1 ? circle : circle - 1) * 255.0) + turn) & 255;
-    float saturation = (float)((int)(range / (float)most * 255.0) / 255.0);
+    circle -= (int)circle;
+    int hue = ((int)((float)circle * 255.0) + turn) & 255;
+    float saturation = (float)(int)((float)range / (float)(most + !most) * 255.0) / 255;
 
     int sector = hue * 6 / 255;
-    float into = (float)(hue * 6.0 / 255.0 - sector);
-    const uint8_t levels[] = {(uint8_t)most, dimmed(most, saturation),
-                              dimmed(most, saturation * into),
-                              dimmed(most, saturation * (1.0 - into))};
-    static const uint8_t sources[7][3] = {{0, 3, 1}, {2, 0, 1}, {1, 0, 3}, {1, 2, 0},
-                                          {3, 1, 0}, {0, 1, 2}, {0, 3, 1}};
-    for (size_t channel = 0; channel < 3; channel++)
-        pixel[channel] = levels[sources[sector][channel]];
+    float into = (float)(hue * 6 - sector * 255) / 255;
+    int low = dimmed(most, saturation);
+    int falling = dimmed(most, saturation * into);
+    int rising = dimmed(most, saturation * (1.0 - into));
+    int middle = choose(sector & 1, falling, rising);
+    *red = choose((sector == 0) | (sector >= 5), most,
+                  choose((sector == 1) | (sector == 4), middle, low));
+    *green = choose((sector == 1) | (sector == 2), most,
+                    choose((sector == 4) | (sector == 5), low, middle));
+    *blue = choose((sector == 3) | (sector == 4), most,
+                   choose((sector == 2) | (sector == 5), middle, low));
 }
 
+HR_INLINE void turn_chunk_body(uint8_t *pixels, size_t count, int turn) {
+    int planes[3][CHUNK];
+    for (size_t at = 0; at < count; at++)
+        for (size_t channel = 0; channel < 3; channel++)
+            planes[channel][at] = pixels[3 * at + channel];
+    for (size_t at = 0; at < count; at++)
+        turn_hue(&planes[0][at], &planes[1][at], &planes[2][at], turn);
+    for (size_t at = 0; at < count; at++)
+        for (size_t channel = 0; channel < 3; channel++)
+            pixels[3 * at + channel] = (uint8_t)planes[channel][at];
+}
+
+HR_FOR_EACH_CPU(turn_chunk, (uint8_t * pixels, size_t count, int turn), (pixels, count, turn))
+
 bool hr_turn_hue(const hr_move *move, hr_raster *raster) {
-    int turn = (int)(move->amount * 255);
-    for (int row = 0; row < raster->pixels.height; row++) {
-        uint8_t *pixel = hr_row(&raster->pixels, row);
-        for (const uint8_t *end = pixel + 3 * (size_t)raster->pixels.width; pixel < end; pixel += 3)
-            turn_hue(pixel, turn);
-    }
+    const size_t width = (size_t)raster->pixels.width;
+    for (int row = 0; row < raster->pixels.height; row++)
+        for (size_t left = 0; left < width; left += CHUNK)
+            turn_chunk(hr_row(&raster->pixels, row) + 3 * left,
+                       width - left < CHUNK ? width - left : CHUNK, (int)(move->amount * 255));
     return true;
 }
 

@@ -4,6 +4,26 @@
 #include <string.h>
 
 #include "workers/ops/moves.h"
+#include "workers/ops/vector.h"
+
+#define BOX_PASSES 3
+#define BOX_BITS 24
+
+HR_INLINE void sharpen_row_body(const uint8_t *restrict line, size_t stride, size_t bytes,
+                                float factor, uint8_t *restrict result) {
+    const uint8_t *restrict above = line - stride;
+    const uint8_t *restrict below = line + stride;
+    for (size_t at = 3; at < bytes - 3; at++) {
+        uint16_t sum =
+            (uint16_t)(above[at - 3] + above[at] + above[at + 3] + line[at - 3] + 5 * line[at] +
+                       line[at + 3] + below[at - 3] + below[at] + below[at + 3] + 6);
+        result[at] = hr_blend(sum / 13, line[at], factor);
+    }
+}
+
+HR_FOR_EACH_CPU(sharpen_row,
+                (const uint8_t *line, size_t stride, size_t bytes, float factor, uint8_t *result),
+                (line, stride, bytes, factor, result))
 
 /* A blend with Pillow's SMOOTH filter, which leaves the border as it is. */
 bool hr_sharpen(const hr_move *move, hr_raster *raster) {
@@ -11,20 +31,104 @@ bool hr_sharpen(const hr_move *move, hr_raster *raster) {
     if (!hr_raster_renew(raster, move->width, move->height))
         return false;
     size_t bytes = 3 * (size_t)from.width;
-    float factor = (float)move->amount;
     for (int row = 0; row < from.height; row++) {
-        const uint8_t *restrict line = hr_row(&from, row);
-        uint8_t *restrict result = hr_row(&raster->pixels, row);
-        memcpy(result, line, bytes);
-        if (!row || row + 1 == from.height)
-            continue;
-        const uint8_t *restrict above = line - from.stride;
-        const uint8_t *restrict below = line + from.stride;
-        for (size_t at = 3; at < bytes - 3; at++) {
-            uint16_t sum =
-                (uint16_t)(above[at - 3] + above[at] + above[at + 3] + line[at - 3] + 5 * line[at] +
-                           line[at + 3] + below[at - 3] + below[at] + below[at + 3] + 6);
-            result[at] = hr_blend(sum / 13, line[at], factor);
+        uint8_t *result = memcpy(hr_row(&raster->pixels, row), hr_row(&from, row), bytes);
+        if (row && row + 1 < from.height)
+            sharpen_row(hr_row(&from, row), from.stride, bytes, (float)move->amount, result);
+    }
+    return true;
+}
+
+/* A box of whole pixels, and a lighter one on either side of it. */
+typedef struct box {
+    int reach;
+    uint32_t inner, outer; /* weights */
+} box;
+
+/* Three passes of it have the Gaussian's variance. The precision at each point is Pillow's. */
+static box box_for(float sigma) {
+    float variance = sigma * sigma / BOX_PASSES;
+    float side = (float)sqrt(12.0 * variance + 1.0);
+    float whole = (float)floor((side - 1.0) / 2.0);
+    float part = (2 * whole + 1) * (whole * (whole + 1) - 3 * variance);
+    float radius = whole + part / (6 * (variance - (whole + 1) * (whole + 1)));
+    box result = {(int)radius, (uint32_t)((float)(1 << BOX_BITS) / (radius * 2 + 1)), 0};
+    result.outer = ((1U << BOX_BITS) - (uint32_t)(2 * result.reach + 1) * result.inner) / 2;
+    return result;
+}
+
+/* `lines` are the 2 * reach + 3 inputs of each byte. */
+HR_INLINE void weigh_body(const uint8_t *const *lines, box shape, size_t bytes,
+                          uint16_t *restrict sums, uint8_t *restrict result) {
+    const size_t count = 2 * (size_t)shape.reach + 3;
+    const uint8_t *restrict first = lines[0];
+    const uint8_t *restrict second = lines[1];
+    const uint8_t *restrict last = lines[count - 1];
+    for (size_t at = 0; at < bytes; at++)
+        sums[at] = second[at];
+    for (size_t index = 2; index + 1 < count; index += 2) {
+        const uint8_t *restrict one = lines[index];
+        const uint8_t *restrict other = lines[index + 1];
+        for (size_t at = 0; at < bytes; at++)
+            sums[at] = (uint16_t)(sums[at] + one[at] + other[at]);
+    }
+    for (size_t at = 0; at < bytes; at++) {
+        uint32_t sum = sums[at] * shape.inner + (uint32_t)(first[at] + last[at]) * shape.outer;
+        result[at] = (uint8_t)((sum + (1U << (BOX_BITS - 1))) >> BOX_BITS);
+    }
+}
+
+HR_FOR_EACH_CPU(weigh,
+                (const uint8_t *const *lines, box shape, size_t bytes, uint16_t *sums,
+                 uint8_t *result),
+                (lines, shape, bytes, sums, result))
+
+/* `padded` has room for the row, and for the box's half on either side. */
+static void box_across(const uint8_t *line, box shape, size_t bytes, uint8_t *padded,
+                       uint16_t *sums, uint8_t *result) {
+    const size_t margin = 3 * ((size_t)shape.reach + 1);
+    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3];
+    for (size_t offset = 0; offset <= 2 * margin; offset += 3)
+        lines[offset / 3] = padded + offset;
+    for (int pass = 0; pass < BOX_PASSES; pass++, line = result) {
+        memcpy(padded + margin, line, bytes);
+        for (size_t offset = 0; offset < margin; offset += 3) {
+            memcpy(padded + offset, line, 3);
+            memcpy(padded + margin + bytes + offset, line + bytes - 3, 3);
+        }
+        weigh(lines, shape, bytes, sums, result);
+    }
+}
+
+static void box_down(const hr_pixels *from, int row, box shape, uint16_t *sums, uint8_t *result) {
+    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3];
+    for (int index = 0; index < 2 * shape.reach + 3; index++) {
+        int source = row - shape.reach - 1 + index;
+        lines[index] = hr_row(from, source < 0              ? 0
+                                    : source < from->height ? source
+                                                            : from->height - 1);
+    }
+    weigh(lines, shape, 3 * (size_t)from->width, sums, result);
+}
+
+bool hr_box_blur(const hr_move *move, hr_raster *raster) {
+    const box shape = box_for((float)move->amount);
+    const size_t bytes = 3 * (size_t)move->width;
+    const size_t padded = bytes + 6 * ((size_t)shape.reach + 1);
+    uint16_t *sums = hr_scratch_reserve(&raster->resizer.between, bytes + padded, sizeof *sums);
+    if (!sums || shape.reach < 0 || shape.reach > HR_MAX_BOX_SIGMA)
+        return false;
+    for (int pass = 0; pass <= BOX_PASSES; pass++) {
+        const hr_pixels from = raster->pixels;
+        if (!hr_raster_renew(raster, move->width, move->height))
+            return false;
+        for (int row = 0; row < from.height; row++) {
+            uint8_t *result = hr_row(&raster->pixels, row);
+            if (pass)
+                box_down(&from, row, shape, sums, result);
+            else
+                box_across(hr_row(&from, row), shape, bytes, (uint8_t *)(sums + bytes), sums,
+                           result);
         }
     }
     return true;

@@ -37,15 +37,14 @@ const hr_operation hr_operations[HR_MOVE_COUNT] = {
     /* It is torchvision's blur, within a level, and not Pillow's. */
     [HR_MOVE_BLUR] = {"blur", whole, hr_blur, HR_EXACT_NEVER, .size = HR_SIZE_KEPT,
                       .refusal = hr_blur_refusal},
+    [HR_MOVE_BOX_BLUR] = {"blur", whole, hr_box_blur, HR_EXACT_ALWAYS, .size = HR_SIZE_KEPT},
     [HR_MOVE_NEAREST] = {"resize", whole, hr_gather, HR_EXACT_ALWAYS, .size = HR_SIZE_SCALED},
     [HR_MOVE_PAD] = {"pad", whole, hr_gather, HR_EXACT_ALWAYS, .size = HR_SIZE_REFRAMED},
-    /* For a rotation, a shear or a shift by whole pixels. Bilinear is within a level. */
-    [HR_MOVE_AFFINE] = {"rotate, shear or shift", whole, hr_affine, HR_EXACT_IF_NEAREST,
+    /* With the nearest pixel, only for a rotation, a shear or a shift by whole pixels. */
+    [HR_MOVE_AFFINE] = {"rotate, shear or shift", whole, hr_affine, HR_EXACT_ALWAYS,
                         .size = HR_SIZE_KEPT, .refusal = hr_affine_refusal},
 };
 
 bool hr_move_is_exact(const hr_move *move) {
-    hr_exactness exact = hr_operations[move->kind].exact;
-    return exact == HR_EXACT_ALWAYS ||
-           (exact == HR_EXACT_IF_NEAREST && move->filter == HR_FILTER_NEAREST);
+    return hr_operations[move->kind].exact == HR_EXACT_ALWAYS;
 }

@@ -5,10 +5,14 @@
 
 #include "workers/ops/raster.h"
 
+#define HR_MAX_BOX_SIGMA 16
+#define HR_MAX_FACTOR 1000
+#define HR_MAX_WARPED_SIDE 8192 /* past this, Pillow leaves fixed point for some matrices */
+
 /* Beside each kind stand the fields that it reads. Their order means nothing. */
 typedef enum hr_move_kind {
     HR_MOVE_CROP,   /* left, top, fill; it may reach outside its input */
-    HR_MOVE_RESIZE, /* filter: bilinear or bicubic; columns_first, margins */
+    HR_MOVE_RESIZE, /* filter: not nearest; columns_first, margins */
     HR_MOVE_FLIP,
     HR_MOVE_VERTICAL_FLIP,
     HR_MOVE_BRIGHTNESS, /* amount: a factor */
@@ -21,9 +25,10 @@ typedef enum hr_move_kind {
     HR_MOVE_EQUALIZE,
     HR_MOVE_SHARPNESS, /* amount: a factor */
     HR_MOVE_BLUR,      /* left and top: the kernel's reach, to HR_MAX_BLUR / 2; amount: sigma */
+    HR_MOVE_BOX_BLUR,  /* amount: sigma, up to HR_MAX_BOX_SIGMA; Pillow's Gaussian blur */
     HR_MOVE_NEAREST,
     HR_MOVE_PAD,    /* left, top, pad_mode: any but constant, which is a crop */
-    HR_MOVE_AFFINE, /* matrix, from an output's place to its input's; filter: not bicubic; fill */
+    HR_MOVE_AFFINE, /* matrix, from an output's place to its input's; filter: not Lanczos; fill */
     HR_MOVE_COUNT
 } hr_move_kind;
 
@@ -53,7 +58,6 @@ typedef enum hr_size_change {
 /* When a result is Pillow's, bit for bit. */
 typedef enum hr_exactness {
     HR_EXACT_NEVER = 1,
-    HR_EXACT_IF_NEAREST, /* by the move's filter */
     HR_EXACT_ALWAYS
 } hr_exactness;
 
@@ -88,7 +92,7 @@ hr_move_function hr_brighten, hr_saturate, hr_turn_hue, hr_posterize, hr_solariz
     hr_autocontrast, hr_equalize;
 
 /* filters.c */
-hr_move_function hr_sharpen, hr_blur;
+hr_move_function hr_sharpen, hr_blur, hr_box_blur;
 hr_refusal_function hr_blur_refusal;
 
 /* warps.c */

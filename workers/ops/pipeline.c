@@ -93,6 +93,22 @@ hr_status hr_pipeline_run_moves(hr_pipeline *pipeline, const hr_move_list *list,
     return HR_OK;
 }
 
+hr_status hr_pipeline_run_on_pixels(hr_pipeline *pipeline, const hr_move_list *list,
+                                    const hr_pixels *pixels, hr_image *image, hr_error *error) {
+    hr_geometry *geometry = &pipeline->geometry;
+    pipeline->header = (hr_header){.width = pixels->width, .height = pixels->height};
+    hr_status status = plan(geometry, list, &pipeline->header, error);
+    if (status)
+        return status;
+    hr_region part = geometry->source.region;
+    pipeline->raster.pixels = (hr_pixels){hr_row(pixels, part.top) + 3 * (size_t)part.left,
+                                          pixels->stride, part.width, part.height};
+    if (!compact(&pipeline->raster) || !apply_all(geometry, &pipeline->raster))
+        return hr_short_of_memory(error);
+    *image = (hr_image){pipeline->raster.pixels, geometry->finish};
+    return HR_OK;
+}
+
 typedef struct drawing {
     const hr_image_recipe *recipe;
     hr_random *random;

@@ -35,6 +35,9 @@ typedef struct hr_move_list {
 hr_status hr_pipeline_run_moves(hr_pipeline *pipeline, const hr_move_list *list,
                                 const hr_store *cache, const hr_place *place, hr_image *image,
                                 hr_error *error);
+/* The same, on pixels that are only read, and that need no slack after them. */
+hr_status hr_pipeline_run_on_pixels(hr_pipeline *pipeline, const hr_move_list *list,
+                                    const hr_pixels *pixels, hr_image *image, hr_error *error);
 /* The same, for the moves that a recipe draws. It must have passed hr_recipe_check. */
 hr_status hr_pipeline_run(hr_pipeline *pipeline, const hr_image_recipe *recipe,
                           const hr_store *cache, const hr_place *place, hr_random *random,

@@ -40,7 +40,8 @@ static bool is_kernel(int side) {
 }
 
 static bool has_bins(const hr_image_step *step) {
-    return step->bins >= 2 && step->bins <= MOST_BINS && step->filter != HR_FILTER_BICUBIC;
+    return step->bins >= 2 && step->bins <= MOST_BINS &&
+           (step->filter == HR_FILTER_BILINEAR || step->filter == HR_FILTER_NEAREST);
 }
 
 static bool has_choices(const hr_image_step *step) {
@@ -56,7 +57,7 @@ static bool has_reals(const hr_image_recipe *recipe) {
 
 static bool is_valid(const hr_image_recipe *recipe, const hr_image_step *step, size_t following) {
     bool sized = is_side(step->width) && is_side(step->height);
-    if (step->filter > HR_FILTER_NEAREST || !(fabs(step->probability) <= 1e9))
+    if (step->filter > HR_FILTER_LANCZOS || !(fabs(step->probability) <= 1e9))
         return false;
     switch (step->kind) {
     case HR_STEP_RANDOM_RESIZED_CROP:

@@ -13,8 +13,8 @@ typedef struct geometry {
 static geometry measure(const hr_axis *axis) {
     double scale = (axis->from - axis->margins[0] - axis->margins[1]) / axis->to;
     double stretch = scale > 1 ? scale : 1;
-    return (geometry){axis->margins[0], scale, stretch,
-                      (axis->filter == HR_FILTER_BICUBIC ? 2 : 1) * stretch, axis->from};
+    int lobes = axis->filter == HR_FILTER_LANCZOS ? 3 : axis->filter == HR_FILTER_BICUBIC ? 2 : 1;
+    return (geometry){axis->margins[0], scale, stretch, lobes * stretch, axis->from};
 }
 
 /* Returns the output's centre, and the inputs from `*first` up to `*end` that it covers. */
@@ -27,10 +27,16 @@ static double cover(const geometry *shape, int output, int *first, int *end) {
     return centre;
 }
 
+static double sinc(double x) {
+    return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI);
+}
+
 static double response(hr_filter filter, double distance) {
     double x = fabs(distance);
     if (filter == HR_FILTER_BILINEAR)
         return x < 1 ? 1 - x : 0;
+    if (filter == HR_FILTER_LANCZOS)
+        return distance >= -3 && distance < 3 ? sinc(x) * sinc(x / 3) : 0;
     /* Keys' cubic with a = -0.5. */
     if (x < 1)
         return (1.5 * x - 2.5) * x * x + 1;

@@ -4,9 +4,7 @@
 #include <string.h>
 
 #include "workers/ops/moves.h"
-
-/* Past this, Pillow leaves fixed point for some matrices. */
-#define LARGEST_WARPED_SIDE 8192
+#include "workers/ops/vector.h"
 
 static int padded_place(hr_pad_mode mode, int place, int side) {
     if (mode == HR_PAD_EDGE || side == 1)
@@ -64,36 +62,77 @@ static void nearest_row(const hr_move *move, const hr_pixels *from, int row, uin
     }
 }
 
-static void interpolate(const hr_pixels *from, double x, double y, uint8_t *result) {
-    int column = (int)(x + 0.5) - 1;
-    int row = (int)(y + 0.5) - 1;
-    double across = x - 0.5 - column;
-    double down = y - 0.5 - row;
-    size_t left = 3 * (size_t)padded_place(HR_PAD_EDGE, column, from->width);
-    size_t right = 3 * (size_t)padded_place(HR_PAD_EDGE, column + 1, from->width);
-    const uint8_t *above = hr_row(from, padded_place(HR_PAD_EDGE, row, from->height));
-    const uint8_t *below = hr_row(from, padded_place(HR_PAD_EDGE, row + 1, from->height));
-    for (size_t channel = 0; channel < 3; channel++, above++, below++) {
-        double upper = above[left] + (above[right] - above[left]) * across;
-        double lower = below[left] + (below[right] - below[left]) * across;
-        result[channel] = (uint8_t)(int)(upper + (lower - upper) * down);
-    }
+/* A pixel's channels, and one that is never used. They pass by address, since without AVX no
+ * register holds them. */
+typedef double levels __attribute__((vector_size(32)));
+
+HR_INLINE void fetch(const uint8_t *pixel, levels *result) {
+    typedef uint64_t words __attribute__((vector_size(32)));
+    uint32_t word = 0;
+    memcpy(&word, pixel, sizeof word);
+    /* A byte in the lowest bits of 2^52 adds its value to that. */
+    words bytes = ((words){0} + word) >> (words){0, 8, 16, 24} & 255;
+    *result = (levels)(bytes | (uint64_t)0x433 << 52) - 0x1p52;
 }
 
-static void bilinear_row(const hr_move *move, const hr_pixels *from, int row, uint8_t *result) {
-    const double *matrix = move->matrix;
-    for (int column = 0; column < from->width; column++, result += 3) {
+/* Between the middle two of `taps` values, and into the first. */
+HR_INLINE void interpolate(levels *values, int taps, double part) {
+    if (taps == 2) {
+        values[0] += (values[1] - values[0]) * part;
+        return;
+    }
+    levels slope = -values[0] + values[2];
+    levels square = 2 * (values[0] - values[1]) + values[2] - values[3];
+    levels cube = -values[0] + values[1] - values[2] + values[3];
+    values[0] = values[1] + part * (slope + part * (square + part * cube));
+}
+
+HR_INLINE int clamp(int place, int side) {
+    return place < 0 ? 0 : place < side ? place : side - 1;
+}
+
+HR_INLINE void sample_at(const hr_pixels *from, double x, double y, int taps, uint8_t *result) {
+    int column = x < 0 ? -1 : (int)x;
+    int row = y < 0 ? -1 : (int)y;
+    levels rows[4];
+#pragma GCC unroll 4
+    for (int down = 0; down < taps; down++) {
+        const uint8_t *line = hr_row(from, clamp(row + 1 - taps / 2 + down, from->height));
+        levels pixels[4];
+#pragma GCC unroll 4
+        for (int across = 0; across < taps; across++)
+            fetch(line + 3 * (size_t)clamp(column + 1 - taps / 2 + across, from->width),
+                  &pixels[across]);
+        interpolate(pixels, taps, x - column);
+        rows[down] = pixels[0];
+    }
+    interpolate(rows, taps, y - row);
+    for (size_t channel = 0; channel < 3; channel++)
+        result[channel] = (uint8_t)clamp((int)rows[0][channel], 256);
+}
+
+HR_INLINE void smooth_row_body(const hr_move *move, const hr_pixels *given, int row,
+                               uint8_t *result) {
+    const hr_pixels from = *given; /* the byte stores below could otherwise alias these */
+    const hr_move own = *move;
+    const double *matrix = own.matrix;
+    for (int column = 0; column < from.width; column++, result += 3) {
         double x = matrix[0] * (column + 0.5) + matrix[1] * (row + 0.5) + matrix[2];
         double y = matrix[3] * (column + 0.5) + matrix[4] * (row + 0.5) + matrix[5];
-        if (x >= 0 && x < from->width && y >= 0 && y < from->height)
-            interpolate(from, x, y, result);
+        if (!(x >= 0 && x < from.width && y >= 0 && y < from.height))
+            memcpy(result, own.fill, 3);
+        else if (own.filter == HR_FILTER_BICUBIC)
+            sample_at(&from, x - 0.5, y - 0.5, 4, result);
         else
-            memcpy(result, move->fill, 3);
+            sample_at(&from, x - 0.5, y - 0.5, 2, result);
     }
 }
 
+HR_FOR_EACH_CPU(smooth_row, (const hr_move *move, const hr_pixels *from, int row, uint8_t *result),
+                (move, from, row, result))
+
 const char *hr_affine_refusal(const hr_move *move) {
-    bool fits = move->from_width <= LARGEST_WARPED_SIDE && move->from_height <= LARGEST_WARPED_SIDE;
+    bool fits = move->from_width <= HR_MAX_WARPED_SIDE && move->from_height <= HR_MAX_WARPED_SIDE;
     return fits ? NULL : "is too large to warp";
 }
 
@@ -102,7 +141,7 @@ bool hr_affine(const hr_move *move, hr_raster *raster) {
     if (!hr_raster_renew(raster, move->width, move->height))
         return false;
     for (int row = 0; row < move->height; row++)
-        (move->filter == HR_FILTER_NEAREST ? nearest_row : bilinear_row)(
+        (move->filter == HR_FILTER_NEAREST ? nearest_row : smooth_row)(
             move, &from, row, hr_row(&raster->pixels, row));
     return true;
 }

@@ -10,6 +10,8 @@ import torch
 
 Snapshot = dict[str, Any]
 
+_WORDS = 624  # of a Mersenne Twister, which stands at their end once it is seeded
+
 
 def seed_globals(seed: int) -> None:
     random.seed(seed)
@@ -64,6 +66,21 @@ def import_globals(exported: Snapshot) -> None:
         name, keys, *rest = exported["numpy"]
         np.random.set_state((name, _unpack(keys), *rest))
     torch.set_rng_state(exported["torch"].cpu())
+
+
+def import_unless_seeded(exported: Snapshot, earlier: tuple[Any, ...]) -> None:
+    """A generator that has been seeded since `earlier` stays as it is."""
+    python, numpy, torchs = save_globals()
+    seed = torch.initial_seed()
+    is_unused = np.array_equal(torchs, torch.Generator().manual_seed(seed).get_state().numpy())
+    seed_then = torch.Generator().set_state(torch.from_numpy(earlier[2])).initial_seed()
+    import_globals(exported)
+    if python != earlier[0] and python[1][-1] == _WORDS:
+        random.setstate(python)
+    if not np.array_equal(numpy[1], earlier[1][1]) and numpy[2] == _WORDS:
+        np.random.set_state(numpy)
+    if seed != seed_then or (is_unused and not np.array_equal(torchs, earlier[2])):
+        torch.set_rng_state(torch.from_numpy(torchs))
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from headrace._compat.signals import module
 _NUMBERS = sorted(map(int, signal.valid_signals()))
 _LONGEST_SECONDS = 0.5  # so that a sampler which never returns can still be interrupted
 
-_is_deferring = False
+_is_deferring = _raised = False
 _stand_ins: list[tuple[int, "_StandIn"]] = []
 _deferred: dict[int, tuple[Callable[..., Any], float]] = {}  # and since when
 _watching = threading.Lock()
@@ -29,12 +29,32 @@ class _StandIn:
         self.handler: Any = handler.handler if isinstance(handler, _StandIn) else handler
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
+        global _raised
         _, since = _deferred.setdefault(number, (self.handler, time.monotonic()))
-        if not _is_deferring or time.monotonic() - since >= _LONGEST_SECONDS:
-            _deferred.pop(number, None)
+        # That one does nothing, and its event loop would hear of a repeated signal twice.
+        is_idle = getattr(self.handler, "__module__", None) == "asyncio.unix_events"
+        if _is_deferring and not is_idle and time.monotonic() - since < _LONGEST_SECONDS:
+            _start_watching()
+            return
+        _deferred.pop(number, None)
+        try:
             self.handler(number, frame)
-        elif _watching.acquire(blocking=False):
+        except BaseException:
+            _raised = _is_deferring
+            raise
+
+
+def has_raised() -> bool:
+    """Whether a handler that could wait no longer has, since `defer`."""
+    return _raised and threading.current_thread() is threading.main_thread()
+
+
+def _start_watching() -> None:
+    if _watching.acquire(blocking=False):
+        try:
             threading.Thread(target=_watch, name="headrace-signals", daemon=True).start()
+        except RuntimeError:  # then only a second signal ends a long wait
+            _watching.release()
 
 
 def _watch() -> None:
@@ -86,8 +106,8 @@ def run_deferred() -> None:
 
 def resume() -> None:
     """A stand-in that an exception leaves in place calls its handler at once."""
-    global _is_deferring
-    _is_deferring = False
+    global _is_deferring, _raised
+    _is_deferring = _raised = False
     try:
         quick = module()
         while _stand_ins:

@@ -77,15 +77,23 @@ def prefetched_loaders() -> list[Any]:
 def name_after_exception(trainer: Any, owner: object) -> str | None:
     """None if every rank is saving. After an exception some may not be, and then it is a name for
     the owner's state at this step."""
-    if sys.exc_info()[1] is None:
+    if not any(frame.f_code.co_name == "on_exception" for frame in _frames()):
         return None
     return f"{trainer.global_step}/{_owners.setdefault(id(owner), len(_owners))}"
 
 
+def _is_within_step(trainer: Any) -> bool:
+    progress = trainer.fit_loop.epoch_loop.batch_progress.current
+    return bool(progress.ready > progress.processed)
+
+
 def holds_a_batch(trainer: Any) -> bool:
-    return bool(getattr(trainer.fit_loop._data_fetcher, "batches", None))
+    """One that it has fetched, and will want again after resuming."""
+    return bool(getattr(trainer.fit_loop._data_fetcher, "batches", None)) or _is_within_step(
+        trainer
+    )
 
 
 def ends_epoch(trainer: Any) -> bool:
     """Lightning stops at its own count of batches, without waiting for StopIteration."""
-    return bool(trainer.is_last_batch)
+    return bool(trainer.is_last_batch) and not _is_within_step(trainer)

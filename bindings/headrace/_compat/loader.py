@@ -1,6 +1,7 @@
 """torch's DataLoader: its attributes, the making of its iterators, its collation and pinning."""
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -69,6 +70,18 @@ def serve_subclasses(open_iterator: Callable[[Any], Any]) -> None:
         return original(self) if iterator is None else iterator
 
     StockLoader._get_iterator = get_iterator  # type: ignore[method-assign]
+
+
+def replaces(loader: object, method: str) -> bool:
+    """Whether its class has a method of that name which does not seem to call the inherited one."""
+    function = inspect.getattr_static(type(loader), method, None)
+    if not inspect.isfunction(function) or function.__module__.startswith((MODULE, "headrace.")):
+        return False
+    return {"super", method}.isdisjoint(inspect.unwrap(function).__code__.co_names)
+
+
+def has_own_iterator(loader: object) -> bool:
+    return replaces(loader, "_get_iterator")
 
 
 def kept_iterator(loader: object) -> Any:

@@ -85,9 +85,9 @@ class BoundCursor(Cursor):
         owed = self.owed()
         return [place.in_next_epoch(owed.count(worker)) for worker, place in enumerate(self.places)]
 
-    def save(self, finished: bool) -> dict[str, Any]:
+    def save(self, finished: bool, one_back: bool = False) -> dict[str, Any]:
         """A finished epoch's workers stand at the start of the next."""
-        saved = super().save(finished)
+        saved = super().save(finished, one_back)
         places = self.places_in_next_epoch() if saved["finished"] else self.places
         if saved["finished"] and not self.settings.persistent_workers:
             places = [Place() for _ in places]

@@ -56,7 +56,7 @@ def save(
 ) -> State:
     """With `finished`, the epoch counts as over even if batches are left. With `one_back`, the
     last batch counts as not delivered."""
-    epoch = cursor and ((one_back and cursor.before_last) or cursor.save(finished))
+    epoch = cursor and ((one_back and cursor.before_last) or cursor.save(finished, one_back))
     is_bound = cursor is not None and cursor.order is Order.TORCH and settings.num_workers > 0
     workers = int(settings.num_workers) if is_bound or settings.is_stream else None
     state = {
@@ -83,7 +83,8 @@ def as_loaded(settings: Settings, state: State | None) -> Settings:
         seeds_batches=goes_on and not epoch.get("by_sample"),
         has_first_seeds=(goes_on or settings.persistent_workers)
         and epoch.get("first_seeds", False),
-        whole_batches=epoch.get("whole_batches", False),
+        whole_batches=goes_on and epoch.get("whole_batches", False),
+        keeps_state=epoch.get("keeps_state", False),
     )
 
 
@@ -177,7 +178,7 @@ def _as_far_as(settings: Settings, state: State) -> State:
             "of its sampler's batches; if it had moved samples, some are repeated or left out"
         )
     place = {"frontier": epoch["batches"] * (size or 1), "missing": []}
-    return {**state, "epoch": _without(_without(epoch, "lead"), "globals") | place}
+    return {**state, "epoch": _without(epoch, "lead") | place}
 
 
 def accept(settings: Settings, given: Mapping[str, Any], any_rank: bool = False) -> State:
@@ -210,6 +211,9 @@ def accept(settings: Settings, given: Mapping[str, Any], any_rank: bool = False)
             f"the loader state belongs to rank {state['rank']}, and this is rank {rank}; "
             "save and load each rank's own"
         )
+    if state["rank"] != rank:  # each rank has its own
+        state = _without(state, "globals")
+        state["epoch"] = state["epoch"] and _without(state["epoch"], "globals")
     epoch = state["epoch"]
     if epoch and state["torch_workers"] != _torch_workers(as_loaded(settings, state)):
         if not epoch["finished"]:
@@ -217,5 +221,7 @@ def accept(settings: Settings, given: Mapping[str, Any], any_rank: bool = False)
                 'an epoch in "torch" order, or of an IterableDataset, resumes only in that order '
                 f"with the same num_workers; the state's was {state['torch_workers']!r}"
             )
-        state["epoch"] = {name: epoch[name] for name in _EPOCH_FIELDS}
+        state["epoch"] = {
+            name: epoch[name] for name in (*_EPOCH_FIELDS, "keeps_state") if name in epoch
+        }
     return state

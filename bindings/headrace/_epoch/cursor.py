@@ -70,7 +70,7 @@ class Cursor:
         self.salts: Callable[[], list[int] | None] = list
         self.failures: FailureLog | None = None
         self.held: Held | None = None
-        self._last: Sequence[int] = ()  # the positions of the last batch
+        self._last: Sequence[int] | None = None  # the positions of the last batch
         self.shared_seed: int | None = None  # with which a data pipe is shuffled
         self.batches = 0  # delivered
         self.frontier = 0  # no position from here on has been delivered
@@ -110,17 +110,18 @@ class Cursor:
         self._drop_old_marks()
         return self._marks[0][1]
 
-    def save(self, finished: bool) -> dict[str, Any]:
-        """The "epoch" of a state_dict."""
-        is_ahead = self.held is not None and self.held.is_counted
+    def save(self, finished: bool, one_back: bool = False) -> dict[str, Any]:
+        """The "epoch" of a state_dict. With `one_back`, the last batch counts as not delivered."""
+        is_held = self.held is not None and self.held.is_counted
+        is_ahead = (one_back or is_held) and self._last is not None
         batches = self.batches - is_ahead
         return {
             "base_seed": self.base_seed,
             "number": self.epoch,
-            "finished": finished or self.finished,
+            "finished": finished or (self.finished and not is_ahead),
             "batches": batches,
             "frontier": self.frontier,
-            "missing": sorted(self.missing.union(self._last if is_ahead else ())),
+            "missing": sorted(self.missing.union(self._last or () if is_ahead else ())),
             "checksum": self._frontier_checksum(),
             "start": self.start,
             "by_sample": self.by_sample,
@@ -128,6 +129,7 @@ class Cursor:
             "first_seeds": self.settings.has_first_seeds,
             "salts": self.salts(),
             "whole_batches": self.settings.whole_batches,
+            "keeps_state": self.settings.keeps_state,
             "failures": self.failures.save(batches) if self.failures else [],
             "lead": torch.from_numpy(np.asarray(self.lead, np.int32)),
             **({} if self.first is None else {"first": self.first}),
@@ -175,8 +177,10 @@ class Cursor:
                 if self.drawn_keys >= self.frontier:
                     break
             ahead = []
-        checksum = self._frontier_checksum() if self.drawn_keys >= self.frontier else None
         is_own = loaded["rank"] == samplers.own_rank(self.settings)
+        if not is_own:  # its last batch may have been taken for a full one
+            self.frontier = min(self.frontier, self.drawn_keys)
+        checksum = self._frontier_checksum() if self.drawn_keys >= self.frontier else None
         if is_own and checksum != loaded["epoch"]["checksum"]:
             problem = (
                 "the sampler does not draw the keys that it drew before the state was saved; give "

@@ -32,13 +32,13 @@ class _InlineCursor(Cursor):
     errors = 0  # among a stream's batches
     notes_first = True  # unless it goes on from workers, which draw at once
 
-    def save(self, finished: bool) -> dict[str, Any]:
-        saved = super().save(finished) | {"errors": self.errors}
+    def save(self, finished: bool, one_back: bool = False) -> dict[str, Any]:
+        saved = super().save(finished, one_back) | {"errors": self.errors}
         saved["globals"] = generators.export_globals(generators.save_globals())
         if self.notes_first:
             saved.setdefault("first", {"globals": saved["globals"], "samplers": self.after_iter})
         with contextlib.suppress(Exception):  # then its batches are made again
-            saved |= copy.deepcopy(self.stream.save() if self.stream else {})
+            saved |= copy.deepcopy(self.stream.save() if self.stream and not one_back else {})
         return saved
 
     def restore(self, loaded: dict[str, Any]) -> None:
@@ -54,7 +54,9 @@ class InlineIterator(Resumable, InlineBase):
         before = state.loaded and state.loaded["epoch"]
         between = state.loaded if not before else before if before["finished"] else None
         if between and "globals" in between:
-            generators.import_globals(between["globals"])
+            generators.import_unless_seeded(
+                between["globals"], state.at_load or generators.save_globals()
+            )
         at_iter = sampler_state.save_start(settings)
         super().__init__(settings, state)
         saved = self._resuming and self._resuming["epoch"]
@@ -141,10 +143,12 @@ class InlineIterator(Resumable, InlineBase):
             cursor.finished = True
             raise
         except Exception:
-            cursor.batches += cursor.stream is not None
-            cursor.errors += cursor.stream is not None
+            if cursor.stream is not None:
+                cursor.note_delivered(())
+                cursor.errors += 1
             raise
-        cursor.batches += cursor.stream is not None
+        if cursor.stream is not None:
+            cursor.note_delivered(())
         samples = self._streamed if cursor.stream else len(self._state.last_keys or ())
         since, self._last_batch_at = self._last_batch_at, time.monotonic()
         self._history.note_own_batch(since, started, time.process_time() - cpu, samples)

@@ -27,6 +27,7 @@ from headrace._worker.errors import PendingFailure, as_exception
 
 _log = logging.getLogger("headrace")
 
+_KEYS_KEPT = 16384
 # These are read afresh in each epoch.
 _EPOCHS_OPTIONS = {"max_errors", "record", "profile"}
 
@@ -42,9 +43,11 @@ def _noting_mates(
 def _keeping_open(
     source: Iterator[Draw], cursor: Cursor, kept: collections.deque[Draw]
 ) -> Iterator[Draw]:
-    """`kept` has the draws from the first that is not wholly delivered."""
+    """`kept` has the draws from the first that is not wholly delivered. Early in an epoch it has
+    all, so that repeated keys can be counted again."""
     for draw in source:
-        while kept and not any(map(cursor.is_due, _open_part(kept[0], cursor))):
+        is_long = cursor.drawn_keys > _KEYS_KEPT
+        while is_long and kept and not any(map(cursor.is_due, _open_part(kept[0], cursor))):
             kept.popleft()
         kept.append(draw._replace(keys=tuple(draw.keys)))  # a sampler may use its list again
         yield draw
@@ -153,8 +156,8 @@ class KeyedIterator(RuntimeIterator):
         """With new workers, since the state that the old ones keep is out of step with batches."""
         self._taken, self._retried = None, set(taken.positions)
         self._salts, cursor = self._session.resources.salts.peek(), self._cursor
-        self._shut_down()
         self._fatal = "this epoch cannot go on, since its new workers did not start"
+        self._shut_down()
         self._settings = cursor.settings = self._settings.replace(whole_batches=True)
         self._start(*decide(self._settings))
         self._fatal, self._keys_have_ended, self._guesses, self._pending = None, False, None, {}
@@ -172,7 +175,8 @@ class KeyedIterator(RuntimeIterator):
             return
         self._retried.difference_update(taken.positions)
         if not self._retried:
-            self._state.whole_batches = True
+            self._settings = self._cursor.settings = self._settings.replace(keeps_state=True)
+            self._state.keeps_state = True
             _log.warning(
                 "The samples of a batch could only be collated once one worker had made them all, "
                 "in turn. This loader makes its batches so from now on, as torch's does."

@@ -11,9 +11,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from headrace._base import seeding
 from headrace._base.transport import key_numbers
 from headrace._epoch.cursor import Cursor
-from headrace._worker import seeding
 
 _FORMAT = "headrace order log"
 _VERSION = 2
@@ -71,6 +71,7 @@ class EpochLog:
             self.recorder = Recorder(self._record, self.name, cursor.settings.has_first_seeds)
         if self.reader is not None:
             cursor.lead = next(self.reader.batches(self.name)).lead
+            self.reader.check_seeds(self.name)
 
 
 def _append(path: str, text: bytes) -> None:
@@ -176,7 +177,15 @@ class Reader:
         # One that was resumed from a run without a log has no beginning, and is of no use.
         if entry["batch"] <= len(batches):
             batches[entry["batch"] :] = [place]
-            self._first_seeds[_run_of(entry["epoch"])] = "seeds" not in entry
+            for name in (entry["epoch"], _run_of(entry["epoch"])):
+                self._first_seeds[name] = "seeds" not in entry
+
+    def check_seeds(self, epoch: str) -> None:
+        if self._first_seeds.get(epoch) != self._first_seeds.get(_run_of(epoch)):
+            raise ValueError(
+                f"{self.path} has epochs with one base seed from two releases of Headrace, whose "
+                "seeds differ; keep only the lines of one release"
+            )
 
     def has_first_seeds(self, rank: int, base_seed: int) -> bool:
         return self._first_seeds.get(f"{rank}-{base_seed:x}", False)

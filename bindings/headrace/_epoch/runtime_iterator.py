@@ -159,6 +159,8 @@ class RuntimeIterator(Resumable, WorkersBase):
         try:
             self._submit_next()
         except Exception as error:
+            if signals.has_raised():
+                raise
             # The sampler is read ahead, so its error waits until the batches before it are out.
             if not isinstance(error, StopIteration):
                 self._sampler_error = error
@@ -173,7 +175,9 @@ class RuntimeIterator(Resumable, WorkersBase):
         needs = self.runtime.needs()
         try:
             self._answer(needs)
-        except (KeyboardInterrupt, SystemExit):
+        except BaseException as error:
+            if isinstance(error, Exception) and not signals.has_raised():
+                raise
             # It ends the generators that it passes through, which would look like the epoch's end.
             self._fatal = (
                 "this epoch was interrupted while its sampler was being read; to go on, call "
@@ -226,26 +230,30 @@ class RuntimeIterator(Resumable, WorkersBase):
             self._history.charge(Cause.SAMPLER, started)
         return self._taken
 
+    def _next_outcome(self) -> Held:
+        before = self._cursor.batches
+        try:
+            return Held(super().__next__(), None, True)
+        except StopIteration:
+            raise
+        except Exception as error:
+            return Held(None, error, self._cursor.batches > before)
+
     def __next__(self) -> Any:
         """Signal handlers run only while it waits, and at its end. A batch stays on the cursor
         until the last lines, in which Python runs none."""
-        if threading.current_thread() is not threading.main_thread():
-            return super().__next__()
         cursor, defers = self._cursor, False
-        try:
-            defers = signals.defer()
-            before = cursor.batches
+        if threading.current_thread() is threading.main_thread():
             try:
-                cursor.held = cursor.held or Held(super().__next__(), None, True)
-            except StopIteration:
-                raise
-            except Exception as error:
-                cursor.held = Held(None, error, cursor.batches > before)
-        finally:
-            if defers:
-                signals.resume()
+                defers = signals.defer()
+                cursor.held = cursor.held or self._next_outcome()
+            finally:
+                if defers:
+                    signals.resume()
+        elif cursor.held is None:
+            return super().__next__()
         held, cursor.held = cursor.held, None
-        if held is None:  # a handler has taken it
+        if held is None:  # a handler, or another thread, has taken it
             return next(self)
         if held.error is None:
             return held.batch

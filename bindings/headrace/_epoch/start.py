@@ -15,8 +15,8 @@ from headrace._plan.settings import Settings
 def open_iterator(settings: Settings, state: LoaderState) -> Resumable | None:
     """None where torch's own iterator must serve."""
     settings = checkpoint.as_loaded(settings, state.loaded)
-    state.whole_batches |= settings.whole_batches
-    settings = settings.replace(whole_batches=state.whole_batches)
+    state.keeps_state |= settings.keeps_state
+    settings = settings.replace(keeps_state=state.keeps_state)
     decisions, native = decide(settings)
     engine, options = decisions.engine, settings.options
     if state.loaded is not None:

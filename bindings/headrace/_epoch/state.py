@@ -26,13 +26,14 @@ class LoaderState:
     def __init__(self, loaded: dict[str, Any] | None = None) -> None:
         self.loaded = loaded  # a state_dict, for the next iterator
         self.is_newly_loaded = False
+        self.at_load: tuple[Any, ...] | None = None  # the global generators
         self.cursor: Cursor | None = None  # of the iterator that was used last
         self.session: Session | None = None
         self.outlet: DeviceOutlet | None = None
         self.log: Reader | None = None
         self.last_keys: list[Any] | None = None
         self.errors: list[Failure] = []
-        self.whole_batches = False  # for the dataset keeps state from one sample to the next
+        self.keeps_state = False  # the dataset does, from one sample of a batch to the next
         self.has_warned_of_skipping = False
         self.working_set = 0  # the most that has been measured
         self._history: tuple[int, _core.History] | None = None

@@ -163,6 +163,7 @@ class _Attachment:
             "options": Settings.of(loader).options,
             "in_order": loader.in_order if chosen or not loader.in_order else InOrder.DEFAULT,
             "own_generator": own_generator,
+            "has_own_iterator": False,
             # gather_for_metrics cuts the padding off the end of the last batch.
             "firm_last_batch": world_size() > 1,
             **self.options,

@@ -72,7 +72,7 @@ def _install() -> None:
     StockLoader.__init__.__kwdefaults__["in_order"] = InOrder.DEFAULT  # type: ignore[index]
     serve_subclasses(iterate)  # which keep their own attributes and methods
     _give_options_to_subclasses()
-    for name in ("plan", "report", "stats"):
+    for name in ("plan", "report"):
         setattr(StockLoader, name, getattr(DataLoader, name))
     after_import("accelerate.accelerator", _patch_accelerate)
     after_import("transformers.trainer", _patch_transformers)
@@ -96,6 +96,8 @@ def patch(*, report: str | os.PathLike[str] | None = None, **options: Any) -> No
         at_exit.write_also_to(Path(report).absolute())
     notices.name_way_to_keep_order("call patch(in_order=True)")
     _install()
+    if options.get("on_error", "raise") != "raise":
+        StockLoader.errors = vars(DataLoader)["errors"]  # type: ignore[attr-defined]
 
 
 def patch_if_run() -> None:

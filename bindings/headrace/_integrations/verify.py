@@ -3,15 +3,14 @@
 import contextlib
 import copy
 import dataclasses
-import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from torch.utils import data
 
+from headrace._base import seeding
+from headrace._base.differences import NATIVE_LEVELS, differences
 from headrace._epoch import sampler_state
 from headrace._epoch.state import state_of
 from headrace._loader import DataLoader, loader_with
@@ -21,11 +20,8 @@ from headrace._plan.decisions import Decisions, Engine, Native
 from headrace._plan.options import Options
 from headrace._plan.randomness import owned_generators
 from headrace._plan.settings import Settings
-from headrace._worker import seeding
 
 _MOST_DIFFERENCES = 10
-_NATIVE_LEVELS = 2
-_LEAST_IMAGE_AXES = 3
 _UNSEEN = (
     "It cannot see later batches, later epochs or other ranks, nor whether your program counts on "
     "the order. Outside torch's order, both loaders were seeded for each sample, as Headrace is."
@@ -67,53 +63,15 @@ class Verification:
         )
 
 
-def _array_differences(ours: Any, theirs: Any, tolerance: float) -> Iterator[str]:
-    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-        yield f"is {ours.dtype} {tuple(ours.shape)}, not {theirs.dtype} {tuple(theirs.shape)}"
-        return
-    tolerance *= ours.ndim >= _LEAST_IMAGE_AXES
-    levels = {torch.float32: tolerance, torch.uint8: _NATIVE_LEVELS * bool(tolerance)}
-    try:
-        if isinstance(ours, torch.Tensor):
-            atol = levels.get(ours.dtype, 0)
-            torch.testing.assert_close(ours, theirs, rtol=0, atol=atol, equal_nan=True)
-        else:
-            np.testing.assert_array_equal(ours, theirs)
-    except AssertionError as error:
-        lines = [line for line in str(error).splitlines() if "lements" in line or "bsolute" in line]
-        yield "has other values: " + "; ".join(lines)
-
-
-def _differences(ours: Any, theirs: Any, where: str, tolerance: float) -> Iterator[str]:
-    if type(ours) is not type(theirs):
-        yield f"{where} is {type(ours).__name__}, not {type(theirs).__name__}"
-    elif isinstance(ours, torch.Tensor | np.ndarray | np.generic):
-        yield from (f"{where} {text}" for text in _array_differences(ours, theirs, tolerance))
-    elif isinstance(ours, Mapping) and list(ours) == list(theirs):
-        for name in ours:
-            yield from _differences(ours[name], theirs[name], f"{where}[{name!r}]", tolerance)
-    elif isinstance(ours, list | tuple) and len(ours) == len(theirs):
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
-            yield from _differences(pair[0], pair[1], f"{where}[{index}]", tolerance)
-    elif isinstance(ours, Mapping | list | tuple):
-        yield f"{where} has other keys or another length"
-    elif hasattr(ours, "__dict__") and (
-        dataclasses.is_dataclass(ours) or inspect.getattr_static(ours, "__eq__") is object.__eq__
-    ):
-        yield from _differences(vars(ours), vars(theirs), f"vars({where})", tolerance)
-    elif ours != theirs and repr(ours) != repr(theirs):
-        yield f"{where} is {ours!r:.80}, not {theirs!r:.80}"
-
-
 def _batch_differences(ours: Any, theirs: Any, decisions: Decisions) -> Iterator[str]:
     """Native pixels are a sample's first field, unless a collate_fn has moved them."""
-    tolerance = decisions.pixel_level * _NATIVE_LEVELS
+    tolerance = decisions.pixel_level * NATIVE_LEVELS
     has_fields = isinstance(ours, list | tuple) and type(ours) is type(theirs)
     if decisions.python_collation or not has_fields or len(ours) != len(theirs):
-        yield from _differences(ours, theirs, "batch", tolerance)
+        yield from differences(ours, theirs, "batch", tolerance)
         return
     for index, pair in enumerate(zip(ours, theirs, strict=True)):
-        yield from _differences(pair[0], pair[1], f"batch[{index}]", 0 if index else tolerance)
+        yield from differences(pair[0], pair[1], f"batch[{index}]", 0 if index else tolerance)
 
 
 class _Seeded(data.Dataset[Any]):
@@ -235,7 +193,7 @@ def verify(loader: DataLoader[Any], batches: int = 8) -> Verification:
     Both get the same keys and the same seed for each sample, so random augmentation is compared
     too. The loader, its sampler's generator and the caller's random state are left as they were.
     """
-    if not isinstance(loader, DataLoader):
+    if not isinstance(loader, data.DataLoader) or getattr(type(loader), "plan", None) is None:
         raise TypeError(f"verify() takes a headrace.DataLoader, not {type(loader).__name__}")
     given = Settings.of(loader)
     require_engine(given, "verify()")

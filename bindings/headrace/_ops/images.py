@@ -47,7 +47,7 @@ def _settings(transforms: tuple[Any, ...]) -> list[Any]:
 
 
 def to_floats(image: Any, recipe: _core.ImageRecipe) -> Any:
-    return _core.finish_image(image.tobytes(), image.size, recipe.mean, recipe.deviation)
+    return _core.render(image.tobytes(), image.size, [], recipe.mean, recipe.deviation)
 
 
 class Compiled:
@@ -98,7 +98,11 @@ class Compiled:
         for transform in self._middle:
             image = transform(image)
         is_rgb = isinstance(image, _pillow().Image) and image.mode == "RGB"
-        if self._ending and is_rgb and all(image.size):
+        if (
+            self._ending
+            and is_rgb
+            and 0 < min(image.size) <= max(image.size) <= _core.MAX_IMAGE_SIDE
+        ):
             return to_floats(image, self._ending.recipe)
         for transform in self.prefix.rest[len(self._middle) :]:
             image = transform(image)

@@ -1,9 +1,9 @@
 """Splits an image transform into the longest prefix that C can run, and the rest."""
 
-import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
+import PIL.Image
 import torch
 
 from headrace import _core
@@ -23,9 +23,9 @@ class Prefix:
     erased: bool = False
 
 
-def _passes() -> Passes:
+def passes() -> Passes:
     """The installed Pillow's."""
-    version = tuple(int(part) for part in sys.modules["PIL"].__version__.split(".")[:2])
+    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
     if version >= (13, 0):
         return Passes.PILLOW_13
     return Passes.PILLOW_12_2 if version >= (12, 2) else Passes.ROWS_FIRST
@@ -87,9 +87,9 @@ def _check_boxes_follow(prefix: Prefix, transform: Any) -> None:
 
 def split(*given: Any, with_boxes: bool = False) -> Prefix:
     # A larger image goes to Pillow, which warns of it or refuses it.
-    limit = int(min(sys.modules["PIL.Image"].MAX_IMAGE_PIXELS or 2**32, 2**32))
+    limit = int(min(PIL.Image.MAX_IMAGE_PIXELS or 2**32, 2**32))
     prefix = Prefix(
-        ImageRecipe(deviation=(1, 1, 1), max_pixels=limit, passes=_passes(), output=Output.PIXELS)
+        ImageRecipe(deviation=(1, 1, 1), max_pixels=limit, passes=passes(), output=Output.PIXELS)
     )
     transforms = [part for transform in given for part in _steps.flatten(transform)]
     for part in transforms if with_boxes else ():

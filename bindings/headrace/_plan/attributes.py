@@ -41,14 +41,14 @@ def _is_called_by(loader: object) -> bool:
 
 
 def before_assigning(loader: Any, name: str, value: object) -> None:
-    """The name becomes the subclass's, if one of its methods gives it a meaning of its own."""
+    """The name becomes the subclass's, if it is given a meaning of its own."""
     is_option = name in OPTIONS and name in vars(loader) and name not in vars(loader).get(ASIDE, ())
-    if not is_option or "dataset" not in vars(loader) or not _is_called_by(loader):
+    if not is_option or "dataset" not in vars(loader):
         return
     try:
         Options(**{name: value})  # type: ignore[arg-type]
-        is_own = name in _COMMON_NAMES
+        is_own = name in _COMMON_NAMES and _is_called_by(loader)
     except (ValueError, RuntimeError):  # a tensor has no truth
-        is_own = True
+        is_own = not isinstance(value, str) or _is_called_by(loader)  # or else it is misspelt
     if is_own:
         set_aside(loader, {name: vars(loader)[name]})

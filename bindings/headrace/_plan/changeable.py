@@ -57,25 +57,36 @@ def may_change(*roots: object, pickled: bool, within_epoch: bool = False) -> Dec
     return Decision(False)
 
 
-def _users_code(roots: tuple[object, ...]) -> list[types.CodeType]:
-    return [code for one in users_functions(within_reach(*roots)) for code in codes(one.__code__)]
-
-
 def _has_any(code: types.CodeType, instructions: set[str]) -> bool:
     return any(dis.opname[number] in instructions for number in code.co_code[::2])
 
 
 def assigns_attributes(*roots: object) -> bool:
     """Whether the code that makes their samples does."""
-    return any(_has_any(code, _ASSIGNING) for code in _users_code(roots))
+    functions = users_functions(within_reach(*roots))
+    return any(_has_any(code, _ASSIGNING) for one in functions for code in codes(one.__code__))
+
+
+def changes_anything(functions: list[types.FunctionType]) -> bool:
+    return any(
+        _has_any(code, _CHANGING) or not _CHANGERS.isdisjoint(code.co_names)
+        for function in functions
+        for code in codes(function.__code__)
+    )
 
 
 def may_keep_state(*roots: object) -> bool:
     """Whether that code changes anything that a later sample might read."""
-    return any(
-        _has_any(code, _CHANGING) or not _CHANGERS.isdisjoint(code.co_names)
-        for code in _users_code(roots)
-    )
+    return changes_anything(users_functions(within_reach(*roots)))
+
+
+def shares_memory(values: list[Any]) -> bool:
+    """Through multiprocessing, as with a queue."""
+    for value in values:
+        with contextlib.suppress(Exception):
+            if not isinstance(value, torch.Tensor | mmap.mmap) and _is_shared(value, False):
+                return True
+    return False
 
 
 def _mark(value: Any) -> object:

@@ -12,20 +12,24 @@ from torch.utils import data
 from headrace import _core
 from headrace._base.arguments import is_stateful
 from headrace._base.decision import Decision
-from headrace._compat import hugging_face, iterators, loader, processes
+from headrace._compat import hugging_face, iterators, loader, pillow, processes
 from headrace._compat.probe import Probe
+from headrace._compat.warning import warn
 from headrace._ops.collation import native_collation
 from headrace._ops.steps import NotNativeError
-from headrace._plan import datasets, randomness, samplers, splitting
+from headrace._plan import datasets, history, randomness, samplers, splitting
 from headrace._plan.changeable import may_change
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.options import AutoWorkers, InOrder, Options
 from headrace._plan.recognise import NativeDataset, recognise
 from headrace._plan.settings import Settings
+from headrace._plan.walk import within_reach
 
 _FORESEEABLE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 # A lead takes the whole epoch's keys into memory, and one batch's wait is nothing to such an epoch.
 _MOST_KEYS_FORESEEN = 1 << 20
+
+_NEEDING_KEYS = ("record", "replay", "remote", "profile")
 
 _PROBES = {
     Engine.RUNTIME: (loader.LOADER, processes.WORKERS),
@@ -38,6 +42,8 @@ _HARMLESS_WITH_TORCH = {"order", "max_errors", "max_delay", "work_ahead"}
 
 
 def _wanted_engine(settings: Settings) -> Decision[Engine]:
+    if settings.has_own_iterator:
+        return Decision(Engine.STOCK, "its class makes its own iterators")
     if settings.num_workers == 0:
         return Decision(Engine.INLINE, "num_workers=0 keeps everything in the calling thread")
     process = getattr(settings.multiprocessing_context, "Process", None)
@@ -79,23 +85,25 @@ def choose_engine(settings: Settings) -> Decision[Engine]:
     return Decision(Engine.STOCK, str(probe.problem))
 
 
-def _needs_keys(settings: Settings) -> bool:
-    """Whether something has been asked for that torch's order cannot give."""
-    options = settings.options
-    wanted = (options.record, options.replay, options.remote, options.profile)
-    is_bound_to_runtime = settings.is_served or settings.has_first_seeds or options.native is True
-    return is_bound_to_runtime or any(one is not None for one in wanted)
-
-
 def engine_for_dataset(settings: Settings) -> tuple[Decision[Engine], int]:
     """`choose_engine` after a look through the dataset, and how many generators that owns."""
     engine = choose_engine(settings)
     if engine.value is not Engine.RUNTIME:
         return engine, 0
-    owned, is_seeded = randomness.survey(settings.dataset, settings.collate_fn)
-    if is_seeded.value or settings.options.order != "auto" or _needs_keys(settings):
+    values = within_reach(settings.dataset, settings.collate_fn)
+    owned, options = len(randomness.generators_among(values)), settings.options
+    if options.order != "auto" or settings.is_served or settings.has_first_seeds:
         return engine, owned
-    return Decision(Engine.BOUND, is_seeded.why), owned
+    if (is_free := history.is_free_of_history(settings, values)).value:
+        return engine, owned
+    needing_keys = [name for name in _NEEDING_KEYS if getattr(options, name) is not None]
+    if needing_keys and not settings.keeps_state:
+        warn(
+            f"{needing_keys[0]}= rules out torch's order, so samples may depend on the workers' "
+            f"timing: {is_free.why}"
+        )
+    stays = needing_keys or options.native is True
+    return engine if stays else Decision(Engine.BOUND, is_free.why), owned
 
 
 def _choose_order(settings: Settings) -> Decision[Order]:
@@ -104,8 +112,8 @@ def _choose_order(settings: Settings) -> Decision[Order]:
         return Decision(Order.STRICT, f"the batches are those of {os.fspath(options.replay)!r}")
     if options.order != "auto":
         return Decision(Order(options.order), "as asked")
-    if loader.skips_by_count(settings.stock):
-        return Decision(Order.STRICT, "SpeechBrain resumes by skipping the sampler's batches")
+    if settings.resumes_itself or loader.skips_by_count(settings.stock):
+        return Decision(Order.STRICT, "its class may resume by skipping the sampler's batches")
     choice = _core.choose_order(
         shuffled=samplers.has_stock_batches(settings)
         and samplers.only_shuffles(samplers.key_sampler(settings)),
@@ -125,7 +133,7 @@ def choose_grain(settings: Settings) -> Decision[Grain]:
         collation = native_collation(settings.collate_fn)
         if collation is not None and collation.kind == _core.CollationKind.STACKED:
             return Decision(Grain.GATHERED, "a TensorDataset is gathered by batch")
-    if settings.whole_batches:
+    if settings.whole_batches or settings.keeps_state:
         grain = Grain.FETCHED if datasets.fetches_batches(settings.dataset) else Grain.BATCHES
         return Decision(grain, "a batch could not be collated from several workers' samples")
     if (table := splitting.table_of(settings.dataset)) is not None:
@@ -199,6 +207,12 @@ def _add_bound(decisions: Decisions, settings: Settings) -> Decisions:
     return without_native(decisions, settings, "the batches are torch's, bit for bit")
 
 
+def _choose_deferral(options: Options) -> Decision[bool]:
+    if options.native is False:
+        return Decision(False, "native=False")
+    return Decision(pillow.IMAGES.passes(), pillow.IMAGES.problem or "")
+
+
 def without_native(decisions: Decisions, settings: Settings, why: str) -> Decisions:
     if settings.options.native is True:
         raise ValueError(f"native=True, but this loader cannot run in C: {why}")
@@ -235,6 +249,8 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
         Decision(Native.NOWHERE),
         int(settings.num_workers),
     )
+    if engine.value in (Engine.RUNTIME, Engine.BOUND):
+        decisions = replace(decisions, defers_images=_choose_deferral(options))
     if engine.value is not Engine.RUNTIME:
         if remote:
             raise ValueError(f"this loader cannot have remote workers: {engine.why}")

@@ -58,6 +58,7 @@ class Decisions:
     collation: _core.Collation = _core.Collation()  # noqa: RUF009
     python_collation: bool = False
     owned_generators: int = 0
+    defers_images: Decision[bool] = Decision(False)  # noqa: RUF009
     native_steps: tuple[str, ...] = ()
     pixel_level: float = 0  # one level of a native image, normalised
     remote: int = 0

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils import data
 
 from headrace._base.arguments import whole_number
+from headrace._compat.loader import has_own_iterator
 from headrace._compat.warning import warn
 from headrace._plan.options import OPTIONS, Options, worker_count
 
@@ -23,6 +24,8 @@ def add(options: Mapping[str, Any]) -> None:
         raise ValueError(f"in_order should be True or False, but got {in_order!r}")
     if in_order and checked.order in _FREE_ORDERS:
         raise ValueError(f"order={checked.order!r} is mutually exclusive with in_order=True")
+    if checked.order == "torch" and (checked.record or checked.replay):
+        raise ValueError("order='torch' is the same in every run, and is not recorded or replayed")
     if merged.get("num_workers", "auto") != "auto":
         merged["num_workers"] = whole_number("num_workers", merged["num_workers"], 0)
     _given.update(merged)
@@ -36,10 +39,15 @@ def _unsuitable(loader: Any) -> dict[str, str]:
     """A script has several loaders, and an option may suit only some. With the reason for each."""
     found: dict[str, str] = {}
     workers = _given.get("num_workers", loader.num_workers)
+    if has_own_iterator(loader):
+        others = _given.keys() - {"in_order", "num_workers"}
+        return dict.fromkeys(others, f"{type(loader).__name__} makes its own iterators")
     if isinstance(loader.dataset, data.IterableDataset):
         found |= dict.fromkeys(("on_error", "record", "replay"), "a stream has no keys")
         if loader.num_workers < 2 and workers not in (0, 1):
             found["num_workers"] = "each worker might read the whole stream"
+        elif loader.num_workers and not workers:
+            found["num_workers"] = "the stream may count on being in a worker"
     elif not workers:
         found |= dict.fromkeys(("record", "replay"), "it has no workers")
     return found

@@ -13,6 +13,7 @@ from torch.utils import data
 
 from headrace import _core
 from headrace._base.decision import Decision
+from headrace._compat.pillow import changed_functions
 from headrace._datasets.detection import CocoDetection
 from headrace._datasets.sources import FileList, Folder, Shards, Volumes
 from headrace._formats import catalog
@@ -142,6 +143,9 @@ def recognise(dataset: Any, stacks_images: bool) -> NativeDataset:
     """Raises NotNativeError unless C can do more than Pillow's decoder would."""
     leaves = list(_leaves(dataset))
     works = tuple(map(_work_of, leaves))
+    is_pillows = any(type(leaf) not in _OWN_DATASETS for leaf in leaves)
+    if is_pillows and (changed := changed_functions()):
+        raise NotNativeError(f"{changed[0]} has been replaced")
     complete = next((work.complete for work in works if not work.complete.value), COMPLETE)
     chosen = any(
         type(leaf) in _OWN_DATASETS or isinstance(leaf.loader, Pipeline) for leaf in leaves

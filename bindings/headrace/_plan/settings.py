@@ -51,9 +51,14 @@ class Settings:
     firm_last_batch: bool = False  # it is padded, so it keeps its samples and its place
     profiled: bool = True
 
+    # Of its class, and so not of a copy.
+    resumes_itself: bool = False
+    has_own_iterator: bool = False
+
     seeds_batches: bool = False  # a loaded epoch has had its __getitems__ seeded for each batch
     has_first_seeds: bool = False  # a loaded epoch is from the first release
-    whole_batches: bool = False  # a batch could not be collated from several workers' samples
+    whole_batches: bool = False  # in this epoch, one could not be collated from its samples
+    keeps_state: bool = False  # and it could be once one worker had made them all
     is_served: bool = False  # by the daemon
 
     @classmethod
@@ -66,6 +71,8 @@ class Settings:
         fields["multiprocessing_context"] = loader.multiprocessing_context
         for name in _HINTS if is_ours else ():
             fields[name] = getattr(loader, f"_{name}", getattr(cls, name))
+        fields["resumes_itself"] = torch_loader.replaces(loader, "load_state_dict")
+        fields["has_own_iterator"] = torch_loader.has_own_iterator(loader)
         options = options_of(loader, is_ours)
         sampler, batched = torch_loader.index_sampler(loader), torch_loader.is_batched(loader)
         return cls(options, sampler, batched, stock, **fields)

@@ -3,18 +3,18 @@
 Its __getitems__ hands a transform the whole batch, and the transform may pad to the longest row.
 """
 
-import multiprocessing
+import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils import data
 
-from headrace._base import generators
+from headrace._base import child, generators
 from headrace._base.decision import Decision
+from headrace._base.differences import differences
 from headrace._plan.settings import Settings
 
 _PROBED_ROWS = 4
@@ -36,21 +36,6 @@ def table_of(dataset: Any) -> Any:
 def _media_of(table: Any) -> set[str]:
     kinds = {type(one).__name__ for one in table.features.values() if getattr(one, "decode", False)}
     return kinds.intersection(_MEDIA)
-
-
-def _are_equal(first: Any, second: Any) -> bool:
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, Mapping):
-        return list(first) == list(second) and _are_equal([*first.values()], [*second.values()])
-    if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(_are_equal, first, second))
-    if isinstance(first, torch.Tensor):
-        return first.dtype == second.dtype and torch.equal(first, second)
-    if hasattr(first, "__array_interface__"):
-        first, second = np.asarray(first), np.asarray(second)
-        return bool(first.dtype == second.dtype and np.array_equal(first, second))
-    return bool(first == second)
 
 
 def _other_size(value: Any) -> Any:
@@ -92,39 +77,23 @@ def _agreements(table: Any) -> Iterator[bool]:
         except Exception:
             yield varied is not None  # then real rows do not vary so either
             continue
-        yield _are_equal(_transformed(transform, [read(varied)]), alone)
+        yield not any(differences(_transformed(transform, [read(varied)]), alone, ""))
 
 
-def _answer(table: Any, answer: Any) -> None:
-    torch.set_num_threads(1)
-    try:
-        answer.send(all(_agreements(table)))
-    except Exception:
-        answer.send(False)
+def _agrees(table: Any) -> bool:
+    return all(_agreements(table))
 
 
 def _probe(table: Any, context: Any) -> bool:
-    """In a process of its own, so that the user's transform leaves no trace in the trainer."""
-    ours, theirs = context.Pipe(False)
-    child = context.Process(target=_answer, args=(table, theirs), daemon=True)
-    with ours:
-        try:
-            with theirs:
-                child.start()
-            return bool(ours.poll(_PROBE_SECONDS) and ours.recv())
-        except Exception:
-            return False
-        finally:
-            if child.pid is not None:
-                child.kill()
-                child.join()
+    with contextlib.suppress(TimeoutError):
+        return bool(child.ask(_agrees, table, context=context, seconds=_PROBE_SECONDS))
+    return False
 
 
 def _treats_rows_alone(table: Any, settings: Settings) -> bool:
     transform = table.format["format_kwargs"]["transform"]
     if table not in _probed or _probed[table][0] is not transform:
-        context = settings.multiprocessing_context or multiprocessing
-        _probed[table] = transform, _probe(table, context)
+        _probed[table] = transform, _probe(table, settings.multiprocessing_context)
     return _probed[table][1]
 
 

@@ -11,13 +11,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from torch.utils import data
 
 PLAIN = (str, bytes, int, float, type(None))
 
 _LIBRARIES = {"PIL", "datasets", "headrace", "numpy", "pandas", "pyarrow", "torch", "torchvision"}
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 32  # of one container; long ones hold samples or paths
-_MOST_CALLABLES = 1024  # of one container of transforms
+_MOST_PARTS = 1024  # of one container of transforms, datasets or generators
+_GENERATORS = ("Generator", "RandomState")
 _CODE = (types.FunctionType, property, staticmethod, classmethod, functools.cached_property)
 _ENTRIES = ("__getitem__", "__getitems__", "__call__", "__getattr__", "__iter__", "__next__")
 # Their objects lead to the whole program, and have no part in a sample.
@@ -41,6 +43,10 @@ def _is_other_library(value: object, caller: types.FunctionType) -> bool:
         caller
     ):
         return False
+    return _is_installed(value)
+
+
+def _is_installed(value: object) -> bool:
     return "-packages/" in str(getattr(sys.modules.get(_package(value)), "__file__", ""))
 
 
@@ -75,12 +81,23 @@ def _members(kind: type) -> list[tuple[str, Any]]:
     return [member for base in kind.__mro__ if is_users(base) for member in vars(base).items()]
 
 
+def _is_part(item: Any) -> bool:
+    is_generator = _package(type(item)) == "random" or type(item).__name__ in _GENERATORS
+    return (
+        callable(item)
+        or is_generator
+        or (hasattr(type(item), "__getitem__") and is_users(type(item)))
+        or issubclass(type(item), data.Dataset)
+    )
+
+
 def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, dict | list | tuple):
         items = dict.values(value) if isinstance(value, dict) else value
-        most = _MOST_CALLABLES if any(map(callable, itertools.islice(items, 1))) else _MOST_ITEMS
+        most = _MOST_PARTS if any(map(_is_part, itertools.islice(items, 1))) else _MOST_ITEMS
+        factory = value.default_factory if isinstance(value, collections.defaultdict) else None
         attributes = getattr(value, "__dict__", {}).values()
-        return [*itertools.islice(items, most), *attributes, type(value)]
+        return [*itertools.islice(items, most), *attributes, factory, type(value)]
     if isinstance(value, np.ndarray):
         return [value.base, *(value.flat[:_MOST_ITEMS] if value.dtype == object else ())]
     if isinstance(value, memoryview):
@@ -111,6 +128,7 @@ class _Calls:
 
     def __init__(self) -> None:
         self._named = set(_ENTRIES)
+        self._siblings: dict[Any, list[str]] = {}
         self._waiting: dict[str, list[Any]] = collections.defaultdict(list)
 
     def _within_bounds(self, function: types.FunctionType) -> Iterator[Any]:
@@ -125,6 +143,8 @@ class _Calls:
     def parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, types.FunctionType):
             used = [name for name in names(value) if name not in _SETTING_UP]
+            if "getattr" in used and not _is_installed(value):  # it may call any of its siblings
+                used += self._siblings.get(value, ())
             self._named.update(used)
             called = [one for name in used for one in self._waiting.pop(name, ())]
             return [*self._within_bounds(value), *called]
@@ -133,7 +153,11 @@ class _Calls:
         # A library's class calls those of its methods that a subclass has replaced.
         known = [vars(base) for base in value.__mro__[:-1] if not is_users(base)]
         found, replaceable = [], set().union(*known) - _SETTING_UP
-        for name, member in _members(value):
+        members = _members(value)
+        every = [name for name, _ in members if name not in _SETTING_UP]
+        for name, member in members:
+            if type(member) is types.FunctionType:
+                self._siblings[member] = every
             if name in self._named or name in replaceable or not isinstance(member, _CODE):
                 found.append(member)
             else:

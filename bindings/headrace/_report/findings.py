@@ -1,5 +1,6 @@
 """All that a report tells, in whatever form."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from headrace import _core
+from headrace._deferred.work import IN_C
 from headrace._plan.datasets import path_of
 from headrace._plan.decisions import Decisions
 from headrace._report import advice
@@ -16,6 +18,10 @@ from headrace._report.waits import Wait, divide_waiting, divide_work
 from headrace._runtime import cost_file
 
 NEGLIGIBLE = 0.05
+
+
+def images_of(journal: _core.Journal) -> dict[str, int]:
+    return {one.name: int(one.seconds) for one in journal.images}
 
 
 class Findings:
@@ -28,12 +34,20 @@ class Findings:
         device: object = None,
     ) -> None:
         self.history, self.decisions, self.dataset = history, decisions, dataset
-        self.plan = explain(decisions, device)
         totals, self.journal = history.totals(), history.journal()
+        self.images = images_of(self.journal)
+        self.plan = explain(decisions, device, self.images)
         self.work = divide_work(self.journal.effort, totals, decisions)
         self.waits = divide_waiting(self.journal, self.work)
         slowest = history.slowest() if decisions.times_samples else []
         self.stats = make_stats(totals, self.waits, self.journal.steps, slowest, working_set)
+        self.stats = dataclasses.replace(
+            self.stats,
+            images_in_c=self.images.get(IN_C, 0),
+            images_in_pillow={
+                cause: count for cause, count in self.images.items() if cause != IN_C
+            },
+        )
 
     @functools.cached_property
     def costs(self) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint32]]:

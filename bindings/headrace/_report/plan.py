@@ -1,9 +1,13 @@
 """Decisions in words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from headrace._base.format import format_bytes, format_rows
+from headrace._deferred.work import IN_C
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
+
+_MOST_CAUSES = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,17 @@ def _runtime_rows(decisions: Decisions) -> dict[str, str]:
     return rows
 
 
-def explain(decisions: Decisions, device: object = None) -> Plan:
+def describe_images(counts: Mapping[str, int]) -> str:
+    """Of the JPEGs that Pillow was asked to load, by the cause for which it had to."""
+    total = sum(counts.values())
+    causes = sorted(counts.keys() - {IN_C}, key=lambda cause: -counts[cause])[:_MOST_CAUSES]
+    rest = "".join(f"; {counts[cause] / total:.0%} did not, because {cause}" for cause in causes)
+    return f"{counts.get(IN_C, 0) / total:.0%} of Pillow's {total} JPEGs ran in C{rest}"
+
+
+def explain(
+    decisions: Decisions, device: object = None, images: Mapping[str, int] | None = None
+) -> Plan:
     order, native, steps = decisions.order, decisions.native, decisions.native_steps
     rows = {
         "order": f"{order.value.value}: {order.why}",
@@ -72,6 +86,12 @@ def explain(decisions: Decisions, device: object = None) -> Plan:
         rows["order"] += f"; no sample is more than {decisions.max_delay} batches late"
     if native.value is Native.PROCESSES:
         rows["native"] += f"; the rest is in Python: {native.why}"
+    if images:
+        rows["images"] = describe_images(images)
+    elif decisions.defers_images.value and native.value is Native.NOWHERE:
+        rows["images"] = (
+            "whatever Pillow is asked to do runs in C, where that gives the same pixels"
+        )
     if decisions.overtakes:
         rows["order"] += "; with in_order=False, a worker's batches may overtake another's"
     if decisions.engine.value in (Engine.RUNTIME, Engine.BOUND):

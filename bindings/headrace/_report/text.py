@@ -8,6 +8,7 @@ from headrace._plan.datasets import name_sample
 from headrace._plan.decisions import Engine
 from headrace._report.advice import Advice
 from headrace._report.findings import NEGLIGIBLE, Findings
+from headrace._report.plan import describe_images
 from headrace._report.waits import Wait
 
 TITLE = "Headrace report"
@@ -54,6 +55,7 @@ def summary(findings: Findings) -> _Rows:
     rows = {
         "delivered": f"{stats.samples} samples in {stats.batches} batches and {stats.epochs} "
         f"epoch(s), in {format_seconds(stats.elapsed_seconds)}; {stats.native_samples} made in C",
+        "images": bool(findings.images) and describe_images(findings.images),
         "cost": not decisions.loads_in_collation
         and f"median {format_seconds(stats.median_cost)}, p90 {format_seconds(stats.p90_cost)}, "
         f"p99 {format_seconds(stats.p99_cost)} a {unit}; "

@@ -18,6 +18,7 @@ import time
 from typing import Any
 
 from headrace import _core
+from headrace._base.seeding import Salts
 from headrace._compat.processes import SECONDS_TO_LEAVE
 from headrace._compat.warning import warn
 from headrace._plan.remote import Workers, import_ray
@@ -25,7 +26,6 @@ from headrace._runtime.processes import Worker, socket_pair
 from headrace._worker.actor import Actor, Outcome
 from headrace._worker.config import WorkerConfig
 from headrace._worker.errors import as_exception
-from headrace._worker.seeding import Salts
 
 _SECONDS_TO_START = 30
 _POLL_SECONDS = 0.1

@@ -7,6 +7,7 @@ and a changed dataset.
 
 import contextlib
 import errno
+import functools
 import itertools
 import multiprocessing
 import multiprocessing.connection
@@ -22,6 +23,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace._compat.processes import SECONDS_TO_LEAVE, forget, forget_thread_pools
+from headrace._compat.warning import warn
 from headrace._worker.config import LARGEST_REPORT, WorkerConfig, WorkerSockets, report
 from headrace._worker.process import birth_of, run_worker, shed_signal_handlers
 from headrace._worker.stacks import Stacks
@@ -31,6 +33,8 @@ _TEMPLATE_POLL_SECONDS = 0.25
 _DESCRIPTORS_FOR_WORKER = 3
 _DESCRIPTORS_BESIDES = 14
 _TRIES_OF_FORK_SERVER = 3
+
+_warn_once = functools.cache(warn)
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -235,6 +239,9 @@ class Processes:
         with self._reading, contextlib.suppress(BlockingIOError):
             while message := self._control[0].recv(LARGEST_REPORT, socket.MSG_DONTWAIT):
                 field, serial, detail = pickle.loads(message)
+                if field == "warning":
+                    _warn_once(detail)
+                    continue
                 for worker in list(self.workers.values()):
                     if worker.serial == serial:
                         setattr(worker, field, detail)

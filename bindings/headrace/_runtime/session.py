@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from headrace import _core
-from headrace._base import forks, machine, ranks
+from headrace._base import forks, machine, ranks, seeding
 from headrace._base.decision import Decision
 from headrace._base.format import format_seconds
 from headrace._base.stalls import StallTimer
@@ -27,7 +27,6 @@ from headrace._runtime.device import DeviceOutlet
 from headrace._runtime.handle import WorkerHandle
 from headrace._runtime.pinning import Pinner
 from headrace._runtime.processes import Processes, Worker, explain_shortage
-from headrace._worker import seeding
 from headrace._worker.bound import BoundLoop
 from headrace._worker.config import TorchsOrder, WorkerConfig
 from headrace._worker.errors import ErrorPolicy, as_exception
@@ -152,6 +151,7 @@ class Session:
             seeds_version=seeding.FIRST_VERSION if settings.has_first_seeds else seeding.VERSION,
             salts=self.resources.salts,
             may_own_generators=may_own,
+            defers_images=decisions.defers_images.value,
             torchs=torchs,
         )
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from headrace._base.seeding import Salts
 from headrace._plan.decisions import Grain
-from headrace._worker.seeding import Salts
 
 # A report is one datagram, so that processes can share the socket without a lock.
 LARGEST_REPORT = 65536
@@ -46,6 +46,7 @@ class WorkerConfig:
     seeds_version: int
     salts: Salts
     may_own_generators: bool
+    defers_images: bool
     torchs: "TorchsOrder | None" = None
 
 

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 
 from headrace import _core
+from headrace._base import seeding
 from headrace._base.transport import restore_key
 from headrace._compat import processes
 from headrace._compat.loader import collates_as_written, collation_table
+from headrace._compat.warning import warn
+from headrace._deferred.start import defer_images
 from headrace._ops.steps import NotNativeError
 from headrace._plan.datasets import fetches_batches, name_sample
 from headrace._plan.decisions import Grain
 from headrace._plan.randomness import owned_generators
 from headrace._plan.recognise import recognise, with_native_prefix
-from headrace._worker import seeding
 from headrace._worker.config import WorkerConfig
 from headrace._worker.makers import BatchedMaker, GatheredMaker, IndexedMaker, SplitMaker
 
@@ -48,6 +50,7 @@ class WorkerLoop:
         # expects an id below num_workers.
         self.id = slot - 1 if slot > config.workers else slot % config.workers
         self.where = f"in DataLoader worker process {self.id}"
+        self.warn: Callable[[str], None] = warn
 
     def initialise(self) -> bool:
         """Sets the process up as torch would. False if worker_init_fn changed a native recipe."""
@@ -71,6 +74,7 @@ class WorkerLoop:
             kept = _recognised(config.dataset) == before and self._table == self._stock_table
             pairs = zip(seeding.global_digests(), digests, strict=True)
             globals_salts = [0 if now == then else now for now, then in pairs]
+        defer_images(config.defers_images, self.warn)
         self._may_stack = not config.stacked or collates_as_written(())
         if not config.stacked:
             self._stock_table = dict(self._table)

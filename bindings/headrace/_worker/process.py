@@ -8,6 +8,7 @@ import socket
 
 from headrace import _core
 from headrace._compat.processes import wrap_exception
+from headrace._deferred.start import count_images
 from headrace._worker import stacks, steps
 from headrace._worker.config import LARGEST_REPORT, SHORTAGES, WorkerConfig, WorkerSockets, report
 from headrace._worker.loop import WorkerLoop
@@ -45,6 +46,7 @@ def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
         stacks.answer_on(sockets.stacks)
     except (OSError, MemoryError) as error:
         raise SystemExit(error) from None
+    worker.warn = functools.partial(report, sockets.reports, "warning", sockets.serial)
     try:
         unchanged = worker.initialise()
     except Exception as error:
@@ -56,6 +58,7 @@ def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
     report(sockets.reports, "kept_recipe", sockets.serial, unchanged)
     port = _core.Port(sockets.channel.fileno(), worker.config.stacked)
     if worker.config.profiled:
+        count_images(port.count_image)
         worker.time_steps(functools.partial(steps.timed, port))
     while True:  # until SystemExit, once the loader is gone
         worker.do(port, port.next_assignment())

@@ -1,4 +1,4 @@
-"""The ranks that the second argument names raise in their sixth step. Without one, it resumes."""
+"""The ranks that the second argument names raise in their seventh step. Without one, it resumes."""
 
 import sys
 
@@ -16,12 +16,10 @@ class Module(lightning.LightningModule):
         self.model = Model()
 
     def training_step(self, batch):
-        return self.model(**batch)["loss"]
-
-    def on_train_batch_end(self, *_):
         if self.global_step == 6 and RANK in sys.argv[2:]:
             write("before", seen=self.model.seen)
             raise MemoryError
+        return self.model(**batch)["loss"]
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)

@@ -62,8 +62,12 @@ class Salts:
         self._ends: tuple[socket.socket, ...] = ()
         if known is None:
             self._ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            for end in self._ends:
-                end.settimeout(None)  # whatever socket.setdefaulttimeout says
+            self.__setstate__({})
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        for end in self._ends:
+            end.settimeout(None)  # whatever socket.setdefaulttimeout says
 
     def peek(self) -> list[int] | None:
         if self._known is None:

@@ -1,0 +1,256 @@
+"""The hooks in Pillow, for a worker's process alone."""
+
+import functools
+import inspect
+import math
+import os
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from PIL import Image, ImageEnhance, ImageFile, ImageFilter
+from PIL.JpegImagePlugin import JpegImageFile
+
+from headrace import _core
+from headrace._compat import pillow
+from headrace._compat.pillow import core_of
+from headrace._core import Move, MoveKind
+from headrace._deferred import cores, switch, work
+from headrace._deferred.cores import Decoded, Deferred
+
+_LARGEST_FILE = 64 << 20
+_LEAST_PIXELS = 64 * 64  # of a decoded image, for a copy into C to pay
+_HOME = os.path.dirname(Image.__file__)
+_MAY_BE_CHANGED = {"PIL.Image.open", "the reading of JPEG"}  # those are over by the first load
+_ENHANCERS = {
+    ImageEnhance.Brightness: MoveKind.BRIGHTNESS,
+    ImageEnhance.Color: MoveKind.SATURATION,
+    ImageEnhance.Contrast: MoveKind.CONTRAST,
+    ImageEnhance.Sharpness: MoveKind.SHARPNESS,
+}
+_KEEPING_INFO = (ImageEnhance.Color, ImageEnhance.Sharpness)
+
+_Function = Callable[..., Any]
+
+
+def _obstacle() -> str | None:
+    if not switch.is_on():
+        return switch.why_off()
+    for name in pillow.changed_functions():
+        if name not in _MAY_BE_CHANGED or "jpeg" in Image.DECODERS:
+            return f"{name} has been replaced"
+    return None
+
+
+def _deferred_core(image: Any) -> Deferred | None:
+    core = core_of(image)
+    return core if type(core) is Deferred and core.real is None else None
+
+
+def _may_copy(image: Any) -> bool:
+    """Of a loaded image."""
+    is_plain = image.mode == "RGB" and type(image).__module__.startswith("PIL.")
+    width, height = image.size
+    return is_plain and width * height >= _LEAST_PIXELS and cores.fits(image.size)
+
+
+def recorded(image: Any) -> Deferred | None:
+    """An RGB image as it is now, if C may go on from there."""
+    if not isinstance(image, Image.Image) or image.mode != "RGB" or "transparency" in image.info:
+        return None
+    if _obstacle() is not None:
+        return None
+    if core_of(image) is None:
+        image.load()
+    if (core := _deferred_core(image)) is not None:
+        return core
+    return cores.copy_of(image) if _may_copy(image) else None
+
+
+def _users_call(frame: FrameType) -> str:
+    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(_HOME):
+        frame = frame.f_back
+    code = frame.f_code
+    module = os.path.basename(code.co_filename).removesuffix(".py")
+    return f"{module}.{code.co_name}()" if code.co_filename.startswith(_HOME) else "Image.im"
+
+
+def _guard_core(stock: property) -> property:
+    """These methods only call the core's. Any other may hand it to C, so it gets a real one."""
+    names = ("load", "convert", "copy", "crop", "resize", "transpose", "filter")
+    methods = {name: getattr(Image.Image, name) for name in names}
+    codes = {
+        name: method.__code__ for name, method in methods.items() if pillow.is_unchanged(method)
+    }
+    careful, filtering = set(codes.values()), codes.get("filter")
+    costly = {codes.get("resize"), filtering}
+    read: Any = stock.fget
+
+    def records(frame: Any) -> bool:
+        if frame.f_code is not filtering:
+            return frame.f_code in careful
+        is_blur = type(frame.f_locals.get("filter")) is ImageFilter.GaussianBlur
+        return is_blur and pillow.is_unchanged(ImageFilter.GaussianBlur.filter)
+
+    def get(image: Any) -> Any:
+        core, frame = read(image), inspect.currentframe().f_back  # type: ignore[union-attr]
+        assert frame is not None
+        if type(core) is Deferred:
+            if core.real is None and records(frame):
+                return core
+            image.im = core = core.make(_users_call(frame))
+        if frame.f_code in costly and _may_copy(image) and records(frame) and _obstacle() is None:
+            return Decoded(image, core)
+        return core
+
+    return property(get, stock.fset, doc=stock.__doc__)
+
+
+def _read_jpeg(image: Any) -> bytes | str:
+    """Its bytes, or why it is left to Pillow."""
+    plain = [("jpeg", (0, 0, *image.size), 0, (image.mode, ""))]
+    if image.mode not in ("RGB", "L"):
+        return f"it is {image.mode}"
+    if image.tile != plain or image.decoderconfig:
+        return "draft() was called"
+    if image.info.get("progressive"):
+        return "it is a progressive JPEG"
+    try:
+        image.fp.seek(0, os.SEEK_END)
+        size = image.fp.tell()
+        image.fp.seek(0)
+        data = image.fp.read(size) if size <= _LARGEST_FILE and cores.fits(image.size) else b""
+    except Exception:  # Pillow says so in its own words
+        return "its file cannot be read at once"
+    is_sound = type(data) is bytes and _core.vouch_for_jpeg(data) == image.size
+    return data if is_sound else "it is an unusual, huge or damaged JPEG"
+
+
+def _load_jpeg(image: Any) -> Any:
+    if type(image) is JpegImageFile and image.tile and core_of(image) is None and switch.is_wanted:
+        found = _obstacle() or _read_jpeg(image)
+        if isinstance(found, bytes):
+            recorded_work = work.Work.of_jpeg(found, image.mode, image.size)
+            pillow.finish_loading(image, Deferred(recorded_work, image.mode))
+        else:
+            work.count(found)
+    return ImageFile.ImageFile.load(image)
+
+
+def _tobytes(stock: _Function, image: Any, *arguments: Any, **keywords: Any) -> Any:
+    if not arguments and not keywords:
+        if type(image) is JpegImageFile:
+            image.load()
+        if (core := _deferred_core(image)) is not None and core.size == image.size:
+            return core.tobytes()
+    return stock(image, *arguments, **keywords)
+
+
+def _affine(
+    size: Any,
+    method: Any,
+    data: Any = None,
+    resample: Any = None,
+    fill: Any = 1,
+    fillcolor: Any = None,
+) -> Move | None:
+    kinds = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC)
+    is_known = type(method) in (int, Image.Transform) and method == Image.Transform.AFFINE
+    if not is_known or type(resample) not in (int, Image.Resampling) or resample not in kinds:
+        return None
+    if type(data) not in (list, tuple) or len(data) != 6 or max(size) > _core.MAX_WARPED_SIDE:
+        return None
+    colour = (0, 0, 0) if fillcolor is None else fillcolor
+    is_colour = type(colour) is tuple and len(colour) == 3
+    if not is_colour or not all(type(level) is int and 0 <= level < 256 for level in colour):
+        return None
+    if not all(isinstance(one, int | float) and abs(one) < 1e9 for one in data):
+        return None
+    return Move(MoveKind.AFFINE, filter=cores.FILTERS[resample], matrix=tuple(data), fill=colour)
+
+
+def _transform(stock: _Function, image: Any, *arguments: Any, **keywords: Any) -> Any:
+    size = arguments[0] if arguments else None
+    try:
+        move = (
+            _affine(*arguments, **keywords) if type(size) is tuple and size == image.size else None
+        )
+    except TypeError:  # Pillow says what is wrong with the arguments
+        move = None
+    if move is None or (core := recorded(image)) is None:
+        return stock(image, *arguments, **keywords)
+    return pillow.derive(image, core.then(move))
+
+
+def adjusted(image: Any, kind: MoveKind, amount: Any, keeps_info: bool) -> Any:
+    """None if that must be left to Pillow."""
+    is_usual = isinstance(amount, int | float) and abs(amount) <= _core.MAX_FACTOR
+    if not is_usual or math.isnan(amount) or (core := recorded(image)) is None:
+        return None
+    result = pillow.derive(image, core.then(Move(kind, amount=amount)))
+    result.info = result.info if keeps_info else {}
+    return result
+
+
+def _begin_enhancing(stock: _Function, enhancer: Any, image: Any) -> None:
+    """Pillow makes the image to blend with at once. Here it waits, with a copy of its source."""
+    if type(enhancer) not in _ENHANCERS or (core := recorded(image)) is None:
+        stock(enhancer, image)
+        return
+    enhancer.image, enhancer.waiting = image, (stock, pillow.derive(image, core.copy()))
+
+
+def _finish_beginning(enhancer: Any, name: str) -> Any:
+    if name == "waiting" or "waiting" not in vars(enhancer):
+        raise AttributeError(f"{type(enhancer).__name__!r} object has no attribute {name!r}")
+    (stock, copy), given = vars(enhancer).pop("waiting"), dict(vars(enhancer))
+    stock(enhancer, copy)
+    vars(enhancer).update(given)
+    return getattr(enhancer, name)
+
+
+def _enhance(stock: _Function, enhancer: Any, factor: Any) -> Any:
+    if vars(enhancer).keys() == {"image", "waiting"}:
+        _, copy = enhancer.waiting
+        now, then = recorded(enhancer.image), _deferred_core(copy)
+        if now and then and (now.work is then.work or _have_same_pixels(now, then)):
+            kind = type(enhancer)
+            result = adjusted(copy, _ENHANCERS[kind], factor, kind in _KEEPING_INFO)
+            if result is not None:
+                return result
+    return stock(enhancer, factor)
+
+
+def _have_same_pixels(first: Deferred, second: Deferred) -> bool:
+    return first.size == second.size and first.tobytes() == second.tobytes()
+
+
+def wrap(owner: Any, name: str, hook: _Function) -> None:
+    """The hook is given the function whose place it takes, and then that one's arguments."""
+    stock = getattr(owner, name)
+
+    @functools.wraps(stock)
+    def hooked(*arguments: Any, **keywords: Any) -> Any:
+        return hook(stock, *arguments, **keywords)
+
+    setattr(owner, name, hooked)
+
+
+def install() -> None:
+    stock = vars(Image.Image)["im"]
+    if not isinstance(stock, property) or not pillow.is_unchanged(stock.fget):
+        return
+    Image.Image.im = _guard_core(stock)  # type: ignore[assignment, method-assign]
+    if "load" not in vars(JpegImageFile):
+        JpegImageFile.load = _load_jpeg  # type: ignore[assignment, method-assign]
+    hooks: list[tuple[Any, str, _Function]] = [
+        (Image.Image, "tobytes", _tobytes),
+        (Image.Image, "transform", _transform),
+    ]
+    for kind in _ENHANCERS:
+        if pillow.is_unchanged(kind.__init__) and pillow.is_unchanged(kind.enhance):
+            hooks += [(kind, "__init__", _begin_enhancing), (kind, "enhance", _enhance)]
+            kind.__getattr__ = _finish_beginning  # type: ignore[attr-defined]
+    for owner, name, hook in hooks:
+        if pillow.is_unchanged(getattr(owner, name)):
+            wrap(owner, name, hook)
