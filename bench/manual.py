@@ -11,7 +11,7 @@ from typing import Any
 
 from rich.table import Table
 
-from . import plots
+from . import drop_in, plots
 from .loaders import HEADRACE, TORCH
 from .suites import SUITES
 
@@ -63,9 +63,20 @@ def _headline(results: dict[str, Any]) -> str:
     return f"In one run ({_hardware(results)}):\n\n{table}"
 
 
+def _gains(results: dict[str, Any]) -> str:
+    habits = results["habits"]["habits"]
+    rows = [(name, f"{habit['targets'][0]['times']:.1f}") for name, habit in habits.items()]
+    table = _rows(
+        *zip(("Dataset", "Times torch's rate"), *rows[: len(drop_in.TARGETS)], strict=True)
+    )
+    return f"With only the import changed ({_hardware(results)}):\n\n{table}"
+
+
 def _block(name: str, results: dict[str, Any]) -> str | None:
     if name == "headline":
         return _headline(results) if results.keys() >= _HEADLINE_SUITES else None
+    if name == "gains":
+        return _gains(results) if "habits" in results else None
     if name not in results:
         return None
     command = f"headrace bench --suite {name} --repeats {results['repeats']}"

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from . import (
     daemon,
+    drop_in,
     endurance,
     guest,
     memory,
@@ -50,6 +51,7 @@ def _endurance_tables(result: dict[str, Any]) -> list[Table]:
 
 
 SUITES = {
+    "habits": Suite(drop_in.run, tables.habit_tables),
     "traces": Suite(_traces, tables.trace_tables),
     "images": Suite(throughput.run, partial(tables.throughput_tables, "The ImageNet recipe")),
     "detection": _workload("detection", "coco"),

@@ -9,7 +9,7 @@ from rich.text import Text
 from headrace._report.simulation import POLICIES
 
 from . import overhead, paper, profiling, traces, training, turns, workloads
-from .loaders import HEADRACE
+from .loaders import HEADRACE, TORCH
 
 
 def _table(title: str, caption: str, *columns: str) -> Table:
@@ -77,6 +77,22 @@ def idleness_table(results: dict[str, Any]) -> Table:
 def trace_tables(results: dict[str, Any]) -> list[Table]:
     contests = {name: result["loaders"] for name, result in results.items()}
     return [idleness_table(results), contest_table("The same runs in full", "", contests)]
+
+
+def habit_tables(result: dict[str, Any]) -> list[Table]:
+    table = _table(
+        "Datasets that nobody has edited, in samples a second",
+        f"Two workers each, on {result['data']}. Medians of {turns.ROUNDS} pairs of epochs, and in "
+        f"brackets their range.{_not_run(result['not_run'])}",
+        *("dataset", TORCH, HEADRACE, "times torch", "target"),
+    )
+    for name, habit in result["habits"].items():
+        rates = (f"{habit['loaders'][one]['samples_per_second']:,.0f}" for one in (TORCH, HEADRACE))
+        (found,) = habit["targets"]
+        times = "{:.2f} ({:.2f}-{:.2f})".format(found["times"], *found["range"])
+        table.add_row(name, *rates, times, _verdict(f"{found['target']:g}", found["met"]))
+    mean = [figures_table("Taken together", "", result["figures"])] if result["figures"] else []
+    return [table, *mean]
 
 
 def paper_tables(results: dict[str, Any]) -> list[Table]:

@@ -104,7 +104,6 @@ struct hr_loader {
     hr_keytable repeats;
     uint64_t seed, epoch, positions, submitted; /* these and `repeats` are the trainer's alone */
     uint64_t guessed_positions;
-    hr_seeding seeding;
     uint64_t native_salt;
     uint64_t delivered, moved;
     hr_error failure;
@@ -126,6 +125,7 @@ struct hr_loader {
     size_t slots;
     size_t attached[HR_ROLE_COUNT]; /* slots that are not vacant */
     size_t lost;
+    hr_seeding seeding;
     bool spare_allowed, tolerant, sizes_itself, bound;
 
     pthread_t dispatcher;

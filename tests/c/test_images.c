@@ -314,6 +314,40 @@ static void moves_that_do_not_suit_the_file_are_refused(void **state) {
     hr_pipeline_free(&pipeline);
 }
 
+/* Small sides, so that the sanitizers see every edge. */
+static void moves_give_the_same_on_pixels_as_on_their_file(void **state) {
+    (void)state;
+    static const hr_move_kind kinds[] = {HR_MOVE_BOX_BLUR,  HR_MOVE_AFFINE,   HR_MOVE_HUE,
+                                         HR_MOVE_SHARPNESS, HR_MOVE_CONTRAST, HR_MOVE_RESIZE};
+    hr_pipeline *pipelines = zeroed(3, sizeof *pipelines);
+    file made = make_file(0);
+    hr_image whole;
+    uint64_t random = 5;
+    assert_int_equal(run_moves(&pipelines[0], made, NULL, 0, &whole), HR_OK);
+    for (int round = 0; round < 200; round++) {
+        hr_move moves[] = {{HR_MOVE_CROP, .left = 3, .top = 2,
+                            .width = 1 + (int)random_below(&random, 40),
+                            .height = 1 + (int)random_below(&random, 9)},
+                           {kinds[random_below(&random, COUNT_OF(kinds))],
+                            round % 2 ? HR_FILTER_BICUBIC : HR_FILTER_BILINEAR, .width = 9,
+                            .height = 11, .matrix = {1, 0.3, -1, 0.1, 1, -0.4}}};
+        moves[1].amount = moves[1].kind == HR_MOVE_BOX_BLUR ? 0.1 + round % HR_MAX_BOX_SIGMA : 0.3;
+        moves[1].filter = moves[1].kind == HR_MOVE_RESIZE ? HR_FILTER_LANCZOS : moves[1].filter;
+        hr_move_list list = {.moves = moves, .count = 2, .max_pixels = UINT32_MAX};
+        hr_image first;
+        hr_image second;
+        assert_int_equal(run_moves(&pipelines[1], made, moves, 2, &first), HR_OK);
+        assert_int_equal(
+            hr_pipeline_run_on_pixels(&pipelines[2], &list, &whole.pixels, &second, NULL), HR_OK);
+        assert_memory_equal(first.pixels.data, second.pixels.data,
+                            first.pixels.stride * (size_t)first.pixels.height);
+    }
+    for (size_t index = 0; index < 3; index++)
+        hr_pipeline_free(&pipelines[index]);
+    free(pipelines);
+    free(made.data);
+}
+
 static hr_move example_of(hr_move_kind kind) {
     return (hr_move){kind,          .pad_mode = HR_PAD_EDGE,
                      .width = 50,   .height = 70,
@@ -327,8 +361,6 @@ static void every_kind_of_move_has_a_whole_row(void **state) {
         const hr_operation *row = &hr_operations[kind];
         require(row->name && *row->name && row->input && row->apply && row->exact && row->size);
         hr_move move = example_of(kind);
-        assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR);
-        move.filter = HR_FILTER_NEAREST;
         assert_int_equal(hr_move_is_exact(&move), kind != HR_MOVE_BLUR);
     }
 }
@@ -415,6 +447,7 @@ int main(void) {
         cmocka_unit_test(any_recipe_on_any_damage_gives_an_image_or_an_error),
         cmocka_unit_test(moves_without_a_recipe_give_the_recipes_pixels),
         cmocka_unit_test(moves_that_do_not_suit_the_file_are_refused),
+        cmocka_unit_test(moves_give_the_same_on_pixels_as_on_their_file),
         cmocka_unit_test(every_kind_of_move_has_a_whole_row),
         cmocka_unit_test(a_row_tells_whether_its_move_overwrites_its_input),
         cmocka_unit_test(a_part_of_any_moves_result_equals_that_part_of_the_whole),

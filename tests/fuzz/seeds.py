@@ -64,6 +64,10 @@ def machines():
         yield "\0".join([*files, "150000 100000\n"]).encode()
 
 
+def changes():
+    yield from (random.Random(seed).randbytes(1 + 4 * seed) for seed in range(5))
+
+
 def order_logs():
     header = {"format": "headrace order log", "version": 1}
     batch = {"epoch": "e", "batch": 0, "number": 2**62, "positions": [1, 0], "keys": [-7, 3]}
@@ -159,6 +163,7 @@ TARGETS = {
     "listing": listings,
     "profile": profiles,
     "image": images,
+    "vouch": changes,
     "record": records,
     "machine": machines,
     "order_log": order_logs,

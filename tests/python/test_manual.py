@@ -14,6 +14,7 @@ import pytest
 import soundfile
 import stand_ins
 import torch
+from PIL import Image
 from support import Computed, assert_same, draw_randomness
 from torchvision import datasets
 from torchvision.transforms import v2
@@ -132,6 +133,10 @@ def check_datasets_0(example):
     assert [len(made.train), len(made.val), len(made.web)] == [PHOTOS, 1, 147]
     for image, label in (made.train[0], made.val[0], made.web[146]):
         assert (image.shape, label) == ((3, 8, 8), 0)
+
+
+def check_deferred_0(example):
+    assert f"100% of Pillow's {PHOTOS} JPEGs ran in C" in example.run(Image=Image).printed
 
 
 def check_frameworks_0(example):

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from images import compare_with_python, folder_of, load
-from PIL import Image
+from PIL import Image, JpegImagePlugin, PngImagePlugin
 from support import assert_same
 from torch.utils import data
 from torchvision import datasets, tv_tensors
@@ -234,7 +234,8 @@ def test_the_prefix_runs_in_c_and_hands_over_what_the_rest_expects(
 def test_a_prefix_really_spares_pillow(root, monkeypatch, wrap, options):
     dataset = wrap(root, folder_of(root, [CROP, v1.ToTensor()]))
     expected, _ = load(dataset, native=False, **options)
-    monkeypatch.setattr(Image, "open", None)
+    monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "_open", None)
+    monkeypatch.setattr(PngImagePlugin.PngImageFile, "_open", None)
     assert_same(load(dataset, **options)[0], expected)
 
 
@@ -257,3 +258,42 @@ def test_an_image_that_a_step_cannot_take_fails_as_under_torch(root):
 def test_verify_allows_native_bytes_their_tolerance(root):
     dataset = folder_of(root, [v2.ToImage(), v2.Resize((31, 33))])
     assert verify(DataLoader(dataset, 2, num_workers=1, native=True))
+
+
+@pytest.mark.parametrize(
+    ("make", "field", "value"),
+    [
+        (lambda: v2.RandomResizedCrop(24), "ratio", (2, 3)),
+        (lambda: v2.RandomResizedCrop(24), "scale", (0.1, 0.2)),
+        (lambda: v2.Pad(3), "fill", 99),
+        (lambda: v2.RandomCrop(24, 30), "fill", 99),
+        (lambda: v2.RandAugment(4), "fill", 99),
+    ],
+)
+def test_a_field_that_is_changed_later_acts_as_in_torchvision(root, make, field, value):
+    setattr(step := make(), field, value)
+    steps = [step, v2.Resize((16, 16)), v2.PILToTensor()]
+    compare_with_python(folder_of(root, steps), "auto", batch_size=6)
+
+
+@pytest.mark.parametrize("kinds", [v1, v2])
+@pytest.mark.parametrize("constant", [0, 1, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
+def test_pillows_constants_are_recognised(root, kinds, constant):
+    steps = [kinds.RandomResizedCrop(24, interpolation=constant), kinds.PILToTensor()]
+    assert compare_with_python(folder_of(root, steps), batch_size=6) == 6
+
+
+def test_an_option_that_c_does_not_know_stays_in_python(root, monkeypatch):
+    stock = v1.CenterCrop.__init__
+
+    def with_option(self, size, jitter=None):
+        stock(self, size)
+        self.jitter = jitter
+
+    monkeypatch.setattr(v1.CenterCrop, "__init__", with_option)
+    plans = [
+        DataLoader(folder_of(root, [CROP, v1.CenterCrop(8, jitter)]), num_workers=1).plan()
+        for jitter in (None, 2)
+    ]
+    assert [len(plan.native_steps) for plan in plans] == [3, 2]
+    assert "the option jitter" in str(plans[1])

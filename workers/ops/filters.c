@@ -41,7 +41,7 @@ bool hr_sharpen(const hr_move *move, hr_raster *raster) {
 
 /* A box of whole pixels, and a lighter one on either side of it. */
 typedef struct box {
-    int reach;
+    unsigned char reach;
     uint32_t inner, outer; /* weights */
 } box;
 
@@ -52,7 +52,7 @@ static box box_for(float sigma) {
     float whole = (float)floor((side - 1.0) / 2.0);
     float part = (2 * whole + 1) * (whole * (whole + 1) - 3 * variance);
     float radius = whole + part / (6 * (variance - (whole + 1) * (whole + 1)));
-    box result = {(int)radius, (uint32_t)((float)(1 << BOX_BITS) / (radius * 2 + 1)), 0};
+    box result = {(unsigned char)radius, (uint32_t)((float)(1 << BOX_BITS) / (radius * 2 + 1)), 0};
     result.outer = ((1U << BOX_BITS) - (uint32_t)(2 * result.reach + 1) * result.inner) / 2;
     return result;
 }
@@ -87,9 +87,9 @@ HR_FOR_EACH_CPU(weigh,
 static void box_across(const uint8_t *line, box shape, size_t bytes, uint8_t *padded,
                        uint16_t *sums, uint8_t *result) {
     const size_t margin = 3 * ((size_t)shape.reach + 1);
-    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3];
-    for (size_t offset = 0; offset <= 2 * margin; offset += 3)
-        lines[offset / 3] = padded + offset;
+    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3] = {0};
+    for (size_t index = 0; index < 2 * (size_t)shape.reach + 3; index++)
+        lines[index] = padded + 3 * index;
     for (int pass = 0; pass < BOX_PASSES; pass++, line = result) {
         memcpy(padded + margin, line, bytes);
         for (size_t offset = 0; offset < margin; offset += 3) {
@@ -101,9 +101,9 @@ static void box_across(const uint8_t *line, box shape, size_t bytes, uint8_t *pa
 }
 
 static void box_down(const hr_pixels *from, int row, box shape, uint16_t *sums, uint8_t *result) {
-    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3];
-    for (int index = 0; index < 2 * shape.reach + 3; index++) {
-        int source = row - shape.reach - 1 + index;
+    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3] = {0};
+    for (size_t index = 0; index < 2 * (size_t)shape.reach + 3; index++) {
+        int source = row - shape.reach - 1 + (int)index;
         lines[index] = hr_row(from, source < 0              ? 0
                                     : source < from->height ? source
                                                             : from->height - 1);
@@ -116,7 +116,7 @@ bool hr_box_blur(const hr_move *move, hr_raster *raster) {
     const size_t bytes = 3 * (size_t)move->width;
     const size_t padded = bytes + 6 * ((size_t)shape.reach + 1);
     uint16_t *sums = hr_scratch_reserve(&raster->resizer.between, bytes + padded, sizeof *sums);
-    if (!sums || shape.reach < 0 || shape.reach > HR_MAX_BOX_SIGMA)
+    if (!sums || shape.reach > HR_MAX_BOX_SIGMA)
         return false;
     for (int pass = 0; pass <= BOX_PASSES; pass++) {
         const hr_pixels from = raster->pixels;

@@ -22,6 +22,7 @@ FIRST_VERSION, VERSION = 1, 2  # of the seeds; the first had no salts
 GLOBAL, TORCH = range(3), 2
 
 _LARGEST_MESSAGE = 1 << 16
+_SPREAD = 0x9E3779B97F4A7C15F39CC0605CEDC835  # odd, and near 2**128 over the golden ratio
 _INT64 = 2**63 - 1
 
 
@@ -50,6 +51,14 @@ def _seed(generator: Any, seed: int) -> None:
         generator.seed(seed >> 32)
     elif isinstance(generator, torch.Generator):
         generator.manual_seed(seed & _INT64)
+    elif type(generator) is np.random.PCG64:  # the usual kind, twenty times as fast as below
+        numbers: Any = {"state": seed * _SPREAD % 2**128, "inc": seed << 1 | 1}
+        generator.state = {
+            "bit_generator": "PCG64",
+            "state": numbers,
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
     else:
         generator.state = type(generator)(seed).state
 

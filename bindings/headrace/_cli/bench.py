@@ -10,7 +10,7 @@ from headrace._cli.arguments import add_step, positive
 _SUITES = (
     *("traces", "images", "detection", "speech", "volumes", "paper", "reordering", "daemon"),
     *("streams", "memory", "overhead", "profiling", "scheduling", "guest", "endurance"),
-    "training",
+    *("habits", "training"),
 )
 
 

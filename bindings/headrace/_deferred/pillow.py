@@ -20,6 +20,7 @@ from headrace._deferred.cores import Decoded, Deferred
 
 _LARGEST_FILE = 64 << 20
 _LEAST_PIXELS = 64 * 64  # of a decoded image, for a copy into C to pay
+_REAL_CORE = type(Image.new("L", (1, 1)).im)
 _HOME = os.path.dirname(Image.__file__)
 _MAY_BE_CHANGED = {"PIL.Image.open", "the reading of JPEG"}  # those are over by the first load
 _ENHANCERS = {
@@ -48,19 +49,20 @@ def _deferred_core(image: Any) -> Deferred | None:
 
 
 def _may_copy(image: Any) -> bool:
-    """Of a loaded image."""
     is_plain = image.mode == "RGB" and type(image).__module__.startswith("PIL.")
+    is_loaded = type(core_of(image)) is _REAL_CORE and not getattr(image, "tile", None)
     width, height = image.size
-    return is_plain and width * height >= _LEAST_PIXELS and cores.fits(image.size)
+    return is_plain and is_loaded and width * height >= _LEAST_PIXELS and cores.fits(image.size)
 
 
-def recorded(image: Any) -> Deferred | None:
-    """An RGB image as it is now, if C may go on from there."""
+def recorded(image: Any, loads: bool = True) -> Deferred | None:
+    """An RGB image as it is now, if C may go on from there. With `loads`, the call that asks would
+    load it anyway, so any error is in its right place."""
     if not isinstance(image, Image.Image) or image.mode != "RGB" or "transparency" in image.info:
         return None
     if _obstacle() is not None:
         return None
-    if core_of(image) is None:
+    if loads and type(image) is JpegImageFile and image.tile:
         image.load()
     if (core := _deferred_core(image)) is not None:
         return core
@@ -194,7 +196,7 @@ def adjusted(image: Any, kind: MoveKind, amount: Any, keeps_info: bool) -> Any:
 
 def _begin_enhancing(stock: _Function, enhancer: Any, image: Any) -> None:
     """Pillow makes the image to blend with at once. Here it waits, with a copy of its source."""
-    if type(enhancer) not in _ENHANCERS or (core := recorded(image)) is None:
+    if type(enhancer) not in _ENHANCERS or (core := recorded(image, loads=False)) is None:
         stock(enhancer, image)
         return
     enhancer.image, enhancer.waiting = image, (stock, pillow.derive(image, core.copy()))
@@ -212,7 +214,7 @@ def _finish_beginning(enhancer: Any, name: str) -> Any:
 def _enhance(stock: _Function, enhancer: Any, factor: Any) -> Any:
     if vars(enhancer).keys() == {"image", "waiting"}:
         _, copy = enhancer.waiting
-        now, then = recorded(enhancer.image), _deferred_core(copy)
+        now, then = recorded(enhancer.image, loads=False), _deferred_core(copy)
         if now and then and (now.work is then.work or _have_same_pixels(now, then)):
             kind = type(enhancer)
             result = adjusted(copy, _ENHANCERS[kind], factor, kind in _KEEPING_INFO)

@@ -11,6 +11,7 @@ from headrace._startup.headrace_imports import after_import
 def _install() -> None:
     pillow.install()
     after_import("torchvision.transforms", transforms.install)
+    after_import("torchvision.transforms.v2", transforms.install_v2)
 
 
 def defer_images(wanted: bool, on_distrust: Callable[[str], None]) -> None:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from headrace._compat.tensors import may_have_hooks
 from headrace._core import MoveKind
-from headrace._deferred import pillow
+from headrace._deferred import pillow, switch
 
 _FUNCTIONAL = "torchvision.transforms.functional"
 _AS_THEY_ARE = (0.0,) * 3, (1.0,) * 3
@@ -100,6 +100,36 @@ def _compose(stock: _Function, compose: Any, img: Any) -> Any:
         else:
             img = step(img)
     return img
+
+
+def _normalize_rows(stock: _Function, step: Any, inpt: Any, params: Any) -> Any:
+    """v2's, for interleaved channels, over which torch's broadcasting is several times as slow."""
+    is_plain = type(inpt) is torch.Tensor and inpt.dtype is torch.float32 and inpt.is_cpu
+    if not (is_plain and inpt.dim() == 3 and not step.inplace and not inpt.requires_grad):
+        return stock(step, inpt, params)
+    (channels, height, width), mean, deviation = inpt.shape, _levels(step.mean), _levels(step.std)
+    is_interleaved = channels == 3 and min(height, width) > 1 and inpt.stride() == (1, 3 * width, 3)
+    kernel = sys.modules["torchvision.transforms.v2.functional"].normalize
+    is_usual = switch.is_wanted and _is_as_written(
+        kernel, "torchvision.transforms.v2.functional._misc"
+    )
+    if not (is_interleaved and mean and deviation and all(deviation) and is_usual):
+        return stock(step, inpt, params)
+    rows = (
+        inpt.permute(1, 2, 0).view(height, -1).sub(_row(mean, width)).div_(_row(deviation, width))
+    )
+    return rows.view(height, width, 3).permute(2, 0, 1)
+
+
+@functools.lru_cache(16)
+def _row(levels: _Levels, width: int) -> torch.Tensor:
+    return torch.tensor(levels * width, dtype=torch.float32, device="cpu")
+
+
+def install_v2(transforms: ModuleType) -> None:
+    normalize = transforms.Normalize
+    if _is_as_written(vars(normalize).get("transform"), normalize.__module__):
+        pillow.wrap(normalize, "transform", _normalize_rows)
 
 
 def install(transforms: ModuleType) -> None:

@@ -11,6 +11,8 @@ from headrace._core import ImageRecipe, Output, Passes
 from headrace._ops import steps as _steps
 from headrace._ops.steps import NotNativeError
 
+_ENDINGS = ("ConvertImageDtype", "Normalize", "RandomErasing", "ToDtype", "ToImage", "ToTensor")
+
 
 @dataclass(frozen=True)
 class Prefix:
@@ -58,6 +60,8 @@ def _extend_floats(prefix: Prefix, transform: Any, name: str | None) -> Prefix:
 
 def _extend(prefix: Prefix, transform: Any) -> Prefix:
     name, recipe = _steps.name_of(transform), prefix.recipe
+    if name in _ENDINGS:
+        _steps.check_options(transform)
     if name == "ToPureTensor":
         return replace(prefix, is_tv_image=False)
     if prefix.is_tv_image and name and not _steps.is_v2(transform):

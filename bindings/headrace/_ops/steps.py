@@ -4,6 +4,7 @@ Only exact types count, and only as torchvision wrote them: a subclass, a hook o
 may do anything.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -15,6 +16,21 @@ from headrace._core import Filter, PadMode, Step, StepKind
 
 _V2 = "torchvision.transforms.v2"
 _METHODS = ("forward", "get_params", "make_params", "transform", "__call__", "__getitem__")
+_PILLOWS_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_KNOWN_OPTIONS = {
+    *("antialias", "brightness", "contrast", "dtype", "fill", "hue", "inplace", "interpolation"),
+    *("kernel_size", "magnitude", "max_size", "mean", "min_size", "num_magnitude_bins", "num_ops"),
+    *(
+        "num_output_channels",
+        "p",
+        "pad_if_needed",
+        "padding",
+        "padding_mode",
+        "ratio",
+        "saturation",
+    ),
+    *("scale", "sigma", "size", "std", "transforms", "value"),
+}
 
 
 class NotNativeError(Exception):
@@ -43,6 +59,30 @@ def name_of(transform: object) -> str | None:
     return stock_name(transform, _V2 if is_v2(transform) else "torchvision.transforms")
 
 
+def _derived(transform: Any) -> dict[str, str]:
+    """What the constructor has worked out from its arguments, under private names."""
+    own = vars(transform).keys() - vars(torch.nn.Module()).keys()
+    found = {name: vars(transform)[name] for name in own if name.startswith("_")}
+    return {
+        name: repr(part.tolist() if torch.is_tensor(part) else part) for name, part in found.items()
+    }
+
+
+def check_options(transform: Any) -> None:
+    """Of a stock transform."""
+    kind = type(transform)
+    parameters = inspect.signature(kind).parameters
+    for name in sorted(parameters.keys() - _KNOWN_OPTIONS):
+        if getattr(transform, name, ...) is not parameters[name].default:
+            raise NotNativeError(f"{kind.__name__} has the option {name}, which C does not know")
+    if is_v2(transform) and (derived := _derived(transform)):
+        # v2 goes on with those, when the fields that they came from are changed.
+        given = {name: getattr(transform, name) for name in parameters.keys() & {"fill", "ratio"}}
+        needed = {name: 1 for name, one in parameters.items() if one.default is one.empty}
+        if _derived(kind(**needed, **given)) != derived:
+            raise NotNativeError(f"{kind.__name__} has been changed since it was made")
+
+
 def flatten(transform: Any) -> Iterator[Any]:
     if name_of(transform) == "Compose":
         for part in transform.transforms:
@@ -53,6 +93,7 @@ def flatten(transform: Any) -> Iterator[Any]:
 
 def _filter(transform: Any, allowed: Iterable[Filter] = Filter) -> Filter:
     name = getattr(transform.interpolation, "value", transform.interpolation)
+    name = _PILLOWS_FILTERS.get(name, name) if isinstance(name, int) else name
     for kind in allowed:
         if name == kind.name.lower():
             return kind
@@ -227,6 +268,8 @@ def describe(transform: object) -> str:
 
 def steps_of(transform: Any, on_tensor: bool) -> list[Step]:
     name = name_of(transform)
+    if name in _ON_IMAGES:
+        check_options(transform)
     if name == "RandomApply":
         parts = [part for child in transform.transforms for part in flatten(child)]
         steps = [step for part in parts for step in steps_of(part, on_tensor)]

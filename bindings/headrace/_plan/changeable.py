@@ -108,6 +108,6 @@ def _mark(value: Any) -> object:
 def fingerprint(*roots: object) -> object:
     """It is equal to an earlier one if nothing is seen to have changed. None if that is unknown."""
     try:
-        return [_mark(value) for value in walk(roots)]
+        return [_mark(value) for value in walk(roots, only_called=True)]
     except Exception:
         return None

@@ -179,7 +179,9 @@ WARNED = {
     "LOADER": (torch_serves, {"num_workers": 1}),
     "WORKERS": (torch_serves, {"num_workers": 1}),
     "INLINE": (torch_serves, {}),
-    **dict.fromkeys(("PROFILER", "COLLATION", "SHARED_VALUES", "SIGNALS"), (nothing_changes, {})),
+    **dict.fromkeys(
+        ("PROFILER", "COLLATION", "SHARED_VALUES", "SIGNALS", "IMAGES"), (nothing_changes, {})
+    ),
     "HOOKS": (hooks_run, {}),
     "TRAINER": (the_trainer_keeps_its_order, {}),
     **{
