@@ -125,7 +125,7 @@ OTHERS = [
     lambda rng, image: image.resize(
         (20, 30), 2, rng.choice([None, (1, 2, 9, 9.5)]), rng.choice([None, 2.0])
     ),
-    lambda rng, image: image.filter(rng.choice([ImageFilter.SMOOTH, ImageFilter.MedianFilter])),
+    lambda rng, image: image.filter(rng.choice([ImageFilter.SMOOTH, ImageFilter.CONTOUR])),
     lambda rng, image: image.draft(rng.choice(["L", "RGB"]), (20, 20)),
     lambda rng, image: image.thumbnail((30, 30)),
     lambda rng, image: image.paste(image.crop((0, 0, 5, 5)), (2, 2)),

@@ -26,6 +26,7 @@ from support import (
 from torch.utils import data
 
 from headrace import DataLoader
+from headrace._worker.steps import CAN_TRACE
 
 
 class Costly(Stateful):
@@ -456,7 +457,7 @@ def test_a_stream_is_measured_and_reported():
     stats = loader.stats()
     assert (stats.samples, stats.batches, stats.slowest) == (11, 6, [])
     assert stats.sample_seconds >= 0.2
-    assert any("load" in step or "__iter__" in step for step in stats.steps)
+    assert any("load" in step or "__iter__" in step for step in stats.steps) == CAN_TRACE
     assert "a batch;" in loader.report()
     assert 'order="samples"' not in loader.report()
 

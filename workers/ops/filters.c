@@ -57,18 +57,18 @@ static box box_for(float sigma) {
     return result;
 }
 
-/* `lines` are the 2 * reach + 3 inputs of each byte. */
-HR_INLINE void weigh_body(const uint8_t *const *lines, box shape, size_t bytes,
+/* `lines` are the places in `data` of the first byte's 2 * reach + 3 inputs. */
+HR_INLINE void weigh_body(const uint8_t *data, const size_t *lines, box shape, size_t bytes,
                           uint16_t *restrict sums, uint8_t *restrict result) {
     const size_t count = 2 * (size_t)shape.reach + 3;
-    const uint8_t *restrict first = lines[0];
-    const uint8_t *restrict second = lines[1];
-    const uint8_t *restrict last = lines[count - 1];
+    const uint8_t *restrict first = data + lines[0];
+    const uint8_t *restrict second = data + lines[1];
+    const uint8_t *restrict last = data + lines[count - 1];
     for (size_t at = 0; at < bytes; at++)
         sums[at] = second[at];
     for (size_t index = 2; index + 1 < count; index += 2) {
-        const uint8_t *restrict one = lines[index];
-        const uint8_t *restrict other = lines[index + 1];
+        const uint8_t *restrict one = data + lines[index];
+        const uint8_t *restrict other = data + lines[index + 1];
         for (size_t at = 0; at < bytes; at++)
             sums[at] = (uint16_t)(sums[at] + one[at] + other[at]);
     }
@@ -79,36 +79,35 @@ HR_INLINE void weigh_body(const uint8_t *const *lines, box shape, size_t bytes,
 }
 
 HR_FOR_EACH_CPU(weigh,
-                (const uint8_t *const *lines, box shape, size_t bytes, uint16_t *sums,
+                (const uint8_t *data, const size_t *lines, box shape, size_t bytes, uint16_t *sums,
                  uint8_t *result),
-                (lines, shape, bytes, sums, result))
+                (data, lines, shape, bytes, sums, result))
 
 /* `padded` has room for the row, and for the box's half on either side. */
 static void box_across(const uint8_t *line, box shape, size_t bytes, uint8_t *padded,
                        uint16_t *sums, uint8_t *result) {
     const size_t margin = 3 * ((size_t)shape.reach + 1);
-    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3] = {0};
+    size_t lines[2 * HR_MAX_BOX_SIGMA + 3] = {0};
     for (size_t index = 0; index < 2 * (size_t)shape.reach + 3; index++)
-        lines[index] = padded + 3 * index;
+        lines[index] = 3 * index;
     for (int pass = 0; pass < BOX_PASSES; pass++, line = result) {
         memcpy(padded + margin, line, bytes);
         for (size_t offset = 0; offset < margin; offset += 3) {
             memcpy(padded + offset, line, 3);
             memcpy(padded + margin + bytes + offset, line + bytes - 3, 3);
         }
-        weigh(lines, shape, bytes, sums, result);
+        weigh(padded, lines, shape, bytes, sums, result);
     }
 }
 
 static void box_down(const hr_pixels *from, int row, box shape, uint16_t *sums, uint8_t *result) {
-    const uint8_t *lines[2 * HR_MAX_BOX_SIGMA + 3] = {0};
+    size_t lines[2 * HR_MAX_BOX_SIGMA + 3] = {0};
     for (size_t index = 0; index < 2 * (size_t)shape.reach + 3; index++) {
         int source = row - shape.reach - 1 + (int)index;
-        lines[index] = hr_row(from, source < 0              ? 0
-                                    : source < from->height ? source
-                                                            : from->height - 1);
+        source = source < 0 ? 0 : source < from->height ? source : from->height - 1;
+        lines[index] = (size_t)source * from->stride;
     }
-    weigh(lines, shape, 3 * (size_t)from->width, sums, result);
+    weigh(from->data, lines, shape, 3 * (size_t)from->width, sums, result);
 }
 
 bool hr_box_blur(const hr_move *move, hr_raster *raster) {

@@ -37,7 +37,8 @@ const hr_operation hr_operations[HR_MOVE_COUNT] = {
     /* It is torchvision's blur, within a level, and not Pillow's. */
     [HR_MOVE_BLUR] = {"blur", whole, hr_blur, HR_EXACT_NEVER, .size = HR_SIZE_KEPT,
                       .refusal = hr_blur_refusal},
-    [HR_MOVE_BOX_BLUR] = {"blur", whole, hr_box_blur, HR_EXACT_ALWAYS, .size = HR_SIZE_KEPT},
+    [HR_MOVE_BOX_BLUR] = {"blur", whole, hr_box_blur, HR_EXACT_ALWAYS, .size = HR_SIZE_KEPT,
+                          .in_place = true},
     [HR_MOVE_NEAREST] = {"resize", whole, hr_gather, HR_EXACT_ALWAYS, .size = HR_SIZE_SCALED},
     [HR_MOVE_PAD] = {"pad", whole, hr_gather, HR_EXACT_ALWAYS, .size = HR_SIZE_REFRAMED},
     /* With the nearest pixel, only for a rotation, a shear or a shift by whole pixels. */

@@ -62,7 +62,7 @@ def recorded(image: Any, loads: bool = True) -> Deferred | None:
         return None
     if _obstacle() is not None:
         return None
-    if loads and type(image) is JpegImageFile and image.tile:
+    if loads and type(image) is JpegImageFile and image.tile and image.fp is not None:
         image.load()
     if (core := _deferred_core(image)) is not None:
         return core
