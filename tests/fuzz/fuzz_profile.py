@@ -31,7 +31,7 @@ def read(data):
         return
     history = _core.History(3)
     history.restore(costs.keys.tobytes(), costs.states.tobytes())
-    assert math.isfinite(history.read()["mean_cost"])
+    assert math.isfinite(history.totals().mean_cost)
     assert cost_file.encode(cost_file._merge(costs, None, costs))
     assert all(map(math.isfinite, memoryview(_core.decode_costs(costs.states.tobytes())).cast("d")))
 

@@ -35,12 +35,10 @@ _Function = Callable[..., Any]
 
 
 def _obstacle() -> str | None:
-    if not switch.is_on():
-        return switch.why_off()
     for name in pillow.changed_functions():
         if name not in _MAY_BE_CHANGED or "jpeg" in Image.DECODERS:
             return f"{name} has been replaced"
-    return None
+    return None if switch.is_on() else switch.why_off()
 
 
 def _deferred_core(image: Any) -> Deferred | None:
@@ -48,25 +46,33 @@ def _deferred_core(image: Any) -> Deferred | None:
     return core if type(core) is Deferred and core.real is None else None
 
 
-def _may_copy(image: Any) -> bool:
-    is_plain = image.mode == "RGB" and type(image).__module__.startswith("PIL.")
-    is_loaded = type(core_of(image)) is _REAL_CORE and not getattr(image, "tile", None)
-    width, height = image.size
-    return is_plain and is_loaded and width * height >= _LEAST_PIXELS and cores.fits(image.size)
+def _may_copy(image: Any, least: int = _LEAST_PIXELS) -> bool:
+    core = core_of(image)
+    return (
+        type(core) is _REAL_CORE
+        and core.mode == "RGB"
+        and core.size[0] * core.size[1] >= least
+        and cores.fits(image.size)
+        and type(image).__module__.startswith("PIL.")
+        and not getattr(image, "tile", None)  # as after a load that has failed
+    )
 
 
-def recorded(image: Any, loads: bool = True) -> Deferred | None:
+def is_rgb(image: Any) -> bool:
+    return isinstance(image, Image.Image) and image.mode == "RGB"
+
+
+def recorded(image: Any, loads: bool = True, least: int = _LEAST_PIXELS) -> Deferred | None:
     """An RGB image as it is now, if C may go on from there. With `loads`, the call that asks would
     load it anyway, so any error is in its right place."""
-    if not isinstance(image, Image.Image) or image.mode != "RGB" or "transparency" in image.info:
-        return None
-    if _obstacle() is not None:
+    if not is_rgb(image) or "transparency" in image.info:
         return None
     if loads and type(image) is JpegImageFile and image.tile and image.fp is not None:
         image.load()
-    if (core := _deferred_core(image)) is not None:
-        return core
-    return cores.copy_of(image) if _may_copy(image) else None
+    core = _deferred_core(image)
+    if not (core or _may_copy(image, least)) or _obstacle() is not None:
+        return None
+    return core or cores.copy_of(image)
 
 
 def _users_call(frame: FrameType) -> str:
@@ -95,8 +101,10 @@ def _guard_core(stock: property) -> property:
         return is_blur and pillow.is_unchanged(ImageFilter.GaussianBlur.filter)
 
     def get(image: Any) -> Any:
-        core, frame = read(image), inspect.currentframe().f_back  # type: ignore[union-attr]
-        assert frame is not None
+        core = read(image)
+        if type(core) is not Deferred and (image.mode != "RGB" or not _may_copy(image)):
+            return core
+        frame: Any = inspect.currentframe().f_back or inspect.currentframe()  # type: ignore[union-attr]
         if type(core) is Deferred:
             if core.real is None and records(frame):
                 return core

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import PIL
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter, JpegImagePlugin
 
 from headrace._compat.warning import warn
 from headrace._deferred import work
@@ -34,7 +34,7 @@ def why_off() -> str:
 
 
 def _results(file: bytes) -> Iterator[Any]:
-    image = Image.open(io.BytesIO(file)).convert("RGB")
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(file)).convert("RGB")
     part = image.crop((9, 17, 45, 52))
     yield from (image.crop((-3, 5, 20, 70)), image.convert("L"))
     for resample in (0, 1, 2, 3):
@@ -50,7 +50,7 @@ def _described(file: bytes) -> list[Any]:
     return [(one.mode, one.size, one.info, one.tobytes()) for one in _results(file)]
 
 
-def built_in_jpeg() -> bytes:
+def _built_in_jpeg() -> bytes:
     noise = np.random.default_rng(0).integers(0, 256, (14, 12, 3), np.uint8)
     Image.fromarray(noise.repeat(4, 0).repeat(4, 1)).save(file := io.BytesIO(), "JPEG", quality=90)
     return file.getvalue()
@@ -61,7 +61,7 @@ def _test() -> None:
     global _is_trusted
     count, work.count = work.count, lambda _: None
     try:
-        expected = _described(file := built_in_jpeg())
+        expected = _described(file := _built_in_jpeg())
         _trial.defers = True
         _is_trusted = _described(file) == expected
     except Exception:

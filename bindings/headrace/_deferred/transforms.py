@@ -36,7 +36,9 @@ def _has_usual_defaults() -> bool:
 
 def to_floats(image: Any, mean: _Levels, deviation: _Levels) -> Any:
     """None if that must be left to torchvision."""
-    core = pillow.recorded(image) if _has_usual_defaults() else None
+    core = (
+        pillow.recorded(image, least=1) if pillow.is_rgb(image) and _has_usual_defaults() else None
+    )
     return None if core is None else core.work.floats(mean, deviation)
 
 
@@ -93,8 +95,8 @@ def _compose(stock: _Function, compose: Any, img: Any) -> Any:
     place = 0
     while place < len(steps):
         step, place = steps[place], place + 1
-        is_last = place < len(steps) and type(steps[place]) is normalize
-        ending = _normalisation(step, steps[place]) if is_last else None
+        may_end = place < len(steps) and type(steps[place]) is normalize and pillow.is_rgb(img)
+        ending = _normalisation(step, steps[place]) if may_end else None
         if ending is not None and (tensor := to_floats(img, *ending)) is not None:
             img, place = tensor, place + 1
         else:

@@ -37,12 +37,10 @@ class Work:
 
     @classmethod
     def of_jpeg(cls, data: bytes, mode: str, size: Size) -> "Work":
-        _settle_oldest()
         return cls(size, (data, mode), 0, len(data))
 
     @classmethod
     def of_pixels(cls, pixels: bytes, size: Size) -> "Work":
-        _settle_oldest()
         return cls(size, (pixels,), 0, len(pixels))
 
     def then(self, move: _core.Move, size: Size) -> "Work":
@@ -51,6 +49,7 @@ class Work:
         work = Work(size, (self, move), self.depth + 1, self.kept_bytes)
         if 3 * size[0] * size[1] < self.kept_bytes:
             _waiting.append(weakref.ref(work))
+            _settle_oldest()
         return work
 
     def undecoded(self) -> tuple[bytes, str] | None:
