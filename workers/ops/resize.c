@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#define PI 3.14159265358979323846
+
 typedef struct geometry {
     double start, scale, stretch, reach;
     int from;
@@ -28,7 +30,7 @@ static double cover(const geometry *shape, int output, int *first, int *end) {
 }
 
 static double sinc(double x) {
-    return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI);
+    return x == 0 ? 1 : sin(x * PI) / (x * PI);
 }
 
 static double response(hr_filter filter, double distance) {
