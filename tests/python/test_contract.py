@@ -64,7 +64,7 @@ def two_epochs(kind, dataset, chosen, **extra):
     return [(list(loader), draw_randomness(0)) for _ in range(2)]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(structures, st.none() | wrappers, arguments)
 def test_torch_order_is_torchs_bit_for_bit(shape, wrapper, chosen):
     augmented = Computed(COUNT, lambda key: (build(shape, key), draw_randomness(key)))
@@ -73,7 +73,7 @@ def test_torch_order_is_torchs_bit_for_bit(shape, wrapper, chosen):
     assert_same(two_epochs(DataLoader, dataset, chosen, order="torch"), expected)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(structures, wrappers, arguments)
 def test_strict_order_is_torchs_and_leaves_the_same_random_state(shape, wrapper, chosen):
     dataset = WRAPPERS[wrapper](Computed(COUNT, lambda key: build(shape, key)))

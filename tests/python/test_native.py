@@ -228,7 +228,7 @@ def relabelled(root):
         (lambda root: OwnFolder(root, tv.Compose(SMALL)), "OwnFolder"),
         (lambda root: folder_of(root, [OwnResize((8, 8)), tv.ToTensor()]), "OwnResize"),
         (lambda root: folder_of(root, [hooked(), tv.ToTensor()]), "Resize has no native form"),
-        (lambda root: folder_of(root, [tv.Resize((8, 8), 1), tv.ToTensor()]), "lanczos"),
+        (lambda root: folder_of(root, [tv.Resize((8, 8), 5), tv.ToTensor()]), "hamming"),
         (lambda root: folder_of(root, SMALL, loader=Image.open), "loader of its own"),
         (relabelled, "label of sample 0"),
     ],

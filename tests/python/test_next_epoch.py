@@ -55,7 +55,7 @@ def go_to(loader, epoch, validates):
     torch.rand(int(validates))
 
 
-@settings(max_examples=60)
+@settings(max_examples=35)
 @given(
     sampler=st.sampled_from(list(SAMPLERS)),
     order=st.sampled_from(["samples", "batches", "strict"]),

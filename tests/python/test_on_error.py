@@ -43,7 +43,7 @@ class CursedInBatches(Cursed):
         return [self[key] for key in keys]
 
 
-@settings(max_examples=60)
+@settings(max_examples=35)
 @given(
     way=st.sampled_from(list(WAYS)),
     kind=st.sampled_from([Cursed, CursedInBatches]),

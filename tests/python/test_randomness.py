@@ -265,6 +265,7 @@ def test_a_log_warns_that_it_cannot_repeat_such_a_dataset(tmp_path):
 
 def test_a_generator_that_ends_with_its_sample_is_no_obstacle():
     assert drawn(Local()) == ({k: np.random.default_rng(k).random() for k in range(24)}, "samples")
+    assert drawn(lambda _: np.random.default_rng().random())[1] == "samples"
 
 
 @pytest.mark.parametrize(("seed", "order"), [(None, "samples"), (1, "torch")])

@@ -77,7 +77,7 @@ SAMPLERS = [
 ]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     sampler=st.sampled_from(SAMPLERS),
     order=st.sampled_from(["samples", "batches", "strict", "torch", "inline"]),

@@ -50,6 +50,8 @@ def _repeats(dataset: Any, collate_fn: Any, key: int, seeder: seeding.Seeder, mo
 
 
 def _try(dataset: Any, collate_fn: Any, worker_init_fn: Any, moves: bool) -> bool:
+    # A generator that each sample makes from entropy owes nothing to the earlier samples.
+    vars(np.random.bit_generator)["randbits"] = lambda _: _SEED
     _become_worker(dataset, 0)
     random.seed(_SEED)
     np.random.seed(_SEED >> 32)

@@ -42,8 +42,8 @@ class Stats:
     p90_cost: float = 0.0
     p99_cost: float = 0.0
     slowest: list[SlowSample] = field(default_factory=list)
-    images_in_c: int = 0
-    images_in_pillow: dict[str, int] = field(default_factory=dict)
+    images_in_c: int = field(default=0, repr=False)
+    images_in_pillow: dict[str, int] = field(default_factory=dict, repr=False)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         """A pickle from an earlier release has fewer fields."""
