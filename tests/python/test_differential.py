@@ -209,7 +209,7 @@ def test_draws_are_related_as_under_torch(seed):
             equal_keys(one[pair[0]], one[pair[1]], column) for one in (theirs, ours)
         )
         # Where only some are equal, that is chance: a key has come to the same place.
-        assert actual == common if expected == common else actual <= expected, (
+        assert actual == common if expected == theirs[pair[0]].keys() else actual <= expected, (
             program,
             pair,
             column,
