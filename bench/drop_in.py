@@ -1,6 +1,8 @@
 """What changing the import gains, on datasets that nobody has edited."""
 
+import os
 import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,10 @@ import headrace
 
 from . import habits
 from .context import Context
-from .loaders import HEADRACE, TORCH, Epoch, against_limits
+from .isolation import in_fresh_interpreter
+from .loaders import HEADRACE, HEADRACE_PYTHON, TORCH, Epoch, against_limits
 from .photos import BATCH_SIZE, WORKERS
+from .processes import held_bytes
 from .turns import Target, compare
 
 _Make = Callable[[list[str], Path], habits.Habit]
@@ -39,6 +43,10 @@ OTHERS: dict[_Make, float] = dict.fromkeys(
     ),
     2.2,
 )
+LEAST_WITHOUT_GAIN = 0.98  # times the rate with native=False
+WEIGHED = (habits.own_class, habits.hugging_face, habits.web_dataset)  # for their memory
+
+_SECONDS_TO_FILL = 0.5
 
 
 def _epoch(kind: Any, habit: habits.Habit, **options: Any) -> Epoch:
@@ -59,6 +67,38 @@ def _measure(make: _Make, target: float, context: Context) -> dict[str, Any]:
     return compare(make.__name__, epochs, len(context.photos), targets, context.announce)
 
 
+def _without_gain(context: Context) -> float:
+    habit = habits.thumbnails(context.photos, context.scratch)
+    epochs = {
+        name: _epoch(headrace.DataLoader, habit, work_ahead=False, native=native)
+        for name, native in ((HEADRACE_PYTHON, False), (HEADRACE, "auto"))
+    }
+    targets = [Target(HEADRACE, LEAST_WITHOUT_GAIN, [HEADRACE_PYTHON])]
+    found = compare("thumbnails", epochs, len(habit[0]), targets, context.announce)
+    return float(found["targets"][0]["times"])
+
+
+def _peak_bytes(name: str, habit_name: str, paths: list[str], folder: str) -> int:
+    """What the loader adds. The trainer pauses in each epoch, so that the queues fill."""
+    habit = getattr(habits, habit_name)(paths, Path(folder))
+    before, peak = held_bytes(os.getpid()), 0
+    is_torch = name == TORCH
+    options = {} if is_torch else {"work_ahead": False}
+    epoch = _epoch(data.DataLoader if is_torch else headrace.DataLoader, habit, **options)
+    for _ in range(3):
+        for number, _batch in enumerate(epoch()):
+            time.sleep(_SECONDS_TO_FILL * (number == 2))
+            peak = max(peak, held_bytes(os.getpid()) - before)
+    return peak
+
+
+def _memory_share(make: _Make, context: Context) -> float:
+    context.announce(f"{make.__name__}: memory")
+    arguments = make.__name__, context.photos, str(context.scratch / make.__name__)
+    ours, theirs = (in_fresh_interpreter(_peak_bytes, one, *arguments) for one in (HEADRACE, TORCH))
+    return float(ours / theirs)
+
+
 def run(context: Context) -> dict[str, Any]:
     found, missing = {}, {}
     for make, target in (TARGETS | OTHERS).items():
@@ -67,10 +107,17 @@ def run(context: Context) -> dict[str, Any]:
         except ImportError as error:
             missing[make.__name__] = f"it needs {error.name}"
     listed = [found.get(make.__name__) for make in TARGETS]
-    figures = {}
+    least = {}
     if all(listed):
         mean = statistics.geometric_mean(one["targets"][0]["times"] for one in listed if one)
-        figures = against_limits(
-            {"the geometric mean of the first seven": (mean, MEAN_TARGET)}, True
-        )
+        least["the geometric mean of the first seven"] = mean, MEAN_TARGET
+    if habits.own_class.__name__ in found:
+        title = "32 x 32 images of which nothing is deferred, times native=False"
+        least[title] = _without_gain(context), LEAST_WITHOUT_GAIN
+    most = {
+        f"memory for {make.__name__}, times torch's": (_memory_share(make, context), 1.0)
+        for make in WEIGHED
+        if make.__name__ in found
+    }
+    figures = against_limits(least, True) | against_limits(most)
     return {"habits": found, "figures": figures, "not_run": missing, "data": context.photos_used}

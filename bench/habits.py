@@ -209,3 +209,13 @@ def with_a_mask(paths: list[str], folder: Path) -> Habit:
         return floats, torch.from_numpy(np.array(mask))
 
     return _Own(list(range(len(paths))), load), {}
+
+
+def thumbnails(paths: list[str], folder: Path) -> Habit:
+    """Nothing here can be deferred, and each sample is cheap enough for the hooks to show."""
+    from torchvision import transforms
+
+    small = [np.array(Image.open(path).convert("RGB").resize((32, 32))) for path in paths]
+    steps = transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()
+    transform = transforms.Compose([*steps, transforms.PILToTensor()])
+    return _Own(small * 8, lambda pixels: transform(Image.fromarray(pixels))), {}

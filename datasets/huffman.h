@@ -2,8 +2,8 @@
  *
  * Two thirds of a cropped decode go into Huffman codes, since those above and beside the crop must
  * be read too. This takes the place of that one stage in libjpeg, and gives the same coefficients.
- * It removes the stuffed bytes first, so that reading bits needs no branch, and it does not work
- * out the values that no pixel of the crop depends on. */
+ * It removes the stuffed bytes first, so that reading bits needs no branch. It finds two symbols
+ * with most look-ups, and does not work out the values that no pixel of the crop depends on. */
 #ifndef HR_DATASETS_HUFFMAN_H
 #define HR_DATASETS_HUFFMAN_H
 

@@ -44,6 +44,31 @@ static void interleave(const hr_array *from, const hr_canvas *to) {
         interleave_as(from, to, size);
 }
 
+HR_INLINE void separate_body(const uint32_t *restrict from, size_t count, uint32_t *restrict to) {
+    for (size_t pixel = 0; pixel < count; pixel++) {
+        to[pixel] = from[3 * pixel];
+        to[count + pixel] = from[3 * pixel + 1];
+        to[2 * count + pixel] = from[3 * pixel + 2];
+    }
+}
+
+HR_FOR_EACH_CPU(separate, (const uint32_t *from, size_t count, uint32_t *to), (from, count, to))
+
+bool hr_write_separated(hr_writer *writer, const hr_node *node) {
+    const hr_array *array = &node->array;
+    if (array->dimensions != 3 || array->shape[0] != 3 || array->dtype.bits != 32 ||
+        node->strides[0] != 1 || node->strides[1] != 3 * array->shape[2] || node->strides[2] != 3 ||
+        (uintptr_t)array->data % sizeof(uint32_t))
+        return false;
+    hr_node plain = *node;
+    plain.strided = false;
+    plain.array.data = NULL;
+    hr_write(writer, &plain);
+    if (hr_writer_fits(writer))
+        separate(array->data, node->count / (3 * sizeof(uint32_t)), hr_writer_last(writer, &plain));
+    return true;
+}
+
 static hr_array as_stored(hr_array array, bool channels_last) {
     const int64_t *shape = array.shape;
     return channels_last ? (hr_array){array.data, array.dtype, 3, {shape[1], shape[2], shape[0]}}

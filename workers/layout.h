@@ -8,5 +8,8 @@
  * of it becomes zeros. With `channels_last` it has three axes, and stores the first one last. The
  * node is neither strided nor detached. */
 void hr_node_place(const hr_node *node, const hr_array *slot, bool channels_last);
+/* Writes a strided image of three interleaved channels of 32 bits as a contiguous array, in one
+ * pass. False for any other array. */
+bool hr_write_separated(hr_writer *writer, const hr_node *node);
 
 #endif

@@ -84,9 +84,9 @@ PyObject *render(PyObject *module, PyObject *arguments) {
     hr_move_list list = {.max_pixels = UINT32_MAX};
     float *mean = list.finish.mean;
     float *deviation = list.finish.deviation;
-    if (!PyArg_ParseTuple(arguments, "S(ii)O!|(fff)(fff)", &given, &pixels.width, &pixels.height,
+    if (!PyArg_ParseTuple(arguments, "S(ii)O!|(fff)(fff)b", &given, &pixels.width, &pixels.height,
                           &PyList_Type, &moves, &mean[0], &mean[1], &mean[2], &deviation[0],
-                          &deviation[1], &deviation[2]))
+                          &deviation[1], &deviation[2], &list.finish.grey))
         return NULL;
     list.finish.output = PyTuple_Size(arguments) > 3 ? HR_OUTPUT_FLOATS : HR_OUTPUT_PIXELS;
     hr_bytes source = bytes_of(given);

@@ -41,7 +41,7 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
 #define T hr_move
     [TUPLE_MOVE] = STRUCT("Move",
         F(kind), F(width), F(height), F(left), F(top), F(filter), F(columns_first), F(amount),
-        F(matrix), F(fill)),
+        F(matrix), F(fill), F(margins)),
 #undef T
 #define T hr_image_recipe
     [TUPLE_IMAGE_RECIPE] = STRUCT("ImageRecipe",
@@ -186,7 +186,7 @@ static const struct {
     ENUM("MoveKind", C(HR_MOVE_, CROP), C(HR_MOVE_, RESIZE), C(HR_MOVE_, NEAREST),
         C(HR_MOVE_, FLIP), C(HR_MOVE_, VERTICAL_FLIP), C(HR_MOVE_, BRIGHTNESS),
         C(HR_MOVE_, SATURATION), C(HR_MOVE_, HUE), C(HR_MOVE_, CONTRAST), C(HR_MOVE_, SHARPNESS),
-        C(HR_MOVE_, BOX_BLUR), C(HR_MOVE_, AFFINE)),
+        C(HR_MOVE_, BOX_BLUR), C(HR_MOVE_, AFFINE), C(HR_MOVE_, TRANSPOSE)),
     ENUM("PadMode", C(HR_PAD_, CONSTANT), C(HR_PAD_, EDGE), C(HR_PAD_, REFLECT),
         C(HR_PAD_, SYMMETRIC)),
     ENUM("Passes", C(HR_PASSES_, PILLOW_13), C(HR_PASSES_, PILLOW_12_2), C(HR_PASSES_, ROWS_FIRST)),

@@ -3,6 +3,7 @@
 #include "bindings/extension/extension.h"
 
 #include "bindings/extension/array_abi.h"
+#include "workers/layout.h"
 
 typedef enum verdict {
     WRITTEN,
@@ -42,7 +43,7 @@ static bool write_array(encoder *self, hr_node *node) {
     if (node->strided && is_dense(node, false))
         node->strided = false;
     if (node->strided && !(self->keep_layout && is_dense(node, true)))
-        return false;
+        return hr_write_separated(self->writer, node);
     hr_write(self->writer, node);
     return true;
 }

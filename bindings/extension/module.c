@@ -1,6 +1,7 @@
 /* headrace._core: the module's functions, and what its types share. */
 #include "bindings/extension/extension.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -9,6 +10,9 @@
 #include "sched/guest.h"
 #include "sched/order.h"
 #include "workers/port.h"
+
+#define LARGEST_FROM_HEAP (32 << 20) /* the most that glibc allows */
+#define MOST_KEPT_FREE (256 << 20)
 
 py_hooks hooks;
 PyObject *too_large;
@@ -116,6 +120,17 @@ static PyObject *create_memory_file(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+/* Otherwise glibc returns a batch's memory after each batch, and the next faults it in again. */
+static void keep_freed_memory(void) {
+#ifdef __GLIBC__
+    if (getenv("MALLOC_TRIM_THRESHOLD_") || getenv("MALLOC_MMAP_THRESHOLD_") ||
+        getenv("GLIBC_TUNABLES"))
+        return;
+    if (mallopt(M_MMAP_THRESHOLD, LARGEST_FROM_HEAP))
+        (void)mallopt(M_TRIM_THRESHOLD, MOST_KEPT_FREE); /* only a hint */
+#endif
+}
+
 static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     (void)module;
     int descriptor = -1;
@@ -128,6 +143,7 @@ static PyObject *become_worker(PyObject *module, PyObject *arguments) {
     if (hr_port_watch(descriptor, &error))
         return raise_error(&error);
     hr_thread_be_patient();
+    keep_freed_memory();
     Py_RETURN_NONE;
 }
 

@@ -4,7 +4,7 @@
 
 #include <fcntl.h>
 
-#include "workers/routines/routine.h"
+#include "workers/routines/image.h"
 
 typedef struct workspace {
     void *local;
@@ -92,6 +92,27 @@ static PyObject *routine_run(PyObject *object, PyObject *arguments) {
     return build_tuple(TUPLE_OUTCOME, "iNI", (int)status, result, random.draws);
 }
 
+static PyObject *routine_draw(PyObject *object, PyObject *arguments) {
+    hr_header header = {0};
+    PyObject *state = NULL;
+    if (!PyArg_ParseTuple(arguments, "(ii)S", &header.width, &header.height, &state))
+        return NULL;
+    hr_geometry *geometry = malloc(sizeof *geometry);
+    if (!geometry)
+        return PyErr_NoMemory();
+    hr_random random;
+    bool is_sure =
+        hr_random_resume(&random, bytes_of(state).data, bytes_of(state).size) &&
+        hr_image_routine_draw(((routine_object *)object)->routine, &header, &random, geometry) &&
+        !random.is_close;
+    PyObject *result =
+        is_sure ? Py_BuildValue("NI", list_of(TUPLE_MOVE, geometry->moves, geometry->count),
+                                random.draws)
+                : Py_NewRef(Py_None);
+    free(geometry);
+    return result;
+}
+
 static void routine_dealloc(PyObject *object) {
     routine_object *self = (routine_object *)object;
     while (self->idle) {
@@ -114,7 +135,9 @@ PyObject *wrap_routine(hr_routine *routine, const hr_error *error) {
     return routine ? (PyObject *)self : raise_error(error);
 }
 
-static PyMethodDef methods[] = {{"run", routine_run, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {{"run", routine_run, METH_VARARGS, NULL},
+                                {"draw", routine_draw, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {
     {Py_tp_dealloc, routine_dealloc}, {Py_tp_methods, methods}, {0, NULL}};

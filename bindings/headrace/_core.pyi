@@ -121,6 +121,7 @@ class MoveKind(enum.IntEnum):
     SHARPNESS = ...
     BOX_BLUR = ...
     AFFINE = ...
+    TRANSPOSE = ...
 
 class PadMode(enum.IntEnum):
     CONSTANT = ...
@@ -164,6 +165,7 @@ class Move(NamedTuple):
     amount: float = ...
     matrix: tuple[float, ...] = ...
     fill: tuple[int, ...] = ...
+    margins: tuple[float, ...] = ...
 
 class Step(NamedTuple):
     kind: int = ...
@@ -514,10 +516,10 @@ def vouch_for_jpeg(file: bytes, /) -> tuple[int, int] | None:
     """Its size, if it has one scan and Pillow is sure to load it."""
 
 def render(
-    source: bytes, size: tuple[int, int], moves: list[Move], /, *mean_and_deviation: Any
+    source: bytes, size: tuple[int, int], moves: list[Move], /, *mean_deviation_and_grey: Any
 ) -> Any:
-    """RGB bytes, or with a mean and a deviation a tensor of floats. The source is RGB bytes, or
-    with the size (0, 0) a JPEG; None if that is damaged."""
+    """RGB bytes, or with a mean and a deviation a tensor of floats, of one channel if it is grey.
+    The source is RGB bytes, or with the size (0, 0) a JPEG; None if that is damaged."""
 
 def pack(fields: SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
 def list_gpus(library: str | None, /) -> list[Gpu] | None:
@@ -565,6 +567,10 @@ class History:
 class Routine:
     def run(self, place: object, detail: bytes, mask: object, random: bytes | int, /) -> Outcome:
         """`place` and `mask` are Places. `random` is the state of torch's generator, or a seed."""
+
+    def draw(self, size: tuple[int, int], state: bytes, /) -> tuple[list[Move], int] | None:
+        """An image routine's moves, and how many numbers they took from that state of torch's
+        generator. None unless torchvision is sure to draw the same."""
 
 class Source:
     def __init__(self, routine: Routine, entries: bytes, heap: bytes, labels: int, /) -> None: ...

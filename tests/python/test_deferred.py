@@ -7,10 +7,12 @@ import io
 import os
 import pickle
 import random
+import sys
 import threading
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -22,8 +24,10 @@ from torch.utils import data
 from torchvision import datasets, transforms
 from torchvision.transforms import functional, v2
 
-from headrace import DataLoader
+from headrace import DataLoader, _core
 from headrace._bench import drop_in, habits, photos
+from headrace._compat.pillow import core_of
+from headrace._ops.recipe import split
 
 PROGRAMS = int(os.environ.get("HEADRACE_PROGRAMS", "600"))
 
@@ -64,6 +68,15 @@ def box(rng, image):
 
 def size(rng, image):
     return tuple(rng.choice([0, 1, 7, 64, 150, side, side]) for side in image.size)
+
+
+def inner_box(rng, image):
+    def edges(side):
+        places = [0, side, side, rng.randint(-1, side + 1), *(side * rng.random() for _ in "abc")]
+        return sorted(rng.sample(places, 2))
+
+    (left, right), (top, bottom) = map(edges, image.size)
+    return left, top, right, bottom
 
 
 def enhanced(rng, image):
@@ -109,6 +122,8 @@ RECORDED = [
     lambda rng, image: image.crop(box(rng, image)),
     lambda rng, image: image.resize(size(rng, image), rng.choice([None, 0, 1, 2, 3, 4, 99])),
     lambda rng, image: image.transpose(rng.randrange(8)),
+    lambda rng, image: image.resize(size(rng, image), rng.randrange(4), inner_box(rng, image)),
+    lambda rng, image: ImageOps.fit(image, size(rng, image), rng.randrange(4)),
     lambda rng, image: image.filter(
         ImageFilter.GaussianBlur(rng.choice([0, 1, (1, 2), 17, rng.uniform(0, 9)]))
     ),
@@ -228,6 +243,9 @@ ENDINGS = [
     [transforms.ToTensor(), transforms.Normalize(0.5, 0.3)],
     [transforms.ToTensor(), transforms.Normalize([0, 0, 0], [1, 0, 1])],
     [transforms.Grayscale(), transforms.ToTensor(), transforms.Normalize([0.5], [0.5])],
+    [transforms.Grayscale(), transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)],
+    [transforms.Resize(99), transforms.Grayscale(), transforms.ToTensor()],
+    [lambda image: Image.fromarray(np.array(image)[..., 1]), transforms.ToTensor()],
     [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.4, 0.5, 0.6], [0.3] * 3)],
     [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.4], [0.3])],
 ]
@@ -247,7 +265,91 @@ def test_endings_give_torchvisions_bits_and_layout():
             repr(type(result)),
         ), said
 
-    assert under_both(28, make).stats().images_in_c == 28
+    assert under_both(30, make).stats().images_in_c == 30
+
+
+def cropping(kind, **options):
+    flips = kind.RandomHorizontalFlip(0.3), kind.RandomVerticalFlip()
+    return kind.Compose([kind.RandomResizedCrop((9, 7), **options), *flips])
+
+
+def what_is_drawn(transform, image):
+    result = transform(image)
+    return result.size, result.tobytes(), repr(result.info), torch.rand(1)
+
+
+@pytest.mark.parametrize("kind", [transforms, v2])
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": (0.9, 3), "ratio": (0.1, 9), "interpolation": Image.BICUBIC}]
+)
+def test_c_draws_the_crops_that_torchvision_would(kind, options):
+    transform, file = cropping(kind, **options), jpeg(dpi=(9, 9))
+
+    def make(_):
+        return [what_is_drawn(transform, opened(file).convert("RGB")) for _ in range(100)]
+
+    def count_torchvisions_draws(key):
+        called = []
+        sys.setprofile(lambda frame, event, _: called.append((frame.f_code.co_name, event)))
+        make(key)
+        return called.count(("make_params" if kind is v2 else "get_params", "call"))
+
+    under_both(5, make)
+    first, second = DataLoader(Computed(2, count_torchvisions_draws), None, num_workers=1)
+    assert second < 10 < first
+
+
+def test_a_crop_that_a_last_bit_decides_is_left_to_torchvision():
+    """On so large an image, torch's exp and the C library's do give other sizes."""
+    step, size = transforms.RandomResizedCrop(9), (60000, 60000)
+    routine = _core.image_routine(split(step).recipe._replace(max_pixels=2**32))
+    blank, unsure = torch.empty(()).expand(3, *size), 0
+    for seed in range(3000):
+        drawn = routine.draw(
+            size, torch.Generator().manual_seed(seed).get_state().numpy().tobytes()
+        )
+        torch.default_generator.manual_seed(seed)
+        box = step.get_params(blank, step.scale, step.ratio)
+        unsure += drawn is None
+        assert drawn is None or box == attrgetter("top", "left", "height", "width")(drawn[0][0])
+    assert 0 < unsure < 1000
+
+
+CHANGES = {
+    "a field": lambda steps: setattr(steps[0], "scale", (0.1, 0.2)),
+    "a follower's field": lambda steps: setattr(steps[1], "p", 1),
+    "a field that v2 has worked from": lambda steps: setattr(steps[0], "ratio", (2, 3)),
+    "the steps": lambda steps: steps.pop(1),
+    "a hook": lambda steps: steps[1].register_forward_hook(lambda *given: given[2].rotate(9)),
+    "a class": lambda steps: setattr(type(steps[2]), "forward", lambda _, image: image.rotate(9)),
+    "a function": lambda _: setattr(functional, "hflip", lambda image: image.rotate(9)),
+    "Pillow": lambda _: setattr(Image.Image, "crop", upside_down(Image.Image.crop)),
+    "the dtype": lambda _: torch.set_default_dtype(torch.float64),
+}
+
+
+@pytest.mark.parametrize("kind", [transforms, v2])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_crop_that_is_changed_later_acts_as_changed(kind, change):
+    transform, file = cropping(kind), jpeg()
+
+    def make(key):
+        if key:
+            CHANGES[change](transform.transforms)
+        return [what_is_drawn(transform, opened(file).convert("RGB")) for _ in range(25)]
+
+    under_both(2, make)
+
+
+def test_a_daemons_workers_defer_too(daemons):
+    def make(key):
+        image = opened(jpeg()).convert("RGB").resize((9, 9 + key))
+        return np.array(image)[:9], type(core_of(image)).__name__
+
+    daemons.serve(lambda: data.DataLoader(Computed(4, make), 4), "--workers", 1)
+    [(images, cores)] = daemons.connect()
+    assert_same(images, torch.tensor(np.array([make(key)[0] for key in range(4)])))
+    assert set(cores) == {"Deferred"}
 
 
 def test_a_file_may_close_once_it_is_loaded_and_not_before(tmp_path):

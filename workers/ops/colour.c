@@ -5,6 +5,7 @@
 #include "workers/ops/vector.h"
 
 #define CHUNK 256 /* pixels whose channels are taken apart at once */
+#define LANES 8
 
 typedef uint8_t table[256];
 
@@ -98,59 +99,69 @@ bool hr_saturate(const hr_move *move, hr_raster *raster) {
     return true;
 }
 
-HR_INLINE int choose(int first_wanted, int first, int second) {
-    return second ^ ((first ^ second) & -first_wanted);
-}
+/* GCC does not vectorise the turning of hue by itself. A comparison gives -1 where it holds. */
+typedef int32_t whole __attribute__((vector_size(4 * LANES)));
+typedef float single __attribute__((vector_size(4 * LANES)));
+typedef double wide __attribute__((vector_size(8 * LANES)));
 
-HR_INLINE int dimmed(int value, double share) {
-    double level = value * (1.0 - share) + 0.5;
-    return (int)level;
-}
+/* Macros, since without AVX no register could pass these to a function. */
+#define AS(type, lanes) __builtin_convertvector(lanes, type)
+#define CHOOSE(where, first, second) ((second) ^ (((first) ^ (second)) & (where)))
+#define DIMMED(value, share) AS(whole, AS(wide, value) * (1.0 - (share)) + 0.5)
 
-/* Through hue, saturation and value as bytes. It has no branch, so that it can be vectorised. */
-HR_INLINE void turn_hue(int *red, int *green, int *blue, int turn) {
-    int most = *red > *green ? *red : *green;
-    int least = *red + *green - most;
-    most = *blue > most ? *blue : most;
-    least = *blue < least ? *blue : least;
-    int range = most - least;
-    int is_red = *red == most;
-    int is_green = (*green == most) & !is_red;
-    int ahead = choose(is_red, *blue, choose(is_green, *red, *green));
-    int behind = choose(is_red, *green, choose(is_green, *blue, *red));
-    int start = 4 - 4 * is_red - 2 * is_green;
-    float divisor = (float)(range + !range);
-    float sixths =
-        (float)((double)start + (float)(most - ahead) / divisor - (float)(most - behind) / divisor);
-    double circle = sixths / 6.0 + 1.0;
-    circle -= (int)circle;
-    int hue = ((int)((float)circle * 255.0) + turn) & 255;
-    float saturation = (float)(int)((float)range / (float)(most + !most) * 255.0) / 255;
+/* Through hue, saturation and value as bytes. */
+HR_INLINE void turn_hue(whole *reds, whole *greens, whole *blues, int turn) {
+    const whole red = *reds;
+    const whole green = *greens;
+    const whole blue = *blues;
+    whole most = CHOOSE(red > green, red, green);
+    whole least = red + green - most;
+    most = CHOOSE(blue > most, blue, most);
+    least = CHOOSE(blue < least, blue, least);
+    whole range = most - least;
+    whole is_red = red == most;
+    whole is_green = (green == most) & ~is_red;
+    whole ahead = CHOOSE(is_red, blue, CHOOSE(is_green, red, green));
+    whole behind = CHOOSE(is_red, green, CHOOSE(is_green, blue, red));
+    single divisor = AS(single, range - (range == 0));
+    single sixths = AS(single, AS(wide, 4 + 4 * is_red + 2 * is_green) +
+                                   AS(wide, AS(single, most - ahead) / divisor) -
+                                   AS(wide, AS(single, most - behind) / divisor));
+    wide circle = AS(wide, sixths) / 6.0 + 1.0;
+    circle -= AS(wide, AS(whole, circle));
+    whole hue = (AS(whole, AS(wide, AS(single, circle)) * 255.0) + turn) & 255;
+    single share = AS(single, range) / AS(single, most - (most == 0));
+    single saturation = AS(single, AS(whole, AS(wide, share) * 255.0)) / 255;
 
-    int sector = hue * 6 / 255;
-    float into = (float)(hue * 6 - sector * 255) / 255;
-    int low = dimmed(most, saturation);
-    int falling = dimmed(most, saturation * into);
-    int rising = dimmed(most, saturation * (1.0 - into));
-    int middle = choose(sector & 1, falling, rising);
-    *red = choose((sector == 0) | (sector >= 5), most,
-                  choose((sector == 1) | (sector == 4), middle, low));
-    *green = choose((sector == 1) | (sector == 2), most,
-                    choose((sector == 4) | (sector == 5), low, middle));
-    *blue = choose((sector == 3) | (sector == 4), most,
-                   choose((sector == 2) | (sector == 5), middle, low));
+    whole sector = (hue * 6 * 257 + 257) >> 16; /* over 255 */
+    single into = AS(single, hue * 6 - sector * 255) / 255;
+    whole low = DIMMED(most, AS(wide, saturation));
+    whole falling = DIMMED(most, AS(wide, saturation * into));
+    whole rising = DIMMED(most, AS(wide, saturation) * (1.0 - AS(wide, into)));
+    whole middle = CHOOSE(-(sector & 1), falling, rising);
+    *reds = CHOOSE((sector == 0) | (sector >= 5), most,
+                   CHOOSE((sector == 1) | (sector == 4), middle, low));
+    *greens = CHOOSE((sector == 1) | (sector == 2), most,
+                     CHOOSE((sector == 4) | (sector == 5), low, middle));
+    *blues = CHOOSE((sector == 3) | (sector == 4), most,
+                    CHOOSE((sector == 2) | (sector == 5), middle, low));
 }
 
 HR_INLINE void turn_chunk_body(uint8_t *pixels, size_t count, int turn) {
-    int planes[3][CHUNK];
+    union {
+        int32_t levels[CHUNK];
+        whole lanes[CHUNK / LANES];
+    } planes[3];
+    for (size_t channel = 0; channel < 3; channel++)
+        planes[channel].lanes[(count - 1) / LANES] = (whole){0};
     for (size_t at = 0; at < count; at++)
         for (size_t channel = 0; channel < 3; channel++)
-            planes[channel][at] = pixels[3 * at + channel];
-    for (size_t at = 0; at < count; at++)
-        turn_hue(&planes[0][at], &planes[1][at], &planes[2][at], turn);
+            planes[channel].levels[at] = pixels[3 * at + channel];
+    for (size_t at = 0; at * LANES < count; at++)
+        turn_hue(&planes[0].lanes[at], &planes[1].lanes[at], &planes[2].lanes[at], turn);
     for (size_t at = 0; at < count; at++)
         for (size_t channel = 0; channel < 3; channel++)
-            pixels[3 * at + channel] = (uint8_t)planes[channel][at];
+            pixels[3 * at + channel] = (uint8_t)planes[channel].levels[at];
 }
 
 HR_FOR_EACH_CPU(turn_chunk, (uint8_t * pixels, size_t count, int turn), (pixels, count, turn))

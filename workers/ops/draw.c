@@ -1,5 +1,6 @@
 /* Turns a recipe, an image's size and random numbers into moves. Sizes and positions follow
  * torchvision, whose round() sends halves to the even neighbour. */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -33,16 +34,25 @@ static hr_status add_resize(hr_planner *plan, const hr_image_step *step, double 
     return hr_planner_add(plan, move, width, height);
 }
 
+/* Rounds a side that is sure only to within that share of itself. */
+static double round_side(hr_planner *plan, double side, double doubt) {
+    double rounded = nearbyint(side);
+    plan->random->is_close |= 0.5 - fabs(side - rounded) <= side * doubt;
+    return rounded;
+}
+
 static hr_status add_random_area(hr_planner *plan, const hr_image_step *step) {
     double area = (double)plan->width * plan->height;
     float log_low = logf((float)step->ratio[0]);
     float log_high = logf((float)step->ratio[1]);
+    /* torch's exp and log are not the C library's, and it may or may not fuse a draw's product. */
+    double doubt = 4 * FLT_EPSILON * (1 + fabsf(log_low) + fabsf(log_high));
     for (int attempt = 0; attempt < CROP_ATTEMPTS; attempt++) {
         double target =
             area * hr_random_uniform(plan->random, (float)step->scale[0], (float)step->scale[1]);
         double ratio = expf(hr_random_uniform(plan->random, log_low, log_high));
-        double width = nearbyint(sqrt(target * ratio));
-        double height = nearbyint(sqrt(target / ratio));
+        double width = round_side(plan, sqrt(target * ratio), doubt);
+        double height = round_side(plan, sqrt(target / ratio), doubt);
         if (width > 0 && width <= plan->width && height > 0 && height <= plan->height) {
             int top = hr_random_below(plan->random, plan->height - (int)height + 1);
             int left = hr_random_below(plan->random, plan->width - (int)width + 1);

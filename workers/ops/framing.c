@@ -2,7 +2,10 @@
  * input. */
 #include <string.h>
 
+#include "datasets/orientation.h"
 #include "workers/ops/moves.h"
+
+#define BOX_ROUNDING 0.01 /* Pillow works out the size of a box in single precision */
 
 /* Cuts a span down to an axis of `side` pixels, keeping at least one pixel. */
 static void clip(int *first, int *count, int side) {
@@ -37,6 +40,17 @@ static void find_axes(const hr_move *move, hr_axis *across, hr_axis *down) {
     *down =
         (hr_axis){move->from_height,   move->height, move->output.top,
                   move->output.height, move->filter, {move->margins[1][0], move->margins[1][1]}};
+}
+
+const char *hr_scale_refusal(const hr_move *move) {
+    const int sides[] = {move->from_width, move->from_height};
+    for (size_t axis = 0; axis < 2; axis++) {
+        const double *margins = move->margins[axis];
+        if (!(margins[0] >= 0 && margins[1] >= -BOX_ROUNDING &&
+              margins[0] + margins[1] <= sides[axis] - 0.5))
+            return "does not hold the box to resize";
+    }
+    return NULL;
 }
 
 hr_region hr_scale_input(const hr_move *move) {
@@ -99,4 +113,21 @@ bool hr_vertical_flip(const hr_move *move, hr_raster *raster) {
         }
     }
     return true;
+}
+
+const char *hr_transpose_refusal(const hr_move *move) {
+    bool fits = move->width == move->from_height && move->height == move->from_width;
+    return fits ? NULL : "has another size than its transposition";
+}
+
+hr_region hr_transpose_input(const hr_move *move) {
+    const hr_region *output = &move->output;
+    return (hr_region){output->top, output->left, output->height, output->width};
+}
+
+bool hr_transpose(const hr_move *move, hr_raster *raster) {
+    (void)move;
+    const hr_pixels from = raster->pixels;
+    return hr_orientation_undo((hr_orientation){.transposed = true}, &from, hr_raster_swap(raster),
+                               &raster->pixels);
 }

@@ -11,12 +11,15 @@ static hr_region whole(const hr_move *move) {
 const hr_operation hr_operations[HR_MOVE_COUNT] = {
     [HR_MOVE_CROP] = {"crop", hr_crop_input, hr_crop, HR_EXACT_ALWAYS, .size = HR_SIZE_REFRAMED},
     /* Given the installed Pillow's order of passes. torch resizes a tensor differently. */
-    [HR_MOVE_RESIZE] = {"resize", hr_scale_input, hr_scale, HR_EXACT_ALWAYS,
-                        .size = HR_SIZE_SCALED},
+    [HR_MOVE_RESIZE] = {"resize", hr_scale_input, hr_scale, HR_EXACT_ALWAYS, .size = HR_SIZE_SCALED,
+                        .refusal = hr_scale_refusal},
     [HR_MOVE_FLIP] = {"flip", hr_flip_input, hr_flip, HR_EXACT_ALWAYS, .size = HR_SIZE_KEPT,
                       .in_place = true},
     [HR_MOVE_VERTICAL_FLIP] = {"flip", hr_vertical_flip_input, hr_vertical_flip, HR_EXACT_ALWAYS,
                                .size = HR_SIZE_KEPT, .in_place = true},
+    /* No step makes it, so boxes need not follow it. */
+    [HR_MOVE_TRANSPOSE] = {"transpose", hr_transpose_input, hr_transpose, HR_EXACT_ALWAYS,
+                           .size = HR_SIZE_REFRAMED, .refusal = hr_transpose_refusal},
     [HR_MOVE_BRIGHTNESS] = {"brightness", same_part, hr_brighten, HR_EXACT_ALWAYS,
                             .size = HR_SIZE_KEPT, .in_place = true},
     [HR_MOVE_SATURATION] = {"saturation", same_part, hr_saturate, HR_EXACT_ALWAYS,

@@ -15,6 +15,7 @@ typedef enum hr_move_kind {
     HR_MOVE_RESIZE, /* filter: not nearest; columns_first, margins */
     HR_MOVE_FLIP,
     HR_MOVE_VERTICAL_FLIP,
+    HR_MOVE_TRANSPOSE,  /* its width and height must be its input's, exchanged */
     HR_MOVE_BRIGHTNESS, /* amount: a factor */
     HR_MOVE_SATURATION, /* amount: a factor */
     HR_MOVE_HUE,        /* amount: turns, from -0.5 to 0.5 */
@@ -84,8 +85,10 @@ extern const hr_operation hr_operations[HR_MOVE_COUNT];
 bool hr_move_is_exact(const hr_move *move);
 
 /* framing.c */
-hr_input_function hr_crop_input, hr_scale_input, hr_flip_input, hr_vertical_flip_input;
-hr_move_function hr_crop, hr_scale, hr_flip, hr_vertical_flip;
+hr_input_function hr_crop_input, hr_scale_input, hr_flip_input, hr_vertical_flip_input,
+    hr_transpose_input;
+hr_move_function hr_crop, hr_scale, hr_flip, hr_vertical_flip, hr_transpose;
+hr_refusal_function hr_scale_refusal, hr_transpose_refusal;
 
 /* colour.c */
 hr_move_function hr_brighten, hr_saturate, hr_turn_hue, hr_posterize, hr_solarize, hr_contrast,

@@ -15,7 +15,7 @@ typedef struct torch_state {
 
 void hr_random_seed(hr_random *random, uint64_t seed) {
     random->seed = seed;
-    random->has_words = false;
+    random->has_words = random->is_close = false;
     random->next = random->ready = random->draws = 0;
 }
 

@@ -14,6 +14,7 @@ typedef struct hr_random {
     bool has_words;
     unsigned next, ready; /* so many words from the next on are of the new generation already */
     unsigned draws;
+    bool is_close; /* a draw's last bit, which torch may round otherwise, has decided something */
     uint32_t words[HR_RANDOM_WORDS];
 } hr_random;
 

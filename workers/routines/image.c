@@ -31,6 +31,15 @@ hr_status hr_image_work_run(const hr_routine *routine, void *pipeline, const hr_
     return HR_OK;
 }
 
+bool hr_image_routine_draw(const hr_routine *routine, const hr_header *header, hr_random *random,
+                           hr_geometry *geometry) {
+    if (routine->kind->run != hr_image_work_run)
+        return false;
+    const hr_image_recipe *recipe = &((const hr_image_work *)routine)->recipe;
+    return !hr_geometry_begin(geometry, header, recipe->max_pixels, NULL) &&
+           !hr_recipe_draw(recipe, random, geometry, NULL);
+}
+
 static hr_status only_decode(const hr_routine *routine, void *pipeline, const hr_input *input,
                              hr_draft *draft, hr_error *error) {
     (void)draft;

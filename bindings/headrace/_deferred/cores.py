@@ -4,6 +4,7 @@ them, so those check their arguments and copy `info` as always."""
 import threading
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from headrace import _core
@@ -22,6 +23,10 @@ _FLIPS = {
     Image.Transpose.FLIP_LEFT_RIGHT: [MoveKind.FLIP],
     Image.Transpose.FLIP_TOP_BOTTOM: [MoveKind.VERTICAL_FLIP],
     Image.Transpose.ROTATE_180: [MoveKind.VERTICAL_FLIP, MoveKind.FLIP],
+    Image.Transpose.TRANSPOSE: [MoveKind.TRANSPOSE],
+    Image.Transpose.ROTATE_90: [MoveKind.TRANSPOSE, MoveKind.VERTICAL_FLIP],
+    Image.Transpose.ROTATE_270: [MoveKind.VERTICAL_FLIP, MoveKind.TRANSPOSE],
+    Image.Transpose.TRANSVERSE: [MoveKind.TRANSPOSE, MoveKind.VERTICAL_FLIP, MoveKind.FLIP],
 }
 _MOST_PIXELS = 1 << 26
 _LEAST_SIGMA = 0.01
@@ -123,17 +128,17 @@ class Deferred:
 
     def transpose(self, method: Any) -> Any:
         if type(method) not in (int, Image.Transpose) or method not in _FLIPS:
-            return self.make("a quarter turn").transpose(method)
+            return self.make("transpose()").transpose(method)
         for kind in _FLIPS[method]:
-            self = self.then(Move(kind))
+            size = self.size[::-1] if kind is MoveKind.TRANSPOSE else self.size
+            self = self.then(Move(kind, *size), size)
         return self
 
     def resize(self, size: Any, resample: Any, box: Any) -> Any:
-        if not can_resize(self.size, size, resample, box):
-            return self.make("resize() with a box or that filter").resize(size, resample, box)
-        kind, down_first = FILTERS[resample], _goes_down_first(self.size, size)
-        move = MoveKind.NEAREST if kind is Filter.NEAREST else MoveKind.RESIZE
-        return self.then(Move(move, size[0], size[1], 0, 0, kind, down_first), size)
+        move = _resizing(self.size, size, resample, box)
+        if move is None:
+            return self.make("resize() with that box or filter").resize(size, resample, box)
+        return self.then(move, size)
 
     def gaussian_blur(self, radii: Any, *others: Any) -> Any:
         if others or not can_blur(radii):
@@ -141,10 +146,29 @@ class Deferred:
         return self.then(Move(MoveKind.BOX_BLUR, amount=radii[0]))
 
 
-def can_resize(before: Size, size: Any, resample: Any, box: Any) -> bool:
+def _margins(before: Size, box: Any) -> tuple[float, ...] | None:
+    """What the box leaves out on the left, right, top and bottom, in Pillow's single precision."""
+    if len(box) != 4 or not all(type(one) in (int, float) and 0 <= one < 1e9 for one in box):
+        return None
+    margins: list[float] = []
+    for side, (start, end) in zip(before, np.array(box, "f").reshape(2, 2).T, strict=True):
+        if not start + 1 <= end <= side:
+            return None
+        margins += float(start), side - float(start) - float(end - start)
+    return tuple(margins)
+
+
+def _resizing(before: Size, size: Any, resample: Any, box: Any) -> Move | None:
     is_known = type(resample) in (int, Image.Resampling) and resample in FILTERS
-    is_whole = type(box) is tuple and box == (0, 0, *before)
-    return is_known and is_whole and len(size) == 2 and fits(size)
+    if not (is_known and type(box) is tuple and len(size) == 2 and fits(size)):
+        return None
+    kind, is_whole = FILTERS[resample], box == (0, 0, *before)
+    if kind is Filter.NEAREST:
+        return Move(MoveKind.NEAREST, *size) if is_whole else None
+    if (margins := (0.0,) * 4 if is_whole else _margins(before, box)) is None:
+        return None
+    down_first = _goes_down_first(before, size)
+    return Move(MoveKind.RESIZE, size[0], size[1], 0, 0, kind, down_first, margins=margins)
 
 
 def can_blur(radii: Any) -> bool:
@@ -162,10 +186,8 @@ class Decoded:
         return getattr(self._core, name)
 
     def resize(self, size: Any, resample: Any, box: Any) -> Any:
-        pays = (
-            can_resize(self._core.size, size, resample, box)
-            and resample != Image.Resampling.NEAREST
-        )
+        move = _resizing(self._core.size, size, resample, box)
+        pays = move is not None and move.kind is MoveKind.RESIZE
         return (copy_of(self._image) if pays else self._core).resize(size, resample, box)
 
     def gaussian_blur(self, radii: Any, *others: Any) -> Any:

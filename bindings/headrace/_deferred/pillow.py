@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageEnhance, ImageFile, ImageFilter
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -46,11 +47,11 @@ def _deferred_core(image: Any) -> Deferred | None:
     return core if type(core) is Deferred and core.real is None else None
 
 
-def _may_copy(image: Any, least: int = _LEAST_PIXELS) -> bool:
+def _may_copy(image: Any, least: int = _LEAST_PIXELS, mode: str = "RGB") -> bool:
     core = core_of(image)
     return (
         type(core) is _REAL_CORE
-        and core.mode == "RGB"
+        and core.mode == mode
         and core.size[0] * core.size[1] >= least
         and cores.fits(image.size)
         and type(image).__module__.startswith("PIL.")
@@ -73,6 +74,22 @@ def recorded(image: Any, loads: bool = True, least: int = _LEAST_PIXELS) -> Defe
     if not (core or _may_copy(image, least)) or _obstacle() is not None:
         return None
     return core or cores.copy_of(image)
+
+
+def is_handy_grey(image: Any) -> bool:
+    """Whether it is deferred, or loaded and small enough for a copy to pay."""
+    if image.mode != "L" or _deferred_core(image):
+        return bool(image.mode == "L")
+    return image.width * image.height <= _LEAST_PIXELS and _may_copy(image, 1, "L")
+
+
+def recorded_grey(image: Any) -> work.Work | None:
+    """As `recorded`, for such an image."""
+    if _obstacle() is not None:
+        return None
+    if core := _deferred_core(image):
+        return core.work
+    return work.Work.of_pixels(np.frombuffer(image.tobytes(), "B").repeat(3).tobytes(), image.size)
 
 
 def _users_call(frame: FrameType) -> str:
@@ -101,9 +118,11 @@ def _guard_core(stock: property) -> property:
         return is_blur and pillow.is_unchanged(ImageFilter.GaussianBlur.filter)
 
     def get(image: Any) -> Any:
-        core = read(image)
+        core = core_of(image)
+        if type(core) is _REAL_CORE and math.prod(core.size) < _LEAST_PIXELS:
+            return core  # as quickly as Pillow's own
         if type(core) is not Deferred and (image.mode != "RGB" or not _may_copy(image)):
-            return core
+            return read(image)
         frame: Any = inspect.currentframe().f_back or inspect.currentframe()  # type: ignore[union-attr]
         if type(core) is Deferred:
             if core.real is None and records(frame):
@@ -147,13 +166,16 @@ def _load_jpeg(image: Any) -> Any:
     return ImageFile.ImageFile.load(image)
 
 
-def _tobytes(stock: _Function, image: Any, *arguments: Any, **keywords: Any) -> Any:
-    if not arguments and not keywords:
-        if type(image) is JpegImageFile:
-            image.load()
-        if (core := _deferred_core(image)) is not None and core.size == image.size:
-            return core.tobytes()
-    return stock(image, *arguments, **keywords)
+def _tobytes(stock: _Function) -> _Function:
+    def tobytes(image: Any, *arguments: Any, **keywords: Any) -> Any:
+        if type(core_of(image)) is not _REAL_CORE and not arguments and not keywords:
+            if type(image) is JpegImageFile:
+                image.load()
+            if (core := _deferred_core(image)) is not None and core.size == image.size:
+                return core.tobytes()
+        return stock(image, *arguments, **keywords)
+
+    return tobytes
 
 
 def _affine(
@@ -235,15 +257,15 @@ def _have_same_pixels(first: Deferred, second: Deferred) -> bool:
     return first.size == second.size and first.tobytes() == second.tobytes()
 
 
-def wrap(owner: Any, name: str, hook: _Function) -> None:
-    """The hook is given the function whose place it takes, and then that one's arguments."""
+def replace(owner: Any, name: str, make: Callable[[_Function], _Function]) -> None:
+    """`make` is given the function whose place its result takes."""
     stock = getattr(owner, name)
+    setattr(owner, name, functools.wraps(stock)(make(stock)))
 
-    @functools.wraps(stock)
-    def hooked(*arguments: Any, **keywords: Any) -> Any:
-        return hook(stock, *arguments, **keywords)
 
-    setattr(owner, name, hooked)
+def wrap(owner: Any, name: str, hook: _Function) -> None:
+    """The hook is given that function, and then its arguments. That costs one call more."""
+    replace(owner, name, lambda stock: lambda *given, **named: hook(stock, *given, **named))
 
 
 def install() -> None:
@@ -253,10 +275,9 @@ def install() -> None:
     Image.Image.im = _guard_core(stock)  # type: ignore[assignment, method-assign]
     if "load" not in vars(JpegImageFile):
         JpegImageFile.load = _load_jpeg  # type: ignore[assignment, method-assign]
-    hooks: list[tuple[Any, str, _Function]] = [
-        (Image.Image, "tobytes", _tobytes),
-        (Image.Image, "transform", _transform),
-    ]
+    if pillow.is_unchanged(Image.Image.tobytes):
+        replace(Image.Image, "tobytes", _tobytes)
+    hooks: list[tuple[Any, str, _Function]] = [(Image.Image, "transform", _transform)]
     for kind in _ENHANCERS:
         if pillow.is_unchanged(kind.__init__) and pillow.is_unchanged(kind.enhance):
             hooks += [(kind, "__init__", _begin_enhancing), (kind, "enhance", _enhance)]

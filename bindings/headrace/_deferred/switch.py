@@ -40,6 +40,8 @@ def _results(file: bytes) -> Iterator[Any]:
     for resample in (0, 1, 2, 3):
         yield part.resize((23, 41), resample).transpose(Image.Transpose.ROTATE_180)
     yield part.resize((33, 9))  # the order of its passes has changed between versions
+    yield from (image.resize((30, 21), 3, (side, 2.3, 41.7, 50)) for side in (0.4, 20))
+    yield part.transpose(Image.Transpose.ROTATE_90)
     yield from (part.rotate(17, Image.Resampling(kind), fillcolor=(1, 2, 3)) for kind in (2, 3))
     yield from (part.filter(ImageFilter.GaussianBlur(sigma)) for sigma in (0.6, 2.7))
     for name in ("Brightness", "Color", "Contrast", "Sharpness"):

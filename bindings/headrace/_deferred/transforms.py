@@ -1,9 +1,8 @@
-"""The hooks in torchvision's transforms: an image's way to floats, and the turning of its hue.
-Random numbers are always drawn by torchvision's own code."""
+"""The hooks in torchvision's transforms: random crops, the way to floats, and turning the hue."""
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -12,11 +11,15 @@ from PIL import Image
 
 from headrace._compat.tensors import may_have_hooks
 from headrace._core import MoveKind
-from headrace._deferred import pillow, switch
+from headrace._deferred import crops, pillow, switch
 
 _FUNCTIONAL = "torchvision.transforms.functional"
 _AS_THEY_ARE = (0.0,) * 3, (1.0,) * 3
 _TO_TENSOR = {"torchvision.transforms.transforms.ToTensor", "timm.data.transforms.MaybeToTensor"}
+
+# torchvision's classes, once those are there.
+_crops: set[type] = set()
+_notable: set[type] = set()  # those, and the Normalize that may end a way to floats
 
 _Function = Callable[..., Any]
 _Levels = tuple[float, ...]
@@ -25,7 +28,7 @@ _Levels = tuple[float, ...]
 def _is_as_written(function: Any, module: str) -> bool:
     """Or else it is one of these hooks, around a function that is."""
     code = getattr(function, "__code__", None)
-    if code is not None and code.co_filename == pillow.__file__:
+    if code is not None and code.co_filename in (__file__, pillow.__file__):
         return _is_as_written(function.__wrapped__, module)
     return code is not None and code.co_filename == getattr(sys.modules.get(module), "__file__", "")
 
@@ -34,12 +37,20 @@ def _has_usual_defaults() -> bool:
     return torch.get_default_dtype() is torch.float32 and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
 
 
+def _may_be_floats(image: Any) -> bool:
+    return isinstance(image, Image.Image) and (image.mode == "RGB" or pillow.is_handy_grey(image))
+
+
 def to_floats(image: Any, mean: _Levels, deviation: _Levels) -> Any:
     """None if that must be left to torchvision."""
-    core = (
-        pillow.recorded(image, least=1) if pillow.is_rgb(image) and _has_usual_defaults() else None
-    )
-    return None if core is None else core.work.floats(mean, deviation)
+    if not (_may_be_floats(image) and _has_usual_defaults()):
+        return None
+    if image.mode == "RGB":
+        core = pillow.recorded(image, least=1)
+        return core and core.work.floats(mean, deviation)
+    grey = pillow.recorded_grey(image)
+    strides = 1, image.width, 1  # torchvision's, which decide those of a batch
+    return grey and grey.floats(mean, deviation, True).as_strided((1, *grey.size[::-1]), strides)
 
 
 def _to_tensor(stock: _Function, pic: Any) -> Any:
@@ -63,19 +74,20 @@ def _turns_alike(stock: _Function) -> bool:
     return all(ours == theirs for ours, theirs in pairs)
 
 
-def _levels(given: Any) -> _Levels | None:
+def _levels(given: Any, channels: int = 3) -> _Levels | None:
     if type(given) is torch.Tensor and given.dim() == 1 and not given.requires_grad:
         given = given.tolist()
-    is_list = type(given) in (list, tuple) and len(given) in (1, 3)
+    is_list = type(given) in (list, tuple) and len(given) in (1, channels)
     if not is_list or not all(type(one) in (int, float) and abs(one) < 1e30 for one in given):
         return None
     return tuple(given) * (3 // len(given))
 
 
-def _normalisation(first: Any, second: Any) -> tuple[_Levels, _Levels] | None:
+def _normalisation(first: Any, second: Any, channels: int) -> tuple[_Levels, _Levels] | None:
     """Its mean and deviation, if the two steps are the usual ending."""
     kind, functional = type(first), sys.modules[_FUNCTIONAL]
-    if f"{kind.__module__}.{kind.__name__}" not in _TO_TENSOR or may_have_hooks(second):
+    is_known = f"{kind.__module__}.{kind.__name__}" in _TO_TENSOR and type(second) not in _crops
+    if not is_known or may_have_hooks(second):
         return None
     functions = [
         (kind.__call__, kind.__module__),
@@ -84,24 +96,49 @@ def _normalisation(first: Any, second: Any) -> tuple[_Levels, _Levels] | None:
     ]
     if not all(_is_as_written(*function) for function in functions):
         return None
-    mean, deviation = _levels(second.mean), _levels(second.std)
+    mean, deviation = _levels(second.mean, channels), _levels(second.std, channels)
     return (mean, deviation) if mean and deviation and min(map(abs, deviation)) > 1e-30 else None
 
 
-def _compose(stock: _Function, compose: Any, img: Any) -> Any:
-    steps, normalize = compose.transforms, sys.modules["torchvision.transforms"].Normalize
-    if type(steps) not in (list, tuple):
-        return stock(compose, img)
-    place = 0
-    while place < len(steps):
-        step, place = steps[place], place + 1
-        may_end = place < len(steps) and type(steps[place]) is normalize and pillow.is_rgb(img)
-        ending = _normalisation(step, steps[place]) if may_end else None
-        if ending is not None and (tensor := to_floats(img, *ending)) is not None:
-            img, place = tensor, place + 1
-        else:
+def _end(steps: Sequence[Any], place: int, image: Any) -> tuple[Any, int] | None:
+    """As crops.crop, for the step before a Normalize."""
+    ending = _normalisation(steps[place], steps[place + 1], len(image.mode))
+    tensor = ending and to_floats(image, *ending)
+    return None if tensor is None else (tensor, place + 2)
+
+
+def _run_steps(steps: Sequence[Any], image: Any) -> Any:
+    done = 0
+    for place, step in enumerate(steps):
+        if place < done:
+            continue
+        taken = None
+        if type(step) in _crops:
+            taken = (
+                pillow.is_rgb(image) and _has_usual_defaults() and crops.crop(steps, place, image)
+            )
+        elif step is not steps[-1] and type(steps[place + 1]) in _notable and _may_be_floats(image):
+            taken = _end(steps, place, image)
+        image, done = taken or (step(image), 0)
+    return image
+
+
+def _compose(stock: _Function) -> _Function:
+    def call(compose: Any, img: Any) -> Any:
+        steps = compose.transforms
+        if type(steps) in (list, tuple) and not _notable.isdisjoint(map(type, steps)):
+            return _run_steps(steps, img)
+        for step in steps:
             img = step(img)
-    return img
+        return img
+
+    return call
+
+
+def _compose_v2(stock: _Function, compose: Any, *inputs: Any) -> Any:
+    steps = compose.transforms
+    is_usual = len(inputs) == 1 and type(steps) in (list, tuple) and steps
+    return _run_steps(steps, *inputs) if is_usual else stock(compose, *inputs)
 
 
 def _normalize_rows(stock: _Function, step: Any, inpt: Any, params: Any) -> Any:
@@ -129,15 +166,20 @@ def _row(levels: _Levels, width: int) -> torch.Tensor:
 
 
 def install_v2(transforms: ModuleType) -> None:
-    normalize = transforms.Normalize
+    normalize, compose = transforms.Normalize, transforms.Compose
+    _crops.add(transforms.RandomResizedCrop)
+    if _is_as_written(compose.forward, compose.__module__):
+        pillow.wrap(compose, "forward", _compose_v2)
     if _is_as_written(vars(normalize).get("transform"), normalize.__module__):
         pillow.wrap(normalize, "transform", _normalize_rows)
 
 
 def install(transforms: ModuleType) -> None:
     functional, compose = sys.modules[_FUNCTIONAL], transforms.Compose
+    _crops.add(transforms.RandomResizedCrop)
+    _notable.update([transforms.RandomResizedCrop, transforms.Normalize])
     for name, hook in (("to_tensor", _to_tensor), ("adjust_hue", _adjust_hue)):
         if _is_as_written(getattr(functional, name), _FUNCTIONAL):
             pillow.wrap(functional, name, hook)
     if _is_as_written(compose.__call__, compose.__module__):
-        pillow.wrap(compose, "__call__", _compose)
+        pillow.replace(compose, "__call__", _compose)

@@ -64,12 +64,14 @@ class Work:
         self.recipe, self.depth, self.kept_bytes = (pixels,), 0, len(pixels)
         return pixels
 
-    def floats(self, mean: tuple[float, ...], deviation: tuple[float, ...]) -> Any:
+    def floats(
+        self, mean: tuple[float, ...], deviation: tuple[float, ...], grey: bool = False
+    ) -> Any:
         if self.uses:
             self.pixels()
-        return self._render(mean, deviation)
+        return self._render(mean, deviation, grey)
 
-    def _render(self, *finish: tuple[float, ...]) -> Any:
+    def _render(self, *finish: Any) -> Any:
         """What an earlier result has also needed is made whole, and kept."""
         moves, work, is_first_use = [], self, not self.uses
         while type((recipe := work.recipe)[0]) is Work:

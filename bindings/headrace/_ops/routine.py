@@ -38,6 +38,15 @@ class DeclinedError(Exception):
         return kinds.get(self.status, ValueError)(f"{place.name} {self.cause}")
 
 
+def torchs_state() -> bytes:
+    return torch.default_generator.get_state().numpy().tobytes()
+
+
+def advance_torch(draws: int) -> None:
+    if draws:
+        torch.rand(draws, dtype=torch.float32, device="cpu")
+
+
 def run(routine: _core.Routine, place: Place, detail: bytes = b"", mask: Place = NOWHERE) -> Any:
     """The sample's fields. It takes its random numbers from torch's generator, unless it fails."""
     outcome, draws = None, 0
@@ -45,14 +54,13 @@ def run(routine: _core.Routine, place: Place, detail: bytes = b"", mask: Place =
     # did so would get the same numbers, so any other thread takes a seed instead.
     if threading.current_thread() is threading.main_thread():
         with contextlib.suppress(NotImplementedError):
-            outcome = routine.run(place, detail, mask, torch.get_rng_state().numpy().tobytes())
+            outcome = routine.run(place, detail, mask, torchs_state())
             draws = outcome.draws
     if outcome is None:
         outcome = routine.run(place, detail, mask, int(torch.randint(2**32, (), device="cpu")))
     if outcome.status:
         raise DeclinedError(outcome.status, outcome.result)
-    if draws:
-        torch.rand(draws, dtype=torch.float32, device="cpu")
+    advance_torch(draws)
     return outcome.result
 
 

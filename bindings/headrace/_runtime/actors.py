@@ -103,6 +103,8 @@ class _Relay(Worker):
             port.keep()
         outcome: Outcome = self._call(self._actor.do, assignment, tasks)
         port.charge(outcome.cpu_seconds)
+        for cause in outcome.images:
+            port.count_image(cause)
         if not assignment.collates and outcome.record is not None:
             port.put(outcome.record, outcome.failed)
         elif len(tasks) == 1:

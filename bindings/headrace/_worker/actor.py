@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from headrace import _core
 from headrace._compat.processes import wrap_exception
+from headrace._deferred.start import count_images
 from headrace._worker.config import WorkerConfig
 
 
@@ -14,6 +15,7 @@ class Outcome(NamedTuple):
     record: bytes | None  # None for a sample that cannot be pickled
     failed: bool
     cpu_seconds: float
+    images: list[str]  # what has become of each
 
 
 class _StandInPort:
@@ -57,6 +59,8 @@ class Actor:
 
     def do(self, assignment: _core.Assignment, tasks: list[_core.Task]) -> Outcome:
         port = _StandInPort(tasks, assignment.collates, self._loop.config.stacked)
+        images: list[str] = []
+        count_images(images.append)
         started = time.process_time()
         self._loop.do(cast(_core.Port, port), assignment)
-        return Outcome(port.record, port.failed, time.process_time() - started)
+        return Outcome(port.record, port.failed, time.process_time() - started, images)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import signal
 import socket
@@ -65,6 +66,7 @@ def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
 
 
 def run_worker(config: WorkerConfig, slot: int, sockets: WorkerSockets) -> None:
+    gc.freeze()  # a collection would read, and so copy, all that the trainer had made
     shed_signal_handlers()
     for end in (sockets.channel, sockets.reports):
         end.settimeout(None)  # whatever socket.setdefaulttimeout says

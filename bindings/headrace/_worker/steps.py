@@ -21,7 +21,7 @@ from torch import nn
 from torch.utils import data
 
 from headrace import _core
-from headrace._deferred import transforms
+from headrace._deferred import crops, transforms
 from headrace._ops import images, routine
 
 # Python 3.10 writes every traced frame's locals back, which undoes other threads' assignments.
@@ -32,7 +32,9 @@ _FIRST_SAMPLES = 8  # so many are all traced, so that a short run has its figure
 _MOST_EVENTS = 1000  # in one sample; a loop in a traced frame runs many times slower
 
 _NATIVE = "native steps"
-_NATIVE_CODE = (routine.run.__code__, images.to_floats.__code__, transforms.to_floats.__code__)
+_NATIVE_CODE = [
+    one.__code__ for one in (routine.run, images.to_floats, transforms.to_floats, crops.crop)
+]
 _MODULE_FILES = {
     nn.Module.__call__.__code__.co_filename,
     nn.Sequential.forward.__code__.co_filename,

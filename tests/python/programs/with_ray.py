@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import ray
 import torch
+from PIL import Image
 from torchvision import datasets
 from torchvision import transforms as tv
 
@@ -99,6 +100,18 @@ for kind, options in (
 photos = datasets.ImageFolder(sys.argv[1], tv.Compose([tv.RandomResizedCrop(16), tv.ToTensor()]))
 photos = torch.utils.data.Subset(photos, list(range(6)) * 50)
 torch.testing.assert_close(epoch(photos)[0], epoch(photos, None)[0], rtol=0, atol=0)
+
+
+class Photo(Witness):
+    def __getitem__(self, key):
+        super().__getitem__(key)
+        return np.array(Image.open(HERE / "photo.jpg").convert("RGB").resize((9 + key, 9)))[:, :9]
+
+
+Image.effect_noise((90, 70), 60).save(HERE / "photo.jpg")
+batches, loader = epoch(Photo())
+torch.testing.assert_close(batches, epoch(Photo(until=0), None, native=False)[0], rtol=0, atol=0)
+assert loader.stats().images_in_c == 24
 
 
 class Unloadable(Witness):
