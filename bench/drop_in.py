@@ -46,7 +46,8 @@ OTHERS: dict[_Make, float] = dict.fromkeys(
 LEAST_WITHOUT_GAIN = 0.98  # times the rate with native=False
 WEIGHED = (habits.own_class, habits.hugging_face, habits.web_dataset)  # for their memory
 
-_SECONDS_TO_FILL = 0.5
+_STEP_SECONDS = 0.15  # longer than a batch takes under either loader
+_LOOK_SECONDS = 0.03
 
 
 def _epoch(kind: Any, habit: habits.Habit, **options: Any) -> Epoch:
@@ -79,16 +80,19 @@ def _without_gain(context: Context) -> float:
 
 
 def _peak_bytes(name: str, habit_name: str, paths: list[str], folder: str) -> int:
-    """What the loader adds. The trainer pauses in each epoch, so that the queues fill."""
+    """What the loader adds. The trainer is the slower, so the queues are full."""
     habit = getattr(habits, habit_name)(paths, Path(folder))
     before, peak = held_bytes(os.getpid()), 0
     is_torch = name == TORCH
     options = {} if is_torch else {"work_ahead": False}
     epoch = _epoch(data.DataLoader if is_torch else headrace.DataLoader, habit, **options)
-    for _ in range(3):
-        for number, _batch in enumerate(epoch()):
-            time.sleep(_SECONDS_TO_FILL * (number == 2))
+    batches = (batch for _ in range(3) for batch in epoch())
+    for _batch in batches:
+        step_ends = time.monotonic() + _STEP_SECONDS
+        while (now := time.monotonic()) < step_ends - _LOOK_SECONDS:
             peak = max(peak, held_bytes(os.getpid()) - before)
+            time.sleep(max(now + _LOOK_SECONDS - time.monotonic(), 0))
+        time.sleep(max(step_ends - time.monotonic(), 0))
     return peak
 
 

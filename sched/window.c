@@ -75,8 +75,11 @@ static size_t bound_depth(const hr_sched *sched, size_t least) {
     if (!sched->settings.deepen || !sched->batch_size || least >= most)
         return least;
     double stall = fmax(sched->costs->worst - sched->costs->mean, 0);
-    double cover = DEPTH_MARGIN * lead(sched, stall) / (double)sched->batch_size;
-    return (size_t)fmin((double)(least + hr_sched_burst(sched)) + floor(cover), (double)most);
+    /* What the trainer takes meanwhile, if that is less than what the others make. */
+    double batches = lead(sched, stall) / (double)sched->batch_size;
+    batches = sched->step > 0 ? fmin(batches, stall / sched->step) : batches;
+    double depth = fmax((double)least, (double)sched->active + floor(DEPTH_MARGIN * batches));
+    return (size_t)fmin(depth + (double)hr_sched_burst(sched), (double)most);
 }
 
 /* Deep enough for the worst recent sample to start, and to end, before its batch is due. */

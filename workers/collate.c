@@ -14,16 +14,17 @@ typedef struct walk {
     hr_tail *tail; /* may be NULL */
     hr_writer writer;
     bool copying;
-    bool as_bytes;  /* images are not normalised */
-    bool in_pickle; /* its tensors may end up anywhere, so they are not the supplier's */
+    size_t as_bytes; /* where in each record an image starts that is not normalised, or 0 */
+    bool in_pickle;  /* its tensors may end up anywhere, so they are not the supplier's */
 } walk;
 
 static bool read_node(walk *self, hr_reader *reader, hr_node *node) {
+    bool as_bytes = self->as_bytes && reader->offset == self->as_bytes;
     if (!hr_read(reader, node) || (hr_kind_is_array(node->kind) && node->detached &&
                                    (!self->tail || node->kind == HR_KIND_IMAGE)))
         return false;
     self->in_pickle |= node->kind == HR_KIND_PICKLE;
-    if (node->kind == HR_KIND_IMAGE && self->as_bytes)
+    if (node->kind == HR_KIND_IMAGE && as_bytes)
         node->finish.output = HR_OUTPUT_BYTES;
     return true;
 }
@@ -83,10 +84,11 @@ static bool stacks_with(const hr_node *node, const hr_array *element) {
            !memcmp(shown.shape, element->shape, sizeof shown.shape);
 }
 
-/* An image that is shown as (height, width, channels) is only ever copied whole. */
+/* An image that is shown as (height, width, channels) is only ever copied whole, as is a stack. */
 static bool can_be_placed(const hr_node *node) {
     return hr_kind_is_array(node->kind) && !node->strided && !node->detached &&
-           (node->kind != HR_KIND_IMAGE || node->finish.output != HR_OUTPUT_PIXELS);
+           (node->kind != HR_KIND_IMAGE ||
+            (node->finish.output != HR_OUTPUT_PIXELS && node->array.dimensions == 3));
 }
 
 /* The batch's tensor of such elements. When copying, `element->data` is where the first goes. */
@@ -350,15 +352,26 @@ static hr_status run_twice(walk self, hr_status (*pass)(walk *)) {
     return status;
 }
 
-/* NULL unless each sample starts with an image that is to become floats, or if memory is short.
- * Images come from one recipe, so they differ only in their sizes and in what is erased. */
-static hr_unfinished *list_unfinished(const hr_reader *samples, size_t count) {
+static bool normalise_alike(const hr_finish *one, const hr_finish *other) {
+    bool alike = true;
+    for (size_t channel = 0; channel < 3; channel++)
+        alike &= one->mean[channel] == other->mean[channel] &&
+                 one->deviation[channel] == other->deviation[channel];
+    return alike;
+}
+
+/* NULL unless each sample starts with an image that is to become floats in the same way, or if
+ * memory is short. `*start` is where those begin. */
+static hr_unfinished *list_unfinished(const hr_reader *samples, size_t count, size_t *start) {
     hr_unfinished *list = calloc(count, sizeof *list);
     for (size_t sample = 0; list && sample < count; sample++) {
         hr_reader reader = samples[sample];
         hr_node node;
-        if (!hr_read(&reader, &node) || node.kind != HR_KIND_TUPLE || !hr_read(&reader, &node) ||
-            node.kind != HR_KIND_IMAGE || hr_output_size(&node.finish) == 1) {
+        bool is_tuple = hr_read(&reader, &node) && node.kind == HR_KIND_TUPLE;
+        *start = reader.offset;
+        if (!is_tuple || !hr_read(&reader, &node) || node.kind != HR_KIND_IMAGE ||
+            node.array.dimensions != 3 || hr_output_size(&node.finish) == 1 ||
+            (sample && !normalise_alike(&node.finish, &list->finish))) {
             free(list);
             return NULL;
         }
@@ -385,9 +398,10 @@ hr_status hr_collate_with_tail(hr_reader *samples, size_t count, const hr_collat
         return run_twice((walk){samples, 1, .pool = pool, .value = value, .tail = tail},
                          detach_all);
     const hr_supplier *supplier = hr_buffer_pool_supplier(pool);
+    size_t start = 0;
     hr_unfinished *unfinished =
-        supplier && supplier->takes_bytes ? list_unfinished(samples, count) : NULL;
-    walk self = {samples, count, *how, pool, value, tail, .as_bytes = unfinished != NULL};
+        supplier && supplier->takes_bytes ? list_unfinished(samples, count, &start) : NULL;
+    walk self = {samples, count, *how, pool, value, tail, .as_bytes = unfinished ? start : 0};
     hr_status status = run_twice(self, collate_all);
     if (status || !unfinished) {
         free(unfinished);

@@ -2,6 +2,8 @@
 
 #include "workers/ops/vector.h"
 
+#define PIXELS_TRIED 256
+
 /* Copies the part that `from` has, or with no data leaves it alone, and zeroes the rest. */
 static void pad(const hr_array *from, const hr_array *to, int axis, const uint8_t *source,
                 uint8_t *target) {
@@ -66,6 +68,35 @@ bool hr_write_separated(hr_writer *writer, const hr_node *node) {
     hr_write(writer, &plain);
     if (hr_writer_fits(writer))
         separate(array->data, node->count / (3 * sizeof(uint32_t)), hr_writer_last(writer, &plain));
+    return true;
+}
+
+bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *finish) {
+    const hr_array *array = &node->array;
+    if ((array->dimensions != 3 && array->dimensions != 4) || array->dtype.number != HR_FLOAT ||
+        array->dtype.bits != 32 || !node->count || (uintptr_t)array->data % sizeof(float))
+        return false;
+    const int64_t *shape = array->shape + array->dimensions - 3;
+    const size_t plane = (size_t)shape[1] * (size_t)shape[2];
+    const float *floats = array->data;
+    uint8_t first[3 * PIXELS_TRIED];
+    if (shape[0] != 3 || plane < PIXELS_TRIED || shape[1] > HR_MAX_IMAGE_SIDE ||
+        shape[2] > HR_MAX_IMAGE_SIDE || !hr_output_undo(floats, plane, PIXELS_TRIED, finish, first))
+        return false;
+    hr_node image = {.kind = HR_KIND_IMAGE,
+                     .count = node->count / sizeof(float),
+                     .array = {NULL, {HR_UNSIGNED, 8}, array->dimensions, {array->shape[0]}},
+                     .finish = *finish};
+    memcpy(image.array.shape + array->dimensions - 3, (int64_t[]){shape[1], shape[2], 3},
+           3 * sizeof(int64_t));
+    const size_t before = writer->size;
+    hr_write(writer, &image);
+    for (size_t at = 0; hr_writer_fits(writer) && at < image.count; at += 3 * plane)
+        if (!hr_output_undo(floats + at, plane, plane, finish,
+                            (uint8_t *)hr_writer_last(writer, &image) + at)) {
+            writer->size = before;
+            return false;
+        }
     return true;
 }
 

@@ -11,5 +11,9 @@ void hr_node_place(const hr_node *node, const hr_array *slot, bool channels_last
 /* Writes a strided image of three interleaved channels of 32 bits as a contiguous array, in one
  * pass. False for any other array. */
 bool hr_write_separated(hr_writer *writer, const hr_node *node);
+/* Writes contiguous floats of shape (3, height, width), or a stack of those, as an image's bytes:
+ * if that finish turns some bytes into exactly these floats. Otherwise false, and nothing written.
+ * Past the writer's capacity it only looks at the first pixels. */
+bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *finish);
 
 #endif

@@ -104,6 +104,14 @@ static bool strides_fit(const hr_node *node) {
     return last < node->count / (node->array.dtype.bits / 8U);
 }
 
+static bool is_stack(const hr_node *image) {
+    return image->array.dimensions == 4;
+}
+
+static const int64_t *image_shape(const hr_node *image) {
+    return image->array.shape + is_stack(image);
+}
+
 static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
     node->strided = top->strided;
     node->array.dtype = top->dtype;
@@ -115,10 +123,12 @@ static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
         !hr_array_bytes(&node->array, &bytes) || bytes != node->count ||
         (node->strided && (node->kind == HR_KIND_IMAGE || (bytes && !strides_fit(node)))))
         return false;
-    return node->kind != HR_KIND_IMAGE ||
-           (bytes && top->dimensions == 3 && node->array.shape[2] == 3 && top->dtype.bits == 8 &&
-            get(reader, &node->finish, sizeof node->finish) &&
-            hr_finish_suits(&node->finish, node->array.shape[1], node->array.shape[0]));
+    if (node->kind != HR_KIND_IMAGE)
+        return true;
+    const int64_t *shape = image_shape(node);
+    return bytes && (top->dimensions == 3 || is_stack(node)) && shape[2] == 3 &&
+           top->dtype.bits == 8 && get(reader, &node->finish, sizeof node->finish) &&
+           hr_finish_suits(&node->finish, shape[1], shape[0]);
 }
 
 bool hr_read(hr_reader *reader, hr_node *node) {
@@ -155,9 +165,12 @@ bool hr_record_is_plain(hr_reader reader) {
 hr_array hr_node_shown(const hr_node *node) {
     const hr_array *stored = &node->array;
     hr_array shown = {.dtype = stored->dtype, .dimensions = stored->dimensions};
-    if (node->kind == HR_KIND_IMAGE)
-        return hr_output_shape(&node->finish, stored->shape[1], stored->shape[0]);
     memcpy(shown.shape, stored->shape, (size_t)stored->dimensions * sizeof(int64_t));
+    if (node->kind == HR_KIND_IMAGE) {
+        hr_array one = hr_output_shape(&node->finish, image_shape(node)[1], image_shape(node)[0]);
+        shown.dtype = one.dtype;
+        memcpy(shown.shape + is_stack(node), one.shape, 3 * sizeof(int64_t));
+    }
     return shown;
 }
 
@@ -172,9 +185,9 @@ void hr_node_strides(const hr_node *node, int64_t strides[HR_MAX_DIMENSIONS]) {
 
 hr_pixels hr_node_pixels(const hr_node *node) {
     return (hr_pixels){.data = node->array.data,
-                       .stride = (size_t)node->array.shape[1] * 3,
-                       .width = (int)node->array.shape[1],
-                       .height = (int)node->array.shape[0]};
+                       .stride = (size_t)image_shape(node)[1] * 3,
+                       .width = (int)image_shape(node)[1],
+                       .height = (int)image_shape(node)[0]};
 }
 
 void hr_node_copy_out(const hr_node *node, void *to) {
@@ -183,5 +196,11 @@ void hr_node_copy_out(const hr_node *node, void *to) {
         return;
     }
     hr_pixels pixels = hr_node_pixels(node);
-    hr_output_write(&pixels, &node->finish, to);
+    size_t area = (size_t)pixels.width * (size_t)pixels.height;
+    size_t step = area * (node->finish.grey ? 1 : 3) * hr_output_size(&node->finish);
+    for (int64_t left = is_stack(node) ? node->array.shape[0] : 1; left--;
+         pixels.data += 3 * area) {
+        hr_output_write(&pixels, &node->finish, to);
+        to = (char *)to + step;
+    }
 }

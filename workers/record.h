@@ -25,8 +25,9 @@ typedef enum hr_kind {
     HR_KIND_TENSOR, /* the kinds from here on have a dtype and a shape */
     HR_KIND_NDARRAY,
     HR_KIND_NUMPY_SCALAR,
-    HR_KIND_IMAGE /* bytes of shape (height, width, 3) that stand for the tensor that `finish` makes
-                   */
+    /* Bytes of shape (height, width, 3) that stand for the tensor that `finish` makes. Between a
+     * trainer and its own workers, it may also be a stack of those. */
+    HR_KIND_IMAGE
 } hr_kind;
 
 typedef struct hr_node {
@@ -73,7 +74,7 @@ hr_array hr_node_shown(const hr_node *node);
 void hr_node_strides(const hr_node *node, int64_t strides[HR_MAX_DIMENSIONS]);
 /* Writes that array's data. */
 void hr_node_copy_out(const hr_node *node, void *to);
-/* Of an image. */
+/* Of an image, or the first of a stack. */
 hr_pixels hr_node_pixels(const hr_node *node);
 
 static inline bool hr_writer_fits(const hr_writer *writer) {

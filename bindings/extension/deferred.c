@@ -1,5 +1,5 @@
-/* The pixels of deferred images: lists of moves, run on a JPEG or on bytes. The GIL guards the idle
- * workspaces, of which each call takes one. They last as long as the process. */
+/* The pixels of deferred images: lists of moves, run on a JPEG or on bytes. The GIL guards the
+ * variables here. Each call takes one of the idle workspaces, which last as long as the process. */
 #include "bindings/extension/extension.h"
 
 #include <math.h>
@@ -13,6 +13,18 @@ typedef struct workspace {
 } workspace;
 
 static workspace *idle;
+static bool sends_bytes;
+static hr_finish last;
+
+PyObject *send_images_as_bytes(PyObject *module, PyObject *wanted) {
+    (void)module;
+    sends_bytes = wanted == Py_True;
+    Py_RETURN_NONE;
+}
+
+const hr_finish *last_finish(void) {
+    return sends_bytes && last.output == HR_OUTPUT_FLOATS ? &last : NULL;
+}
 
 PyObject *vouch_for_jpeg(PyObject *module, PyObject *file) {
     (void)module;
@@ -89,6 +101,8 @@ PyObject *render(PyObject *module, PyObject *arguments) {
                           &deviation[1], &deviation[2], &list.finish.grey))
         return NULL;
     list.finish.output = PyTuple_Size(arguments) > 3 ? HR_OUTPUT_FLOATS : HR_OUTPUT_PIXELS;
+    if (list.finish.output == HR_OUTPUT_FLOATS && !list.finish.grey)
+        last = list.finish;
     hr_bytes source = bytes_of(given);
     pixels.data = (uint8_t *)source.data;
     pixels.stride = 3 * (size_t)pixels.width;

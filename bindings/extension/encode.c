@@ -44,7 +44,9 @@ static bool write_array(encoder *self, hr_node *node) {
         node->strided = false;
     if (node->strided && !(self->keep_layout && is_dense(node, true)))
         return hr_write_separated(self->writer, node);
-    hr_write(self->writer, node);
+    const hr_finish *finish = node->kind == HR_KIND_TENSOR && !node->strided ? last_finish() : NULL;
+    if (!finish || !hr_write_as_image(self->writer, node, finish))
+        hr_write(self->writer, node);
     return true;
 }
 

@@ -106,6 +106,9 @@ PyObject *volume_check_routine(PyObject *module, PyObject *unused);
 /* deferred.c */
 PyObject *vouch_for_jpeg(PyObject *module, PyObject *file);
 PyObject *render(PyObject *module, PyObject *arguments);
+PyObject *send_images_as_bytes(PyObject *module, PyObject *wanted);
+/* How `render` last made floats of three channels; NULL unless images are sent as bytes. */
+const hr_finish *last_finish(void);
 
 /* routine.c. Takes over the routine, or if that is NULL raises the error. */
 PyObject *wrap_routine(hr_routine *routine, const hr_error *error);

@@ -179,6 +179,7 @@ static PyMethodDef functions[] = {
     {"volume_check_routine", volume_check_routine, METH_NOARGS, NULL},
     {"vouch_for_jpeg", vouch_for_jpeg, METH_O, NULL},
     {"render", render, METH_VARARGS, NULL},
+    {"send_images_as_bytes", send_images_as_bytes, METH_O, NULL},
     {"default_budget", default_budget, METH_NOARGS, NULL},
     {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},

@@ -521,6 +521,10 @@ def render(
     """RGB bytes, or with a mean and a deviation a tensor of floats, of one channel if it is grey.
     The source is RGB bytes, or with the size (0, 0) a JPEG; None if that is damaged."""
 
+def send_images_as_bytes(wanted: bool, /) -> None:
+    """Whether a tensor is encoded as an image's bytes, where normalising those as `render` last did
+    gives its very bits. That takes a quarter of the memory."""
+
 def pack(fields: SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
 def list_gpus(library: str | None, /) -> list[Gpu] | None:
     """None without a driver."""

@@ -28,6 +28,25 @@ class Record:
     note: str
 
 
+class TwoViews(data.Dataset[Any]):
+    """Its floats reach the trainer as bytes. The samples take the means in turn."""
+
+    def __init__(self, means: list[float]) -> None:
+        self.means = means
+
+    def __len__(self) -> int:
+        return 14
+
+    def __getitem__(self, key: int) -> Any:
+        from torchvision import transforms as tv
+
+        ending = tv.Compose(
+            [tv.ToTensor(), tv.Normalize([self.means[key % len(self.means)]], [0.3])]
+        )
+        pixels = torch.randint(256, (2, 80, 90, 3), dtype=torch.uint8).numpy()
+        return ending(Image.fromarray(pixels[0])), ending(Image.fromarray(pixels[1])), key
+
+
 class Nested(data.Dataset[Any]):
     def __len__(self) -> int:
         return 60
@@ -137,6 +156,12 @@ class OnGpu(unittest.TestCase):
                     ]
                     if "channels_last" in options:
                         assert images.is_contiguous(memory_format=torch.channels_last)
+
+    @unittest.skipUnless(importlib.util.find_spec("torchvision"), "it needs torchvision")
+    def test_a_datasets_own_images_keep_their_bits(self) -> None:
+        for means in ([0.4], [0.4, 0.5]):
+            with self.subTest(means=means):
+                self.compare(TwoViews(means))
 
     def test_pinned_batches_may_be_dropped_while_their_copies_are_queued(self) -> None:
         ours = []

@@ -21,6 +21,7 @@ from images import noise
 from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps, JpegImagePlugin
 from support import Computed, assert_same
 from torch.utils import data
+from torch.utils._pytree import tree_map
 from torchvision import datasets, transforms
 from torchvision.transforms import functional, v2
 
@@ -350,6 +351,45 @@ def test_a_daemons_workers_defer_too(daemons):
     [(images, cores)] = daemons.connect()
     assert_same(images, torch.tensor(np.array([make(key)[0] for key in range(4)])))
     assert set(cores) == {"Deferred"}
+
+
+def floats_of(key):
+    """Two views with their own means, a clip, and tensors that are nearly what C has made."""
+    image = opened(jpeg()).convert("RGB").rotate(key)
+    first, second = (
+        transforms.Compose([transforms.ToTensor(), transforms.Normalize([mean], [0.3])])(image)
+        for mean in (0.2, 0.4 + key % 2 / 10)
+    )
+    nudged = second.clone()
+    nudged.numpy().view("i4")[key % 3, -1 - key, -1] += key % 3
+    odd = second.clone()
+    odd[0, 40, key] = [torch.nan, torch.inf, -0.0, 1e30][key % 4]
+    views = second.flip(2), second[:, 1:], second.permute(1, 2, 0).contiguous().permute(2, 0, 1)
+    return second, first, torch.stack([second, nudged]), nudged, odd, *views
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"order": "torch"}, {"collate_fn": list}, {"channels_last": True}]
+)
+def test_floats_that_travel_as_bytes_arrive_with_every_bit(options):
+    def bits(batch):
+        return tree_map(lambda tensor: tensor.contiguous().view(torch.int32), batch)
+
+    dataset, collate = Computed(12, floats_of), options.get("collate_fn")
+    ours = DataLoader(dataset, 3, num_workers=1, **options)
+    assert_same(bits(list(ours)), bits(list(data.DataLoader(dataset, 3, collate_fn=collate))))
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_floats_that_c_has_made_take_a_quarter_of_the_room(stacked):
+    def sizes(_):
+        levels = np.arange(3 * 64 * 64).astype("B").reshape(64, 64, 3)
+        tensor = functional.to_tensor(Image.fromarray(levels))
+        tensor = torch.stack([tensor] * 2) if stacked else tensor
+        return [len(_core.encode(one, True, False)) / one.nbytes for one in (tensor, tensor + 1)]
+
+    [shares] = DataLoader(Computed(1, sizes), None, num_workers=1)
+    assert shares == pytest.approx([0.25, 1], abs=0.01)
 
 
 def test_a_file_may_close_once_it_is_loaded_and_not_before(tmp_path):

@@ -30,6 +30,10 @@ hr_array hr_output_shape(const hr_finish *finish, int64_t width, int64_t height)
 /* To a dense array of that shape. */
 void hr_output_write(const hr_pixels *from, const hr_finish *finish, void *to);
 void hr_output_paint(const hr_pixels *from, const hr_finish *finish, const hr_canvas *to);
+/* The reverse of hr_output_write, for floats with nothing flipped or erased: the pixels that give
+ * exactly these three planes, which lie `plane` apart. False if there are none. */
+bool hr_output_undo(const float *from, size_t plane, size_t count, const hr_finish *finish,
+                    uint8_t *to);
 
 /* Bytes for each element. */
 static inline size_t hr_output_size(const hr_finish *finish) {

@@ -46,6 +46,8 @@ def plain(value: Any) -> Any:
 class SampleLoop(WorkerLoop):
     """Makes single samples, and collates them for the jobs that cannot."""
 
+    _sends_images_as_bytes = False  # the protocol has only one image, as a sample's first field
+
     def _open_maker(self) -> IndexedMaker:
         users = super()._open_maker()
         maker = IndexedMaker(users.dataset, lambda samples: plain(users.collate(samples)), True)

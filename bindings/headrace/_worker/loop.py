@@ -44,6 +44,8 @@ def _recognised(dataset: object) -> object:
 class WorkerLoop:
     """Does the assignments that come through a port."""
 
+    _sends_images_as_bytes = True
+
     def __init__(self, config: WorkerConfig, slot: int) -> None:
         self.config = config
         # The spare's slot follows the local workers'. It stands in for worker 0, since user code
@@ -75,6 +77,7 @@ class WorkerLoop:
             pairs = zip(seeding.global_digests(), digests, strict=True)
             globals_salts = [0 if now == then else now for now, then in pairs]
         defer_images(config.defers_images, self.warn)
+        _core.send_images_as_bytes(config.defers_images and self._sends_images_as_bytes)
         self._may_stack = not config.stacked or collates_as_written(())
         if not config.stacked:
             self._stock_table = dict(self._table)
