@@ -228,6 +228,20 @@ def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:
     return table
 
 
+def files_table(results: dict[str, Any]) -> Table:
+    caption = "The files are made up. Memory is the peak that opening adds."
+    columns = "file", "samples", "MB", "CPU seconds", "memory, times the file", "target"
+    table, limits = _table("Opening long lists", caption, *columns), results["limits"]
+    target = f"{limits['seconds']} s and {limits['times']} times"
+    for name, cost in (results["lists"] | results["coco"]).items():
+        seconds, times = cost["seconds"], cost["peak_bytes"] / cost["file_bytes"]
+        met = seconds <= limits["seconds"] and times <= limits["times"]
+        sizes = f"{cost['samples']:,}", f"{cost['file_bytes'] / 1e6:,.0f}"
+        verdict = _verdict(target, met) if name in results["lists"] else ""
+        table.add_row(name, *sizes, f"{seconds:.1f}", f"{times:.2f}", verdict)
+    return table
+
+
 def _sizing_table(results: dict[str, Any]) -> Table:
     sizing = _table(
         "Samples a second, by the number of workers",

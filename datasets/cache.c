@@ -106,6 +106,8 @@ hr_status hr_cache_decode(const hr_store *store, const hr_place *place, hr_scrat
         status = look_up(store, identity, decoding, borrowed, error);
     if (status || *borrowed)
         return status;
+    if (caching)
+        hr_identity_settle(&identity);
     status = hr_place_read(place, file, &decoding->file, error);
     if (status)
         return status;

@@ -5,19 +5,57 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define LONGEST_TEXT ((size_t)1 << 20)
+#define SECOND 1000000000U
+#define LONGEST_TICK 10000000U               /* of the kernel's clock */
 #define MOST_PREFETCHED ((uint64_t)16 << 20) /* of a larger file, a sample may need only a part */
 
 static uint64_t nanoseconds(struct timespec time) {
-    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+}
+
+static uint64_t stamp_of(const struct stat *status) {
+    const uint64_t parts[] = {status->st_ino, (uint64_t)status->st_size,
+                              nanoseconds(status->st_mtim), nanoseconds(status->st_ctim)};
+    uint64_t stamp = 0;
+    for (size_t index = 0; index < sizeof parts / sizeof *parts; index++) {
+        stamp = (stamp ^ parts[index]) * 0x9e3779b97f4a7c15U;
+        stamp ^= stamp >> 29;
+    }
+    return stamp | 1;
+}
+
+void hr_identity_settle(const hr_identity *identity) {
+    struct timespec now;
+    if (clock_gettime(CLOCK_REALTIME, &now))
+        return;
+    /* Some file systems count only seconds. A time in the future is of another machine's clock. */
+    uint64_t tick = identity->changed % SECOND ? LONGEST_TICK : SECOND + LONGEST_TICK;
+    uint64_t age = nanoseconds(now) - identity->changed;
+    if (age >= tick)
+        return;
+    struct timespec left = {(time_t)((tick - age) / SECOND), (long)((tick - age) % SECOND)};
+    while (nanosleep(&left, &left) && errno == EINTR) {
+    }
+}
+
+uint64_t hr_stamp_of(const char *path) {
+    struct stat status;
+    if (stat(path, &status))
+        return 0;
+    hr_identity_settle(&(hr_identity){.changed = nanoseconds(status.st_ctim)});
+    return stamp_of(&status);
 }
 
 static hr_status identify(const hr_place *place, const struct stat *status, hr_identity *identity,
                           hr_error *error) {
     if (!S_ISREG(status->st_mode))
         return HR_FAIL(error, HR_ERROR_DATA, "is not a regular file");
+    if (place->stamp && place->stamp != stamp_of(status))
+        return HR_FAIL(error, HR_ERROR_DATA, "has changed since it was indexed");
     uint64_t total = (uint64_t)status->st_size;
     bool whole = place->size == HR_WHOLE_FILE;
     if (place->offset > total || (!whole && place->size > total - place->offset))
@@ -54,7 +92,21 @@ hr_status hr_file_open(hr_file *file, const hr_place *place, hr_error *error) {
         return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot be opened: %m");
     result = identify(place, &status, &file->identity, error);
     file->place.size = file->identity.size;
+    file->total = (uint64_t)status.st_size;
     return result;
+}
+
+/* Not by the time of its last change, which also moves when another file takes its name. */
+hr_status hr_file_check_unchanged(const hr_file *file, hr_error *error) {
+    struct stat status;
+    if (!file->place.path)
+        return HR_OK;
+    if (fstat(file->descriptor, &status))
+        return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot be read: %m");
+    if (nanoseconds(status.st_mtim) != file->identity.modified ||
+        (uint64_t)status.st_size != file->total)
+        return HR_FAIL(error, HR_ERROR_DATA, "changed while it was read");
+    return HR_OK;
 }
 
 void hr_file_close(hr_file *file) {
@@ -119,6 +171,8 @@ hr_status hr_place_read(const hr_place *place, hr_scratch *scratch, hr_bytes *by
     hr_status status = hr_file_open(&file, place, error);
     if (!status)
         status = read_whole(&file, scratch, bytes, error);
+    if (!status)
+        status = hr_file_check_unchanged(&file, error);
     hr_file_close(&file);
     return status;
 }

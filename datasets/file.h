@@ -20,6 +20,7 @@ typedef struct hr_place {
     const char *path; /* NULL for memory */
     int directory;    /* of a relative path */
     uint64_t offset, size;
+    uint64_t stamp;      /* of the file in which the offset was found, or 0 if any will do */
     hr_bytes head, body; /* in memory, one after the other */
 } hr_place;
 
@@ -33,10 +34,18 @@ typedef struct hr_file {
     hr_place place; /* whose size is the true one */
     int descriptor;
     hr_identity identity; /* unless it is in memory */
+    uint64_t total;       /* the size of the whole archive */
 } hr_file;
 
 /* Only for a place that has a path. */
 hr_status hr_place_identify(const hr_place *place, hr_identity *identity, hr_error *error);
+/* A file's times advance in ticks, so two versions of it from one tick have the same identity.
+ * This waits for the end of the tick. Call it before reading what is to be kept under `identity`.
+ */
+void hr_identity_settle(const hr_identity *identity);
+/* A number that changes when the file does. It is not 0, and every machine that mounts the file
+ * gets the same. It settles the identity. Sets errno and gives 0 if there is no such file. */
+uint64_t hr_stamp_of(const char *path);
 /* Has the kernel start to read a place that has a path, unless it is large. */
 void hr_place_prefetch(const hr_place *place);
 /* All its bytes, in `scratch` unless they are a body alone. */
@@ -52,6 +61,8 @@ hr_status hr_file_open(hr_file *file, const hr_place *place, hr_error *error);
 /* Exactly that many bytes. Several threads may read at once. */
 hr_status hr_file_read(const hr_file *file, uint64_t offset, void *to, size_t size,
                        hr_error *error);
+/* Fails if the file has been written to since it was opened. */
+hr_status hr_file_check_unchanged(const hr_file *file, hr_error *error);
 void hr_file_close(hr_file *file);
 
 static inline hr_status hr_short_of_memory(hr_error *error) {

@@ -9,8 +9,8 @@
 
 #include <jerror.h>
 
-#include "datasets/codec.h"
 #include "datasets/huffman.h"
+#include "datasets/jpeg.h"
 
 #define MAX_SCANS 256 /* each scan of a progressive file costs a pass over the whole image */
 #define ROWS_AT_ONCE 16
@@ -22,6 +22,7 @@ typedef struct decoder {
     struct jpeg_decompress_struct jpeg; /* first, so that callbacks can find the rest */
     struct jpeg_error_mgr errors;
     jmp_buf escape;
+    hr_jpeg_method method;
     hr_error *error;
     hr_status status; /* after the escape */
 } decoder;
@@ -96,16 +97,21 @@ static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_regi
                 if (jpeg->coef_bits[component][coefficient])
                     return HR_FAIL(self->error, HR_ERROR_DATA, "lacks progressive scans");
 
-    JDIMENSION left = crop_columns(jpeg, region);
-    if (!jpeg_has_multiple_scans(jpeg) && !decoding->stock)
+    bool crops = self->method >= HR_JPEG_CROPPED;
+    JDIMENSION left = crops ? crop_columns(jpeg, region) : 0;
+    if (!jpeg_has_multiple_scans(jpeg) && self->method == HR_JPEG_OWN_HUFFMAN)
         hr_huffman_take_over(jpeg, left, (size_t)left + jpeg->output_width);
     size_t stride = (size_t)jpeg->output_width * 3;
     uint8_t *data = hr_scratch_reserve(decoding->scratch, (size_t)region->height, stride);
     if (!data)
         return hr_short_of_memory(self->error);
-    if (region->top &&
-        jpeg_skip_scanlines(jpeg, (JDIMENSION)region->top) != (JDIMENSION)region->top)
-        return HR_FAIL(self->error, HR_ERROR_DATA, "ends above the crop");
+    for (JDIMENSION above = (JDIMENSION)region->top; above;) {
+        JDIMENSION count = crops ? jpeg_skip_scanlines(jpeg, above)
+                                 : jpeg_read_scanlines(jpeg, (JSAMPROW[]){data}, 1);
+        if (!count || count > above)
+            return HR_FAIL(self->error, HR_ERROR_DATA, "ends above the crop");
+        above -= count;
+    }
     for (size_t row = 0; row < (size_t)region->height;) {
         JSAMPROW rows[ROWS_AT_ONCE];
         JDIMENSION count = 0;
@@ -161,14 +167,20 @@ static hr_status guarded(decoder *self, hr_decoding *decoding) {
 }
 
 /* A decompressor is not reused: it would lend one file's tables to the next that lacks them. */
-hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error) {
-    decoder self = {.error = error};
+hr_status hr_decode_jpeg_by(hr_jpeg_method method, hr_decoding *decoding, hr_error *error) {
+    decoder self = {.method = method, .error = error};
     self.jpeg.err = jpeg_std_error(&self.errors);
     self.errors.error_exit = on_error;
     self.errors.emit_message = on_message;
     hr_status status = guarded(&self, decoding);
     jpeg_destroy_decompress(&self.jpeg);
     return status;
+}
+
+hr_status hr_decode_jpeg(hr_decoding *decoding, hr_error *error) {
+    hr_jpeg_method method = hr_jpeg_best_method();
+    bool is_held_back = decoding->stock && method == HR_JPEG_OWN_HUFFMAN;
+    return hr_decode_jpeg_by(is_held_back ? HR_JPEG_CROPPED : method, decoding, error);
 }
 
 static hr_status note_header(void *context, const hr_header *header, hr_part *part,

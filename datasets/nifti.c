@@ -87,12 +87,12 @@ static hr_status read_fields(hr_volume *volume, const header *self, hr_error *er
                        "is a header whose voxels are in another file; save it as one .nii file");
     double start = version == layouts ? real_at(self, version->start)
                                       : (double)bits_at(self, version->start, 64);
-    /* Some writers leave it at zero, for just after the header. */
-    start = start == 0 ? version->size + 4 : start;
+    /* By the standard, the voxels never start before the four bytes that follow the header. */
+    start = start < version->size + 4 ? version->size + 4 : start;
     double slope = real_at(self, version->scale);
     double intercept = real_at(self, version->scale + version->real_bits / 8U);
     bool scaled = isfinite(slope) && slope != 0;
-    if (!(start >= version->size && start <= UINT32_MAX) || (scaled && !isfinite(intercept)))
+    if (!(start <= UINT32_MAX) || (scaled && !isfinite(intercept)))
         return HR_FAIL(error, HR_ERROR_DATA,
                        "has a NIfTI header with vox_offset %g and scl_inter %g", start, intercept);
     volume->start = (uint64_t)start;

@@ -11,11 +11,12 @@ typedef struct catalog_source {
 
 static void explain(const hr_source *source, int64_t key, hr_error *error) {
     const hr_catalog *catalog = &((const catalog_source *)source)->catalog;
-    const hr_entry *entry = &catalog->entries[key];
-    const char *member = catalog->heap + entry->member;
+    hr_entry entry = hr_catalog_entry(catalog, (size_t)key);
+    char path[PATH_MAX + 1];
+    const char *member = catalog->heap + entry.member;
     const hr_error cause = *error;
-    hr_error_set(error, cause.status, "%s%s%s %s", catalog->heap + entry->path, *member ? ":" : "",
-                 member, cause.message);
+    hr_error_set(error, cause.status, "%s%s%s %s", hr_catalog_place(catalog, &entry, path).path,
+                 *member ? ":" : "", member, cause.message);
 }
 
 static void add_label(const hr_catalog *catalog, const hr_entry *entry, hr_draft *draft) {
@@ -35,17 +36,19 @@ static hr_status make(const hr_source *source, void **local, const hr_request *r
     const hr_catalog *catalog = &self->catalog;
     if ((uint64_t)request->key >= catalog->count)
         return HR_FAIL(error, HR_ERROR_DATA, "there are only %zu samples", catalog->count);
-    const hr_entry *entry = &catalog->entries[request->key];
-    hr_input input = {.place = hr_catalog_place(catalog, entry),
+    static _Thread_local char
+        path[PATH_MAX + 1]; /* a draft may keep its file until it is written */
+    hr_entry entry = hr_catalog_entry(catalog, (size_t)request->key);
+    hr_input input = {.place = hr_catalog_place(catalog, &entry, path),
                       .random = request->random,
                       .threads = request->threads};
     if (catalog->label_kind == HR_LABEL_NONE)
-        input.detail = (hr_bytes){(uint8_t *)catalog->heap + entry->detail, entry->detail_size};
+        input.detail = (hr_bytes){(uint8_t *)catalog->heap + entry.detail, entry.detail_size};
     hr_status status = hr_routine_run(self->routine, local, &input, draft, error);
     if (status)
         explain(source, request->key, error);
     else
-        add_label(catalog, entry, draft);
+        add_label(catalog, &entry, draft);
     return status;
 }
 
@@ -53,7 +56,9 @@ static void prefetch(const hr_source *source, int64_t key) {
     const hr_catalog *catalog = &((const catalog_source *)source)->catalog;
     if ((uint64_t)key >= catalog->count)
         return;
-    hr_place place = hr_catalog_place(catalog, &catalog->entries[key]);
+    hr_entry entry = hr_catalog_entry(catalog, (size_t)key);
+    char path[PATH_MAX + 1];
+    hr_place place = hr_catalog_place(catalog, &entry, path);
     hr_place_prefetch(&place);
 }
 
@@ -82,8 +87,9 @@ static hr_status create(hr_source **source, hr_routine *routine, hr_catalog *cat
     return HR_OK;
 }
 
-hr_status hr_source_create_catalog(hr_source **source, hr_routine *routine, hr_bytes entries,
-                                   hr_bytes heap, hr_label_kind label_kind, hr_error *error) {
+hr_status hr_source_create_catalog(hr_source **source, hr_routine *routine,
+                                   const hr_entries *entries, hr_bytes heap,
+                                   hr_label_kind label_kind, hr_error *error) {
     hr_catalog catalog;
     hr_status status = hr_catalog_copy(&catalog, entries, heap, label_kind, error);
     return create(source, routine, &catalog, status, error);

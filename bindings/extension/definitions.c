@@ -67,10 +67,12 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
 #undef T
 #define T hr_entry
     [TUPLE_ENTRY] = STRUCT("Entry",
-        F(path), F(member), F(offset), F(size), F(detail), F(detail_size), F(label)),
+        F(path), F(member), F(offset), F(size), F(detail), F(detail_size), F(label), F(folder),
+        F(stamp)),
 #undef T
 #define T hr_scene_head
-    [TUPLE_SCENE_HEAD] = STRUCT("SceneHead", F(id), F(width), F(height), AS("objects", count)),
+    [TUPLE_SCENE_HEAD] = STRUCT("SceneHead",
+        F(id), F(width), F(height), AS("objects", count), F(name_size)),
 #undef T
 #define T hr_scene_object
     [TUPLE_SCENE_OBJECT] = STRUCT("SceneObject", F(id), F(label), F(box), F(crowd), F(shapes)),
@@ -180,7 +182,8 @@ static const struct {
         C(HR_STEP_, RANDOM_VERTICAL_FLIP), C(HR_STEP_, PAD), C(HR_STEP_, RANDOM_CROP),
         C(HR_STEP_, COLOR_JITTER), C(HR_STEP_, GRAYSCALE), C(HR_STEP_, RANDOM_GRAYSCALE),
         C(HR_STEP_, GAUSSIAN_BLUR), C(HR_STEP_, RAND_AUGMENT), C(HR_STEP_, TRIVIAL_AUGMENT_WIDE),
-        C(HR_STEP_, RANDOM_APPLY), C(HR_STEP_, RANDOM_ERASING), C(HR_STEP_, RANDOM_SHORTER)),
+        C(HR_STEP_, RANDOM_APPLY), C(HR_STEP_, RANDOM_ERASING), C(HR_STEP_, RANDOM_SHORTER),
+        C(HR_STEP_, SANITIZE_BOXES)),
     ENUM("Filter", C(HR_FILTER_, BILINEAR), C(HR_FILTER_, BICUBIC), C(HR_FILTER_, NEAREST),
         C(HR_FILTER_, LANCZOS)),
     ENUM("MoveKind", C(HR_MOVE_, CROP), C(HR_MOVE_, RESIZE), C(HR_MOVE_, NEAREST),

@@ -166,7 +166,20 @@ static PyObject *keeping_signal_action(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+static PyObject *stamp_of(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(arguments, "y", &path))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    uint64_t stamp = hr_stamp_of(path);
+    PyEval_RestoreThread(thread); /* it keeps errno */
+    return stamp ? PyLong_FromUnsignedLong(stamp)
+                 : PyErr_SetFromErrnoWithFilename(PyExc_OSError, path);
+}
+
 static PyMethodDef functions[] = {
+    {"stamp_of", stamp_of, METH_VARARGS, NULL},
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},
     {"most_lead", most_lead, METH_O, NULL},

@@ -30,6 +30,7 @@ static int parse_place(PyObject *given, void *result) {
     bool parsed = parse_attribute(given, "path", "O&", parse_optional_bytes, &place->path) &&
                   parse_attribute(given, "offset", "k", &place->offset) &&
                   parse_attribute(given, "size", "k", &place->size) &&
+                  parse_attribute(given, "stamp", "k", &place->stamp) &&
                   parse_attribute(given, "head", "S", &head) &&
                   parse_attribute(given, "body_address", "O&", parse_address, &place->body.data) &&
                   parse_attribute(given, "body_size", "k", &place->body.size);

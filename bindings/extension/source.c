@@ -6,15 +6,20 @@
 static PyObject *source_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     routine_object *routine = NULL;
-    PyObject *entries = NULL;
+    PyObject *common = NULL;
+    hr_entries entries = {0};
+    Py_ssize_t size = 0;
     PyObject *heap = NULL;
     unsigned char kind = 0;
-    if (!PyArg_ParseTuple(arguments, "O!SSb", routine_type, &routine, &entries, &heap, &kind))
+    if (!PyArg_ParseTuple(arguments, "O!OIy#Sb", routine_type, &routine, &common, &entries.own,
+                          &entries.values.data, &size, &heap, &kind) ||
+        !read_tuple(TUPLE_ENTRY, common, &entries.common))
         return NULL;
+    entries.values.size = (size_t)size;
     source_object *self = new_instance(type);
     hr_error error;
-    if (self && hr_source_create_catalog(&self->source, routine->routine, bytes_of(entries),
-                                         bytes_of(heap), (hr_label_kind)kind, &error)) {
+    if (self && hr_source_create_catalog(&self->source, routine->routine, &entries, bytes_of(heap),
+                                         (hr_label_kind)kind, &error)) {
         Py_CLEAR(self);
         raise_error(&error);
     }

@@ -31,7 +31,8 @@ typedef enum hr_step_kind {
     HR_STEP_TRIVIAL_AUGMENT_WIDE, /* bins, filter, fill */
     HR_STEP_RANDOM_APPLY,         /* probability; count, of the steps after it that it governs */
     HR_STEP_RANDOM_ERASING,       /* probability, scale, ratio, value; the last, on floats */
-    HR_STEP_RANDOM_SHORTER        /* count, of choices; choices, longest, filter */
+    HR_STEP_RANDOM_SHORTER,       /* count, of choices; choices, longest, filter */
+    HR_STEP_SANITIZE_BOXES        /* scale: a box's least side and area; it changes no pixel */
 } hr_step_kind;
 
 typedef enum hr_filter {

@@ -23,5 +23,7 @@ foreach(function malloc calloc realloc mmap ftruncate fallocate memfd_create eve
                  epoll_ctl pthread_create pthread_cond_init pthread_mutex_init)
   target_link_options(test_shortage PRIVATE LINKER:--wrap=${function})
 endforeach()
+target_link_options(test_jpeg_trial PRIVATE LINKER:--wrap=jpeg_skip_scanlines
+                    LINKER:--wrap=hr_huffman_take_over)
 target_sources(test_sched PRIVATE world.c)
 set_tests_properties(test_sched PROPERTIES COST 100) # the longest starts first

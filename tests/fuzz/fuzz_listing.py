@@ -7,20 +7,21 @@ import warnings
 import atheris
 
 with atheris.instrument_imports(include=["headrace._formats"]):
-    from headrace._formats import catalog, coco, labels, lists, shards
+    from headrace._formats import coco, labels, listing, lists, shards
 
+listing.check_root = lambda *_: None  # no listed file is there
 FILE = os.memfd_create("listing")
 PATH = f"/proc/self/fd/{FILE}"
 
 
 def read_list():
-    listing = lists.Listing(PATH, (".jpg", ".png")).read(lists.read_text(PATH))
-    files, _ = labels.attach(catalog.of_paths(listing.paths), listing.labels(), "auto", None)
+    found = lists.read(listing.Listing(PATH, "/nowhere", (".jpg", ".png")))
+    files, _ = labels.attach(*found, "auto", None)
     assert files.get(len(files) - 1)[0].path
 
 
 def read_coco():
-    found = coco.Annotations(PATH, True, True).read(lists.read_text(PATH))
+    found = coco.Annotations(PATH, True, True).read()
     assert all(scene.pack(number) for number, scene in found.scenes.items())
 
 

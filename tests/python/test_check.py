@@ -90,3 +90,15 @@ def test_a_terminal_gets_a_progress_bar(root):
 def test_nothing_to_check_is_an_error(tmp_path, capsys):
     assert main(["check", str(tmp_path)]) == main(["check", str(tmp_path / "none")]) == 2
     assert "holds no images" in capsys.readouterr().err
+
+
+def test_a_box_without_an_area_is_named_and_is_no_fault(root):
+    images = [{"id": 1, "file_name": "a/0.jpg", "width": 40, "height": 150}]
+    annotations = [
+        {"id": number, "image_id": 1, "category_id": 1, "bbox": [9, 9, 5, height]}
+        for number, height in enumerate([0.5, 0])
+    ]
+    (root / "coco.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    status, (line,), _ = check(root / "coco.json")
+    assert "coco.json, annotation 1 of image 1: its box [9, 9, 5, 0] has no area" in line
+    assert status == 0

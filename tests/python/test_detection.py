@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from images import compare_with_python, load, noise
 from PIL import Image
 from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
 from support import assert_same
 from torch.utils import data
 from torchvision import datasets, transforms
@@ -209,3 +210,64 @@ def test_it_is_an_ordinary_dataset(tmp_path):
     dataset = CocoDetection(*write(tmp_path, [TRIANGLE], images=3), v2.PILToTensor(), masks=True)
     theirs = data.DataLoader(dataset, 2, num_workers=1, collate_fn=PaddedBatch())
     assert_same(list(theirs), load(dataset, batch_size=2, collate_fn=PaddedBatch())[0])
+
+
+boxes = st.tuples(
+    *[st.sampled_from([-1, 0, 0.4, 1, 1.5, 3, 20, 23, 37])] * 2,
+    *[st.sampled_from([0, 0.5, 1, 2.5, 17])] * 2,
+)
+sanitizers = st.builds(v2.SanitizeBoundingBoxes, st.sampled_from([1, 2.5]), st.sampled_from([1, 9]))
+moves = st.sampled_from(
+    [v2.RandomHorizontalFlip(), v2.RandomShortestSize((9, 50)), v2.Resize((11, 70))]
+)
+
+
+@settings(max_examples=100)
+@given(
+    boxes=st.lists(boxes, min_size=1, max_size=8),
+    steps=st.lists(sanitizers | moves, max_size=4),
+    last=st.lists(sanitizers, max_size=1),
+)
+def test_boxes_are_dropped_in_c_as_by_torchvision(tmp_path, boxes, steps, last):
+    annotations = [
+        {"bbox": box, "iscrowd": n % 2, "segmentation": [[n, 2, 20, 2, 5.5, 10 + n]]}
+        for n, box in enumerate(boxes)
+    ]
+    files, steps = write(tmp_path, annotations), [*steps, *TO_FLOATS, *last]
+    ours = CocoDetection(*files, v2.Compose(steps), masks=True)
+    theirs = CocoDetection(*files, v2.Compose([v2.Identity(), *steps]), masks=True)
+    assert ours._work().complete.value
+    assert len(theirs._work().names) == 1
+    targets = []
+    for dataset in (ours, theirs):
+        torch.manual_seed(len(boxes))
+        targets.append(dataset[0][1])
+    assert_same(*targets)
+
+
+def test_ids_may_be_texts_as_for_pycocotools(tmp_path):
+    ids = ["frame-b", "frame-é", "frame-a"]
+    images = [{"id": key, "file_name": "0.jpg", "width": WIDTH, "height": HEIGHT} for key in ids]
+    annotations = [
+        {
+            "id": f"box-{n}",
+            "image_id": ids[n % 2],
+            "category_id": "ab"[n // 2],
+            "bbox": [n, 1, 2, 3],
+        }
+        for n in range(4)
+    ]
+    categories = [{"id": "b", "name": "bus"}, {"id": "a", "name": "ant"}]
+    files = write(tmp_path, annotations, categories=categories)
+    files[1].write_text(json.dumps({**json.loads(files[1].read_text()), "images": images}))
+    dataset, theirs = CocoDetection(*files, v2.PILToTensor()), COCO(files[1])
+    assert [target["image_id"] for _, target in dataset] == sorted(theirs.imgs)
+    for _, target in dataset:
+        assert [
+            (box[0], dataset.categories[label])
+            for box, label in zip(target["boxes"].tolist(), target["labels"].tolist(), strict=True)
+        ] == [
+            (one["bbox"][0], theirs.cats[one["category_id"]]["name"])
+            for one in theirs.imgToAnns[target["image_id"]]
+        ]
+    assert compare_with_python(dataset, batch_size=3, collate_fn=ListedBatch()) == 3

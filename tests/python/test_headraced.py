@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import yaml
 from daemons import SCRIPTS
 from stand_ins import PROJECT
 from torch.utils import data
@@ -105,6 +106,10 @@ datasets:
         ("{folder: ., images: &a [*a]}", "a step is"),
         ("{folder: absent, images: []}", "absent.*No such file"),
         ("{folder: ., speech: {}}", "holds no"),
+        ("{folder: ~, images: []}", "needs a folder"),
+        ("{folder: 'null', images: []}", "null.*No such file"),
+        ("{<<: 3}", "<< takes a mapping"),
+        ("&a {<<: *a}", "needs a folder"),
         ("{folder: .}", "one of images, speech and volumes"),
         ("{folder: [", "did not find"),
         ("\n\tfolder: .", "indented with tabs"),
@@ -123,3 +128,27 @@ def test_a_file_from_windows_is_read(root, encoding):
     text = "listen: ipc://socket\r\ndatasets:\r\n  f\xf6t\xf6s:\r\n    folder: .\r\n    images: []"
     (root / "config.yaml").write_bytes(text.encode(encoding))
     assert check(root / "config.yaml") == (0, "")
+
+
+def test_nulls_merges_and_tildes_mean_what_they_do_in_yaml(daemons, root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root.parent))
+    text = f"""
+listen: ipc://socket
+token_file: null
+shared: &shared {{folder: ~/{root.name}, batch_size: 2, images: [CenterCrop: 8, ToTensor: ~]}}
+datasets:
+  plain: &plain {{<<: *shared, cache: ~, speech: null}}
+  own: {{batch_size: 3, <<: *plain}}
+  first: {{<<: [{{<<: {{batch_size: 6}}}}, *plain]}}
+  unset: {{<<: *plain, batch_size: NULL}}
+"""
+    daemons.headraced(text)
+    for name, settings in yaml.safe_load(text)["datasets"].items():
+        images, _ = next(iter(daemons.connect(dataset=name)))
+        assert images.shape == (settings["batch_size"] or 1, 3, 8, 8)
+
+
+def test_merges_without_end_are_refused(root):
+    keys = ", ".join(f"k{n}: 1" for n in range(9000))
+    (root / "config.yaml").write_text(f"a: &a {{{keys}}}\nb: [{'{<<: *a}, ' * 9000}]")
+    assert "<< merges too much" in check(root / "config.yaml")[1]

@@ -1,4 +1,4 @@
-"""Folders, lists and tar shards."""
+"""Folders and tar shards."""
 
 import io
 import json
@@ -6,9 +6,12 @@ import os
 import subprocess
 import tarfile
 
+import numpy as np
 import pytest
 import torch
 import webdataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from images import compare_with_python, load, noise
 from support import assert_same
 from torch.utils import data
@@ -16,7 +19,7 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 from headrace import DataLoader
-from headrace.datasets import FileList, Folder, Shards
+from headrace.datasets import CocoDetection, FileList, Folder, Shards, Volumes
 
 CROP = tv.Compose([tv.RandomResizedCrop(16), tv.PILToTensor()])
 
@@ -46,125 +49,6 @@ def test_a_folder_leaves_out_hidden_files_and_says_so_of_loose_ones(root):
     (root / "a/loop").symlink_to(root / "a")
     with pytest.raises(ValueError, match="loop is a link"):
         Folder(root)
-
-
-def listed(root, content, name="list.csv", **options):
-    noise(9, 9).save(root / "a/café, 1.png")
-    (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    dataset = FileList(root / name, CROP, **options)
-    paths = [os.path.relpath(dataset.path(key), root) for key in range(len(dataset))]
-    return paths, [label for _, label in dataset]
-
-
-CLEAN = 'path,label\na/0.jpg,7\n"a/café, 1.png",0\n'
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        CLEAN.rstrip(),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.replace("\n", "\r\n").replace("/", "\\").encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
-        CLEAN.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
-        CLEAN.partition("\n")[2],
-        "Path\tLabel\r\na/0.jpg\t7\r\na/café, 1.png\t0\r\n".encode("utf-16"),
-        "sep=;\nlabel;File Name;\n7,00;a/0.jpg;\n;;\n0;a/café, 1.png;\n",
-        f"My images,\n\n{CLEAN},\n,\n",
-        ',path,label\n0, a/0.jpg , 7.0\n1,"a/café, 1.png",0.0\n',
-        '{"path": "a/0.jpg", "label": 7}\r\n\r\n{"label": "0", "path": "a/caf\\u00e9, 1.png"}',
-        json.dumps([{"image": "a/0.jpg", "y": 7}, {"image": "a/café, 1.png", "y": 0}], indent=2),
-    ],
-)
-def test_a_list_reads_the_same_however_it_was_saved(root, content):
-    assert_same(listed(root, content), (["a/0.jpg", "a/café, 1.png"], [7, 0]))
-
-
-@pytest.mark.parametrize(
-    ("header", "cells", "options", "labels"),
-    [
-        ("label", ["dog", "cat"], {}, [1, 0]),
-        ("label", ["dog", "cat"], {"classes": ["ant", "dog", "cat"]}, [1, 2]),
-        ("label", ["10", "9"], {"label_type": "class"}, [0, 1]),
-        ("label", ["dog", "cat"], {"label": None}, [-1, -1]),
-        ("age", ["1", "-2.5e1"], {"label_type": "float"}, [1.0, -25.0]),
-        ("label", ["1", "2.5"], {}, [1.0, 2.5]),
-        ("label", [str(2**62 + 1), "0"], {}, [2**62 + 1, 0]),
-        ("transcript", ['"Say ""é"",\nthen"', "12"], {}, ['Say "é",\nthen', "12"]),
-    ],
-)
-def test_labels_are_numbers_classes_or_texts(root, header, cells, options, labels):
-    content = f"path,{header}\na/0.jpg,{cells[0]}\na/1.png,{cells[1]}\n"
-    assert_same(listed(root, content, **options)[1], labels)
-    assert compare_with_python(FileList(root / "list.csv", CROP, **options), batch_size=2) == 2
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("path,label\na/0.jpg,1\na/1.png\n", "line 3: the label '' is empty"),
-        ("path,label\na/0.jpg,1\n,2\n", "line 3: the path is empty"),
-        ("path,label\na/0.jpg,1\na/1.png,N/A\n", "line 3: the label 'N/A' is no plain number"),
-        ("path,label\na/0.jpg,1\na/1.png,1,5\n", "line 3: there are 3 cells for 2 columns"),
-        ("path;label\na/0.jpg;1,5\na/1.png;1.234\n", "line 3: the label '1.234'"),
-        ("path;label\na/0.jpg;3\na/1.png;1.200\n", "line 3: the label '1.200'"),
-        ('path,label\na/0.jpg,1\n"a/1.png,2\n', "line 3: a quotation mark"),
-        ("path,age,size\na/0.jpg,1,2\n", "line 1: name the column of labels"),
-        ("path,label\n", "lists no files"),
-        ("", "lists no files"),
-        ("path,label\nC:\\photos\\0.jpg,1\n", "line 2.*make the paths relative"),
-        ('{"path": "a/0.jpg", "label": 1}\n{"path": "a/1.png"}', "line 2: 'label' is missing"),
-        ('{"path": "a/0.jpg", "label": 1}\n{"path": "a/1', "line 2: this is not JSON"),
-        ('{"path": "a/0.jpg"}\n{"path": "a/1.png", "y": 1}', "line 2: this record has a label"),
-        ('["a/0.jpg"]', "line 1: a record should be an object"),
-        (b"PK\3\4", "is a workbook"),
-    ],
-)
-def test_a_bad_row_is_named(root, content, message):
-    with pytest.raises((ValueError, FileNotFoundError), match=f"list.csv.*{message}"):
-        listed(root, content)
-
-
-def test_classes_that_look_alike_bring_a_warning(root):
-    with pytest.warns(UserWarning, match=r"line 2: 'cat' and 'Cat.' count as two classes"):
-        assert listed(root, "path,label\na/0.jpg,cat\na/1.png,Cat.\n")[1] == [1, 0]
-
-
-def test_what_would_be_misread_is_not(root):
-    noise(9, 9).save(root / "my own.png")
-    assert listed(root, "my own.png\na/0.jpg\n") == (["my own.png", "a/0.jpg"], [-1, -1])
-    with pytest.warns(UserWarning, match="offsets, which are ignored"):
-        listed(root, "path,offset,label\na/0.jpg,2,1\n")
-    for classes in ({"a": 1, "b": 0}, {"a", "b"}):
-        with pytest.raises(ValueError, match="in the order of their numbers"):
-            Folder(root, classes=classes)
-
-
-def test_a_missing_file_is_its_samples_error(root):
-    (root / "list.csv").write_text("a/0.jpg,1\na/gone.jpg,2\nb/3.png,3\n")
-    loader = DataLoader(FileList(root / "list.csv", CROP), num_workers=1, on_error="skip")
-    assert [label.item() for _, label in loader] == [1, 3]
-    assert "gone.jpg" in str(loader.errors[0])
-
-
-def private_bytes():
-    with open("/proc/self/smaps_rollup") as counts:
-        return next(int(line.split()[1]) for line in counts if "Private_Dirty" in line) << 10
-
-
-def test_a_worker_does_not_copy_the_paths(root):
-    count = 100_000
-    (root / "list.csv").write_text("".join(f"a/0.jpg,{key}\n" for key in range(count)))
-    dataset = FileList(root / "list.csv")
-
-    def growth(_):
-        before = private_bytes()
-        assert all(dataset.path(key) for key in range(0, count, 8))
-        return private_bytes() - before
-
-    (grown,) = data.DataLoader([0], num_workers=1, collate_fn=growth)
-    assert grown < 10 * count
 
 
 def pack(path, files, **options):
@@ -251,3 +135,64 @@ def test_parts_of_different_sources_run_on_the_threads(root):
     shard = pack(root / "s.tar", {"0.jpg": (root / "a/0.jpg").read_bytes(), "0.cls": b"5"})
     parts = [data.Subset(Folder(root, CROP), torch.tensor([4, 1])), Shards(shard, CROP)]
     assert compare_with_python(data.ConcatDataset(parts), batch_size=3) == 3
+
+
+@pytest.mark.parametrize("blocks", [1, 20, 126, 512, 1000, 2048])
+@pytest.mark.parametrize("form", ["v7", "ustar", "oldgnu", "gnu", "posix"])
+def test_what_gnu_tar_packs_is_read_as_by_tarfile(root, form, blocks):
+    command = ["tar", "-C", root, f"--format={form}", f"-b{blocks}", "-cf", root / "s.tar"]
+    subprocess.run([*command, "a", "b"], check=True)
+    dataset = Shards(root / "s.tar")
+    with tarfile.open(root / "s.tar") as archive:
+        files = [member for member in archive if member.isfile()]
+        expected = [(f"{root}/s.tar:{one.name}", archive.extractfile(one).read()) for one in files]
+    assert [(dataset.path(key), dataset._get(key)[0].read()) for key in range(6)] == expected
+
+
+@settings(max_examples=40)
+@given(
+    files=st.dictionaries(
+        st.lists(st.text("aé 猫=-", min_size=1, max_size=30), min_size=1, max_size=5).map("/".join),
+        st.integers(0, 1500),
+        min_size=1,
+    ),
+    form=st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
+)
+def test_what_tarfile_packs_is_read_back(tmp_path, files, form):
+    contents = {f"{name}.jpg": bytes([size % 3]) * size for name, size in files.items()}
+    path = pack(tmp_path / "s.tar", contents, format=form, pax_headers={"comment": "for all"})
+    dataset = Shards(path)
+    places = [dataset._get(key)[0] for key in range(len(dataset))]
+    assert {place.name.removeprefix(f"{path}:"): place.read() for place in places} == contents
+
+
+def test_a_download_that_stopped_within_a_file_is_refused(tmp_path):
+    path = pack(tmp_path / "s.tar", {f"{n}.jpg": b"x" * 50_000 for n in range(20)})
+    content = path.read_bytes()
+    path.write_bytes(content[:70_000].ljust(len(content), b"\0"))
+    with pytest.raises(ValueError, match="download cut short"):
+        Shards(path)
+
+
+def test_a_label_whose_encoding_is_a_guess_is_named_once(tmp_path):
+    texts = ["é".encode(), "é".encode("utf-16"), "é".encode("cp1252"), "é".encode("cp1252")]
+    files = {f"{n}.{kind}": text for n, text in enumerate(texts) for kind in ("jpg", "txt")}
+    with pytest.warns(UserWarning, match="s.tar:2 is not UTF-8.*cp1252") as caught:
+        dataset = Shards(pack(tmp_path / "s.tar", files))
+    assert [dataset._get(key)[1] for key in range(4)] == ["é"] * 4
+    assert len(caught) == 1
+
+
+def test_a_tilde_is_the_home_folder(root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root))
+    (root / "b/list.csv").write_text("0.jpg\n~/a/1.png\n")
+    pack(root / "s.tar", {"0.jpg": (root / "a/0.jpg").read_bytes()})
+    image = {"id": 1, "file_name": "0.jpg", "width": 40, "height": 150}
+    (root / "coco.json").write_text(json.dumps({"images": [image]}))
+    np.save(root / "v.npy", np.ones((1, 1, 1)))
+    made = [Folder("~/a"), FileList("~/b/list.csv", root="~/a"), Shards("~/*.tar")]
+    made += [CocoDetection("~/a", "~/coco.json"), Volumes(["~/v.npy"], ["~/v.npy"])]
+    assert [len(list(dataset)) for dataset in made] == [3, 2, 1, 1, 1]
+    list(DataLoader(range(4), num_workers=1, record="~/order"))
+    assert len(list(DataLoader(range(4), num_workers=1, replay="~/order"))) == 4
+    assert (root / "order").exists()

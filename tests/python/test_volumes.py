@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import struct
 
 import nibabel
 import numpy as np
@@ -225,3 +226,35 @@ def test_many_pipelines_take_one_descriptor():
     before = psutil.Process().num_fds()
     pipelines = [VolumePipeline(side) for side in range(1, 50)]
     assert psutil.Process().num_fds() <= before + 1 < before + len(pipelines)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "i4", "f4"])
+@pytest.mark.parametrize("classes", [2, 3, 14, 118, 256])
+def test_a_mask_that_nibabel_has_scaled_gives_its_rounded_values(tmp_path, dtype, classes):
+    labels = (np.arange(512.0) % classes).reshape(8, 8, 8)
+    nibabel.save(nibabel.Nifti1Image(labels, np.eye(4), dtype=dtype), tmp_path / "mask.nii")
+    assert np.array_equal(nibabel.load(tmp_path / "mask.nii").get_fdata().round(), labels)
+    np.testing.assert_array_equal(VolumePipeline()(labels, tmp_path / "mask.nii")[1][0], labels)
+    image, mask = VolumePipeline(1, foreground=1)(labels, tmp_path / "mask.nii")
+    assert image.item() == mask.item() > 0
+
+
+def test_scaled_probabilities_are_no_mask(tmp_path):
+    shares = np.linspace(0, 1, 512).reshape(8, 8, 8)
+    nibabel.save(nibabel.Nifti1Image(shares, np.eye(4), dtype="u1"), tmp_path / "mask.nii")
+    with pytest.raises(ValueError, match=r"mask\.nii that holds 0\.\d+, and a mask's classes"):
+        VolumePipeline()(shares, tmp_path / "mask.nii")
+
+
+@pytest.mark.parametrize(
+    ("kind", "form", "at", "offsets"),
+    [
+        (nibabel.Nifti1Image, "<f", 108, [-1, 0, 1, 348, 351]),
+        (nibabel.Nifti2Image, "<q", 168, [0, 352, 540]),
+    ],
+)
+def test_voxels_never_start_within_the_header(kind, form, at, offsets):
+    content = bytearray(kind(numbered(3, 4, 5), np.eye(4)).to_bytes())
+    for offset in offsets:
+        struct.pack_into(form, content, at, offset)
+        np.testing.assert_array_equal(VolumePipeline()(content)[0], numbered(3, 4, 5))

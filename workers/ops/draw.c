@@ -166,6 +166,8 @@ static hr_status add_step(hr_planner *plan, const hr_image_step *step) {
     case HR_STEP_CENTER_CROP:
         return add_crop(plan, centred(plan->width, step->width),
                         centred(plan->height, step->height), step->width, step->height);
+    case HR_STEP_SANITIZE_BOXES:
+        return HR_OK;
     default:
         return hr_plan_augmentation(plan, step);
     }
@@ -177,9 +179,11 @@ hr_status hr_recipe_draw(const hr_image_recipe *recipe, hr_random *random, hr_ge
     geometry->finish = (hr_finish){.output = (uint8_t)recipe->output};
     memcpy(geometry->finish.mean, recipe->mean, sizeof recipe->mean);
     memcpy(geometry->finish.deviation, recipe->deviation, sizeof recipe->deviation);
+    memset(geometry->moves_before, 0xff, sizeof geometry->moves_before);
     hr_status status = HR_OK;
     for (size_t index = 0; !status && index < recipe->step_count; index++) {
         const hr_image_step *step = &recipe->steps[index];
+        geometry->moves_before[index] = geometry->count;
         if (step->kind != HR_STEP_RANDOM_APPLY)
             status = add_step(&plan, step);
         else if (!hr_planner_chance(&plan, step))

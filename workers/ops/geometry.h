@@ -15,6 +15,8 @@ typedef struct hr_geometry {
     uint64_t max_pixels;
     hr_part source; /* to decode */
     hr_finish finish;
+    /* For each step of a recipe, how many moves come before it; SIZE_MAX if it was passed over. */
+    size_t moves_before[HR_MAX_IMAGE_STEPS];
 } hr_geometry;
 
 /* Starts with no moves. A larger image than `max_pixels`, read or made, is refused. */

@@ -93,6 +93,8 @@ static bool is_valid(const hr_image_recipe *recipe, const hr_image_step *step, s
         return !following && has_reals(recipe) && has_shape_ranges(step);
     case HR_STEP_RANDOM_SHORTER:
         return has_choices(step);
+    case HR_STEP_SANITIZE_BOXES:
+        return fabs(step->scale[0]) <= 1e30 && fabs(step->scale[1]) <= 1e30;
     }
     return false;
 }

@@ -1,9 +1,12 @@
 #include "workers/ops/slabs.h"
 
+#include <math.h>
+
 #include "workers/ops/parallel.h"
 
 /* Reading a gap of up to this size costs less than another system call. */
 #define WIDEST_GAP 4096
+#define ROUNDING 1e-3 /* of a class that has been scaled and scaled back */
 #define BYTES_AT_ONCE ((size_t)256 << 10)
 
 typedef struct reading {
@@ -79,13 +82,17 @@ hr_status hr_row_classes(const hr_volume *mask, const hr_voxel_row *row, const u
         return HR_OK;
     hr_volume_convert(mask, row->stored, row->step, row->count, row->spare);
     uint8_t *bytes = (uint8_t *)row->spare;
+    /* nibabel stretches floats over the range of the file's type, so each is off by half a step. */
+    bool is_stepped = mask->dtype.number != HR_FLOAT && fabs(mask->slope) < 1;
+    float doubt = (float)(ROUNDING + (is_stepped ? fabs(mask->slope) / 2 : 0));
     for (size_t index = 0; index < row->count; index++) {
         float value = row->spare[index];
-        if (!(value >= 0 && value <= 255) || (float)(uint8_t)value != value)
+        int nearest = value > -0.5F && value < 255.5F ? (int)(value + 0.5F) : -1;
+        if (nearest < 0 || fabsf(value - (float)nearest) > doubt)
             return HR_FAIL(error, HR_ERROR_DATA,
                            "holds %g, and a mask's classes are whole numbers from 0 to 255",
                            (double)value);
-        bytes[index] = (uint8_t)value;
+        bytes[index] = (uint8_t)nearest;
     }
     *classes = bytes;
     return HR_OK;

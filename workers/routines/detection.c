@@ -12,7 +12,9 @@ typedef struct workspace {
     hr_scratch targets, places;
     hr_mask mask;
     hr_scene_head scene;
-    const uint8_t *objects;
+    const uint8_t *name, *objects;
+    bool *kept;                    /* for each object */
+    const hr_image_recipe *recipe; /* NULL if there is no image */
     hr_bytes shapes;
     const hr_move *moves;
     size_t move_count;
@@ -60,6 +62,40 @@ static void move_box(const hr_move *move, float box[4]) {
     }
 }
 
+static bool is_sound(const float box[4], int width, int height, const hr_image_step *step) {
+    float across = box[2] - box[0];
+    float down = box[3] - box[1];
+    bool sound = across >= (float)step->scale[0] && down >= (float)step->scale[0] &&
+                 across * down >= (float)step->scale[1];
+    for (size_t index = 0; index < 4; index++)
+        sound &= box[index] >= 0 && box[index] <= (float)(index % 2 ? height : width);
+    return sound;
+}
+
+/* Returns false if a step drops it. */
+static bool follow_box(const workspace *space, float box[4]) {
+    const hr_geometry *geometry = &space->pipeline.geometry;
+    int width = space->scene.width;
+    int height = space->scene.height;
+    size_t done = 0;
+    for (size_t index = 0; space->recipe && index < space->recipe->step_count; index++) {
+        const hr_image_step *step = &space->recipe->steps[index];
+        size_t before = geometry->moves_before[index];
+        if (step->kind != HR_STEP_SANITIZE_BOXES || before == SIZE_MAX)
+            continue;
+        for (; done < before; done++) {
+            move_box(&space->moves[done], box);
+            width = space->moves[done].width;
+            height = space->moves[done].height;
+        }
+        if (!is_sound(box, width, height, step))
+            return false;
+    }
+    for (; done < space->move_count; done++)
+        move_box(&space->moves[done], box);
+    return true;
+}
+
 /* Which of the original's columns or rows each of the result's shows. */
 static void trace_back(const workspace *space, size_t axis, int count, int *places) {
     for (int index = 0; index < count; index++)
@@ -104,12 +140,13 @@ static hr_status fill_masks(void *context, void *const *places, hr_error *error)
         return hr_short_of_memory(error);
     trace_back(space, 0, space->width, columns);
     trace_back(space, 1, space->height, columns + width);
-    for (size_t index = 0; index < space->scene.count; index++) {
+    for (size_t index = 0, written = 0; index < space->scene.count; index++) {
         hr_status status = draw_object(space, index, error);
         if (status)
             return status;
-        hr_mask_write(&space->mask, columns, width, columns + width, height,
-                      (uint8_t *)places[0] + index * width * height);
+        if (space->kept[index])
+            hr_mask_write(&space->mask, columns, width, columns + width, height,
+                          (uint8_t *)places[0] + written++ * width * height);
     }
     return HR_OK;
 }
@@ -125,18 +162,20 @@ static void add_entry(hr_draft *draft, const char *key, hr_array array) {
 
 static hr_status add_target(workspace *space, bool masks, hr_draft *draft, hr_error *error) {
     size_t count = space->scene.count;
-    int64_t *labels = hr_scratch_reserve(&space->targets, count, 4 * sizeof(int64_t));
+    int64_t *labels = hr_scratch_reserve(&space->targets, count, 5 * sizeof(int64_t));
     if (!labels)
         return hr_short_of_memory(error);
     int64_t *crowds = labels + count;
     float(*boxes)[4] = (float(*)[4])(crowds + count);
-    for (size_t index = 0; index < count; index++) {
+    space->kept = (bool *)(boxes + count);
+    count = 0;
+    for (size_t index = 0; index < space->scene.count; index++) {
         hr_scene_object found = object_at(space, index);
-        for (size_t move = 0; move < space->move_count; move++)
-            move_box(&space->moves[move], found.box);
-        memcpy(boxes[index], found.box, sizeof found.box);
-        labels[index] = found.label;
-        crowds[index] = found.crowd;
+        space->kept[index] = follow_box(space, found.box);
+        memcpy(boxes[count], found.box, sizeof found.box);
+        labels[count] = found.label;
+        crowds[count] = found.crowd;
+        count += space->kept[index];
     }
     int64_t rows = (int64_t)count;
     space->original_size[0] = space->scene.height;
@@ -144,7 +183,10 @@ static hr_status add_target(workspace *space, bool masks, hr_draft *draft, hr_er
     draft->fields++;
     hr_draft_add(draft, (hr_node){.kind = HR_KIND_DICT, .count = masks ? 12 : 10});
     add_key(draft, "image_id");
-    hr_draft_add(draft, (hr_node){.kind = HR_KIND_INTEGER, .integer = space->scene.id});
+    if (space->scene.name_size)
+        hr_draft_add_text(draft, (const char *)space->name, space->scene.name_size);
+    else
+        hr_draft_add(draft, (hr_node){.kind = HR_KIND_INTEGER, .integer = space->scene.id});
     add_entry(draft, "original_size", (hr_array){space->original_size, {HR_SIGNED, 64}, 1, {2}});
     add_entry(draft, "boxes", (hr_array){boxes, {HR_FLOAT, 32}, 2, {rows, 4}});
     add_entry(draft, "labels", (hr_array){labels, {HR_SIGNED, 64}, 1, {rows}});
@@ -169,13 +211,14 @@ static bool read_scene(workspace *space, hr_bytes detail, uint64_t max_pixels) {
         return false;
     memcpy(found, data, sizeof *found);
     space->shapes = detail;
+    space->recipe = NULL;
     space->move_count = 0;
     space->width = found->width;
     space->height = found->height;
     return found->width >= 1 && found->width <= HR_MAX_IMAGE_SIDE && found->height >= 1 &&
            found->height <= HR_MAX_IMAGE_SIDE &&
            (uint64_t)found->width * (uint64_t)found->height <= max_pixels &&
-           found->count <= detail.size &&
+           take(&space->shapes, found->name_size, &space->name) &&
            take(&space->shapes, found->count * sizeof(hr_scene_object), &space->objects);
 }
 
@@ -188,6 +231,7 @@ static hr_status add_image(const hr_routine *routine, workspace *space, const hr
     if (header->width != space->width || header->height != space->height)
         return HR_FAIL(error, HR_ERROR_DATA, "has %d x %d pixels, and its annotations say %d x %d",
                        header->width, header->height, space->width, space->height);
+    space->recipe = &((const hr_image_work *)routine)->recipe;
     space->moves = space->pipeline.geometry.moves;
     space->move_count = space->pipeline.geometry.count;
     hr_pixels result = hr_node_pixels(&draft->nodes[0]);

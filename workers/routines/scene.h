@@ -1,5 +1,5 @@
-/* What the detection routine takes as a catalog's detail: a scene's head, its objects, and then
- * each object's shapes. A shape is its head and then its bytes. */
+/* What the detection routine takes as a catalog's detail: a scene's head, its name, its objects,
+ * and then each object's shapes. A shape is its head and then its bytes. */
 #ifndef HR_WORKERS_ROUTINES_SCENE_H
 #define HR_WORKERS_ROUTINES_SCENE_H
 
@@ -8,7 +8,8 @@
 typedef struct hr_scene_head {
     int64_t id;
     int32_t width, height;
-    uint64_t count;
+    uint32_t count;
+    uint32_t name_size; /* of its id in UTF-8, if that is a text */
 } hr_scene_head;
 
 typedef struct hr_scene_object {

@@ -108,6 +108,10 @@ static hr_status fill(void *context, void *const *places, hr_error *error) {
                             hr_patch_cut(&space->mask, &space->patch, 1, space->threads,
                                          &space->memory, places[1], error),
                             error);
+    if (!status)
+        status = hr_file_check_unchanged(&space->image.reader.file, error);
+    if (!status && space->has_mask)
+        status = blame_mask(space, hr_file_check_unchanged(&space->mask.reader.file, error), error);
     close_files(space);
     hr_step_ended("read and augment the patch");
     return status;

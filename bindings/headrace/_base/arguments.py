@@ -21,9 +21,14 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
     raise ValueError(f"{name} should be a whole number {limits}, but got {value!r}")
 
 
+def expand(path: str | bytes | os.PathLike[Any]) -> str:
+    """A path that a user gave, in which ~ stands for the home folder."""
+    return os.path.expanduser(os.fsdecode(path))
+
+
 def check_writable(path: str) -> Path:
     """Before a long run. The result does not depend on the current folder."""
-    target = Path(path).absolute()
+    target = Path(expand(path)).absolute()
     if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
         raise ValueError(f"cannot write to {path}")
     return target

@@ -8,7 +8,17 @@ from typing import Any
 from headrace._cli.arguments import add_step, positive
 
 _SUITES = (
-    *("traces", "images", "detection", "speech", "volumes", "paper", "reordering", "daemon"),
+    *(
+        "traces",
+        "images",
+        "detection",
+        "speech",
+        "volumes",
+        "files",
+        "paper",
+        "reordering",
+        "daemon",
+    ),
     *("streams", "memory", "overhead", "profiling", "scheduling", "guest", "endurance"),
     *("habits", "training"),
 )

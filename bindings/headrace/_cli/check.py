@@ -88,7 +88,7 @@ def _check(paths: Sequence[str], survey: Survey, workers: int) -> bool:
         task = progress.add_task("", total=None)
         for path in paths:
             survey.add(path)
-        for fault in survey.faults:
+        for fault in (*survey.faults, *survey.remarks):
             print(printable(fault), flush=True)
         total, bad = sum(len(group.files) for group in survey.groups), 0
         progress.update(task, total=total)

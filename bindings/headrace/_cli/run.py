@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from headrace import _startup
-from headrace._base.arguments import check_writable
+from headrace._base.arguments import check_writable, expand
 from headrace._integrations.patch import RUN_VARIABLE
 from headrace._plan import overrides
 from headrace._plan.options import OnErrorName, OrderName
@@ -48,6 +48,7 @@ def _settle_options(options: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(options).items() if name not in _OF_THE_COMMAND}
     overrides.add({name: value for name, value in given.items() if name != "report"})
     for name in given.keys() & {"record", "replay", "report"}:
+        given[name] = expand(given[name])
         first = given[name].replace("{rank}", "0")
         if name != "replay":
             check_writable(first)

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from headrace._base.arguments import expand
 from headrace._core import LabelKind
 from headrace._datasets.sources import Catalogued
-from headrace._formats import catalog, coco, lists
-from headrace._formats.folders import check_root, resolve
+from headrace._formats import catalog, coco
+from headrace._formats.folders import Root, check_root
 from headrace._formats.place import FilePath, Place
 from headrace._ops import steps
 from headrace._ops.images import Compiled, ImagePipeline
@@ -90,14 +91,18 @@ class CocoDetection(Catalogued):
         super().__init__(transform)
         self._masks = bool(masks)
         self._compile()
-        name, folder = os.fsdecode(annotations), os.path.abspath(os.fsdecode(root))
-        found = coco.Annotations(name, self._masks, crowds).read(lists.read_text(name))
-        self.categories = found.categories
-        numbers = sorted(found.scenes)
-        paths = resolve([found.scenes[number].file for number in numbers], folder)
-        check_root(paths, f"{name}, image {numbers[0]}", folder)
-        details = [found.scenes.pop(number).pack(number) for number in numbers]
-        self._catalog = catalog.with_details(catalog.of_paths(paths), details, LabelKind.NONE)
+        name, folder = expand(annotations), os.path.abspath(expand(root))
+        found = coco.Annotations(name, self._masks, crowds).read()
+        self.categories, self._flat_boxes = found.categories, found.flat_boxes
+        keys = sorted(found.scenes, key=lambda key: (isinstance(key, str), key))
+        paths = Root(folder).as_on_disk([found.scenes[key].file for key in keys])
+        files = catalog.of_paths(paths, folder=folder)
+        check_root(files, f"{name}, image {keys[0]}", folder)
+        details = (
+            [found.scenes.pop(key).pack(key) for key in keys[start : start + 1000]]
+            for start in range(0, len(keys), 1000)
+        )
+        self._catalog = catalog.with_details(files, details, LabelKind.NONE)
 
     def _pipeline(self) -> ImagePipeline:
         pipeline = super()._pipeline()

@@ -10,12 +10,14 @@ from typing import Any
 from numpy.typing import NDArray
 from torch.utils import data
 
+from headrace._base.arguments import expand
 from headrace._compat.warning import warn
 from headrace._core import LabelKind
 from headrace._formats import catalog, labels, lists, shards
 from headrace._formats.catalog import Catalog
-from headrace._formats.folders import check_root, find_files, list_folder, resolve
+from headrace._formats.folders import find_files, list_folder
 from headrace._formats.labels import LabelType
+from headrace._formats.listing import Listing
 from headrace._formats.place import FilePath, Place
 from headrace._ops.images import ImagePipeline
 from headrace._ops.routine import Pipeline, Work, run_or_raise
@@ -42,6 +44,10 @@ class Catalogued(data.Dataset[Any]):
     def _work(self) -> Work:
         return self._pipeline()._work()
 
+    def _current_catalog(self) -> Catalog:
+        """For C, which reads its files without asking this object."""
+        return self._catalog
+
     def _get(self, key: int) -> tuple[Place, Any]:
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"there is no sample {key} among {len(self)}")
@@ -52,7 +58,7 @@ class Catalogued(data.Dataset[Any]):
 
     def path(self, key: int) -> str:
         """The sample's file; for a shard, the archive and the member with a colon between them."""
-        return self._get(key)[0].name
+        return Catalogued._get(self, key)[0].name
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} samples: {self._work()}>"
@@ -90,7 +96,7 @@ class Folder(_Labelled):
     ) -> None:
         super().__init__(transform)
         labels.check_options("class", classes)
-        root, extensions = os.path.abspath(os.fsdecode(root)), self._pipeline()._extensions
+        root, extensions = os.path.abspath(expand(root)), self._pipeline()._extensions
         folders, loose = list_folder(root, extensions)
         names = list(map(os.path.basename, folders))
         self.classes = names if classes is None else list(classes)
@@ -124,7 +130,7 @@ class FileList(_Labelled):
         label_type: "int", "float", "text", or "class" to number the names in sorted order. "auto"
             takes what the values are, and text for a column named like "transcript".
         classes: The names in the order of their numbers, such as a training set's `classes`.
-        encoding: By default UTF-8, UTF-16 with its mark, or Windows-1252.
+        encoding: By default UTF-8, or UTF-16 with its mark. Any other is guessed, with a warning.
     """
 
     def __init__(
@@ -141,15 +147,12 @@ class FileList(_Labelled):
     ) -> None:
         super().__init__(transform)
         labels.check_options(label_type, classes)
-        file = os.fsdecode(file)
-        listing = lists.Listing(file, self._pipeline()._extensions, path, label)
-        listing.read(lists.read_text(file, encoding))
-        folder = os.path.abspath(os.path.dirname(file) if root is None else os.fsdecode(root))
-        paths = resolve(listing.paths, folder)
-        check_root(paths, listing.where(0), folder)
-        self._catalog, self.classes = labels.attach(
-            catalog.of_paths(paths), listing.labels(), label_type, classes
+        file = expand(file)
+        folder = os.path.abspath(os.path.dirname(file) if root is None else expand(root))
+        found = lists.read(
+            Listing(file, folder, self._pipeline()._extensions, path, label), encoding
         )
+        self._catalog, self.classes = labels.attach(*found, label_type, classes)
 
 
 class Shards(_Labelled):
@@ -163,6 +166,8 @@ class Shards(_Labelled):
             can load, and "cls" or else "txt". With `label=None` each label is -1.
         label_type, classes: As for FileList.
     """
+
+    _summary: shards.Summary | None = None  # the first release's pickles have none
 
     def __init__(
         self,
@@ -180,6 +185,16 @@ class Shards(_Labelled):
         for shard in shards.find(files):
             index.add(shard)
         self._catalog, self.classes = labels.attach(*index.result(), label_type, classes)
+        self._summary = index.summary()
+
+    def _current_catalog(self) -> Catalog:
+        if self._summary:
+            self._catalog = shards.restamped(self._summary, self._catalog)
+        return self._catalog
+
+    def _get(self, key: int) -> tuple[Place, Any]:
+        place, label = super()._get(key)
+        return shards.checked(self._summary, place) if self._summary else place, label
 
 
 class Volumes(Catalogued):
@@ -200,11 +215,11 @@ class Volumes(Catalogued):
             raise TypeError("images and masks are lists of paths, such as sorted(glob(pattern))")
         super().__init__(VolumePipeline() if transform is None else transform)
         self._pipeline()
-        first, second = ([os.path.abspath(path) for path in paths] for paths in (images, masks))
+        first, second = ([os.path.abspath(expand(p)) for p in paths] for paths in (images, masks))
         if len(first) != len(second) or not first:
             raise ValueError(f"there are {len(first)} images and {len(second)} masks")
         details = [os.fsencode(path) + b"\0" for path in second]
-        self._catalog = catalog.with_details(catalog.of_paths(first), details, LabelKind.NONE)
+        self._catalog = catalog.with_details(catalog.of_paths(first), [details], LabelKind.NONE)
 
     def _pipeline(self) -> Pipeline:
         if not isinstance(self.transform, VolumePipeline):

@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace import _core
+from headrace._base.arguments import expand
 from headrace._datasets.detection import CocoDetection, usual_root
 from headrace._formats import catalog, folders, labels, lists, shards
 from headrace._formats.catalog import Catalog
+from headrace._formats.listing import Listing, UnclearLabelsError
 from headrace._formats.place import Place
+from headrace._formats.text import open_text
 from headrace._ops.images import ImagePipeline
 from headrace._ops.routine import DeclinedError, run, run_or_raise
 from headrace._ops.speech import SpeechPipeline
@@ -83,38 +86,39 @@ class Survey:
     label_column: str | None = "auto"
     groups: list[FileGroup] = field(default_factory=list)
     faults: list[Exception] = field(default_factory=list)  # of headers, rows and annotations
+    remarks: list[str] = field(default_factory=list)
 
     def _add_files(self, paths: list[str]) -> None:
         self.groups += _groups(catalog.of_paths(paths), paths)
 
     def _add_shard(self, path: str) -> None:
-        with open(path, "rb", buffering=0) as file:
+        with shards.opened(path) as (file, stamp):
             members = [
                 (0, *member)
-                for files in shards.group(file.fileno(), path).values()
+                for files in shards.group(file, path).values()
                 for extension, member in files.items()
                 if f".{extension}".endswith(_EXTENSIONS)
             ]
         if not members:
             raise ValueError(f"{path} holds no images, sounds or volumes")
         names = [os.fsdecode(member[1]) for member in members]
-        self.groups += _groups(catalog.of_members([path], members), names)
+        self.groups += _groups(catalog.of_members([(path, stamp)], members), names)
 
-    def _add_list(self, path: str, text: str) -> None:
+    def _add_list(self, path: str) -> None:
+        root = os.path.abspath(os.path.dirname(path) if self.root is None else expand(self.root))
         try:
-            listing = lists.Listing(path, _EXTENSIONS, self.path_column, self.label_column).read(
-                text
+            found = lists.read(
+                Listing(path, root, _EXTENSIONS, self.path_column, self.label_column)
             )
-        except lists.UnclearLabelsError:
-            listing = lists.Listing(path, _EXTENSIONS, self.path_column, None).read(text)
-        root = os.path.abspath(os.path.dirname(path) if self.root is None else self.root)
-        paths = folders.resolve(listing.paths, root)
-        folders.check_root(paths, listing.where(0), root)
-        self._add_files(paths)
-        labels.attach(catalog.of_paths(paths), listing.labels(), "auto", None)
+        except UnclearLabelsError:
+            found = lists.read(Listing(path, root, _EXTENSIONS, self.path_column, None))
+        files = found[0]
+        self.groups += _groups(files, [files.get(key)[0].name for key in range(len(files))])
+        labels.attach(*found, "auto", None)
 
     def _add_coco(self, path: str, masks: bool) -> None:
         dataset = CocoDetection(self.root or usual_root(path), path, masks=masks)
+        self.remarks += dataset._flat_boxes
 
         def retry(key: int) -> None:
             dataset[key]
@@ -122,9 +126,11 @@ class Survey:
         self.groups.append(FileGroup(dataset._catalog, dataset._work().routine, retry))
 
     def _add_text(self, path: str) -> None:
-        text = lists.read_text(path)
-        if not (re.match(r"\s*\{", text) and re.search(r'"images"\s*:\s*\[\s*\{', text)):
-            return self._add_list(path, text)
+        with open_text(path, None, "save it as UTF-8") as file:
+            text = file.read()
+        if not (re.match(r"\ufeff?\s*\{", text) and re.search(r'"images"\s*:\s*\[\s*\{', text)):
+            del text
+            return self._add_list(path)
         masks = re.search(r'"segmentation"\s*:\s*(\[\s*\[\s*[-\d]|\{)', text) is not None
         del text
         return self._add_coco(path, masks)
@@ -136,7 +142,7 @@ class Survey:
             self.faults.append(error)
 
     def add(self, path: str) -> None:
-        paths = [path]
+        paths = [path := expand(path)]
         if os.path.isdir(path):
             paths = folders.find_files(path, _EXTENSIONS + _SHARDS)
             if not paths:

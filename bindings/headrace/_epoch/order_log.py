@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from headrace._base import seeding
+from headrace._base.arguments import expand
 from headrace._base.transport import key_numbers
 from headrace._epoch.cursor import Cursor
 
@@ -52,7 +53,7 @@ def _first_line(file: Any) -> bytes:
 
 
 def _for_rank(path: Any, rank: int) -> str:
-    return os.fsdecode(path).replace("{rank}", str(rank))
+    return expand(path).replace("{rank}", str(rank))
 
 
 class EpochLog:

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from headrace import _core
-from headrace._base.arguments import length
+from headrace._base.arguments import expand, length
 from headrace._epoch.cursor import Cursor
 from headrace._epoch.failures import Failure
 from headrace._epoch.order_log import Reader
@@ -59,7 +59,7 @@ class LoaderState:
         history = self.history(settings)
         if settings.options.profile is None:
             return None
-        path = os.fsdecode(settings.options.profile)
+        path = expand(settings.options.profile)
         if self._cost_file is None or self._cost_file.given != path:
             size = getattr(settings.batch_sampler, "batch_size", not settings.batched) or 0
             self._cost_file = CostFile(path, identify(settings.dataset), int(size), history)

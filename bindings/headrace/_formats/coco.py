@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
+import re
 import struct
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +14,15 @@ import numpy as np
 
 from headrace import _core
 from headrace._core import ShapeKind
+from headrace._formats.text import open_text
 
 _FARTHEST = 100_000
+_WHOLE = re.compile(r"\s*[+-]?(\d{1,18}(\.0*)?|[0-8]\d{18})\s*")
+
+Id = int | str
 
 
-@dataclass
+@dataclass(slots=True)
 class Scene:
     file: str
     width: int
@@ -24,13 +30,10 @@ class Scene:
     objects: list[bytes] = field(default_factory=list)
     shapes: list[bytes] = field(default_factory=list)
 
-    def pack(self, number: int) -> bytes:
-        head = _core.pack(
-            _core.SceneHead(
-                id=number, width=self.width, height=self.height, objects=len(self.objects)
-            )
-        )
-        return b"".join([head, *self.objects, *self.shapes])
+    def pack(self, key: Id) -> bytes:
+        number, name = (0, key.encode(errors="replace")) if isinstance(key, str) else (key, b"")
+        head = _core.SceneHead(number, self.width, self.height, len(self.objects), len(name))
+        return b"".join([_core.pack(head), name, *self.objects, *self.shapes])
 
 
 def _field(record: Any, name: str) -> Any:
@@ -59,6 +62,14 @@ def _whole(record: Any, name: str, least: int = -(2**63), most: int = 2**63 - 1)
     return int(value)
 
 
+def _id(record: Any, name: str) -> Id:
+    """A number stays one if a tool has put it in quotes."""
+    given = _field(record, name)
+    if isinstance(given, str) and given and not _WHOLE.fullmatch(given):
+        return given
+    return given if type(given) is int and abs(given) < 2**63 else _whole(record, name)
+
+
 def _box(record: Any) -> tuple[float, ...]:
     given = _field(record, "bbox")
     values = list(map(_real, given)) if isinstance(given, list) else []
@@ -68,7 +79,7 @@ def _box(record: Any) -> tuple[float, ...]:
     left, top, width, height = struct.unpack("<4f", struct.pack("<4f", *values))
     if width < 0 or height < 0:
         raise ValueError(f"its 'bbox' {given!r:.100} has a negative size")
-    return left, top, left + width, top + height
+    return left, top, *struct.unpack("<2f", struct.pack("<2f", left + width, top + height))
 
 
 def _numbers(values: Any, kinds: str) -> Any:
@@ -100,6 +111,8 @@ def _runs(mask: Any, scene: Scene) -> tuple[int, bytes]:
 
 def _shapes(record: Any, scene: Scene) -> list[tuple[int, bytes]]:
     given = record.get("segmentation")
+    if given and isinstance(given, tuple):  # packed while the file was parsed
+        return list(given)
     if not given or not isinstance(given, list | dict):
         raise ValueError("it has no 'segmentation'; masks=False needs none")
     return [_runs(given, scene)] if isinstance(given, dict) else list(map(_polygon, given))
@@ -111,13 +124,20 @@ class Annotations:
     masks: bool
     crowds: bool
     categories: dict[int, str] = field(default_factory=dict)
-    scenes: dict[int, Scene] = field(default_factory=dict)
+    scenes: dict[Id, Scene] = field(default_factory=dict)
+    flat_boxes: list[str] = field(default_factory=list)  # a remark on each
+    _labels: dict[str, int] = field(default_factory=dict)  # of the categories with a text for an id
 
     def _add_category(self, record: Any) -> None:
-        self.categories[_whole(record, "id")] = str(record.get("name", ""))
+        key = _id(record, "id")
+        if isinstance(key, str):
+            key = self._labels.setdefault(key, max(self.categories, default=0) + 1)
+        elif key in self._labels.values():
+            raise ValueError("its id is a number, and follows ids that are texts")
+        self.categories[key] = str(record.get("name", ""))
 
     def _add_image(self, record: Any) -> None:
-        number = _whole(record, "id")
+        number = _id(record, "id")
         # LVIS names its images only by their address.
         file = record.get("file_name") or "/".join(str(record.get("coco_url", "")).split("/")[-2:])
         if not file or not isinstance(file, str) or not file.isprintable():
@@ -130,11 +150,12 @@ class Annotations:
         self.scenes[number] = Scene(file, width, height)
 
     def _add_annotation(self, record: Any) -> None:
-        image, label = _whole(record, "image_id"), _whole(record, "category_id")
+        image, label = _id(record, "image_id"), _id(record, "category_id")
+        label = self._labels.get(label, label) if isinstance(label, str) else label
         if image not in self.scenes:
-            raise ValueError(f"there is no image {image}")
-        if self.categories and label not in self.categories:
-            raise ValueError(f"there is no category {label}")
+            raise ValueError(f"there is no image {image!r:.60}")
+        if isinstance(label, str) or (self.categories and label not in self.categories):
+            raise ValueError(f"there is no category {label!r:.60}")
         flag = record.get("iscrowd")
         crowd = flag is True or (bool(flag) and bool(_whole(record, "iscrowd", 0, 1)))
         if crowd and not self.crowds:
@@ -142,19 +163,39 @@ class Annotations:
         scene = self.scenes[image]
         shapes = _shapes(record, scene) if self.masks else []
         number = given if type(given := record.get("id")) is int and abs(given) < 2**63 else -1
-        head = _core.SceneObject(
-            id=number, label=label, box=_box(record), crowd=crowd, shapes=len(shapes)
-        )
+        left, top, right, bottom = box = _box(record)
+        if right <= left or bottom <= top:
+            self.flat_boxes.append(
+                f"{self.name}, annotation {record.get('id')!r:.60} of image {image!r:.60}: its box "
+                f"{record['bbox']} has no area, which torchvision's detectors refuse; "
+                "v2.SanitizeBoundingBoxes() drops such boxes"
+            )
+        head = _core.SceneObject(id=number, label=label, box=box, crowd=crowd, shapes=len(shapes))
         scene.objects.append(_core.pack(head))
         scene.shapes += [
             _core.pack(_core.ShapeHead(kind=kind, size=len(data))) + data for kind, data in shapes
         ]
 
-    def read(self, text: str) -> Annotations:
+    def _shrink(self, record: dict[str, Any]) -> dict[str, Any]:
+        """As Python's floats, the polygons of a whole file would take gigabytes."""
+        polygons = record.get("segmentation")
+        if polygons and not self.masks:
+            del record["segmentation"]
+        elif polygons and isinstance(polygons, list):
+            with contextlib.suppress(ValueError):  # it is raised again, where the record is known
+                record["segmentation"] = tuple(map(_polygon, polygons))
+        return record
+
+    def _parse(self) -> Any:
+        with open_text(self.name, None, "save it as UTF-8") as file:
+            text = file.read().removeprefix("\ufeff")
         try:
-            document = json.loads(text)
+            return json.loads(text, object_hook=self._shrink)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{self.name} is not valid JSON: {error}") from None
+
+    def read(self) -> Annotations:
+        document = self._parse()
         if not isinstance(document, dict) or not document.get("images"):
             raise ValueError(f"{self.name} has no 'images', as COCO's annotations do")
         for part, kind, add in (
@@ -166,6 +207,7 @@ class Annotations:
             if not isinstance(records, list):
                 raise ValueError(f"{self.name}: {part!r} should be a list")
             for place, record in enumerate(records):
+                records[place] = None
                 try:
                     add(record)
                 except ValueError as error:

@@ -1,11 +1,16 @@
 """Finds files in folders, and the files that a list names."""
 
+import functools
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Literal
+
+from headrace._formats.catalog import Catalog
 
 _ROWS_TRIED = 100
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 
 
 def _is_hidden(name: str) -> bool:
@@ -39,27 +44,45 @@ def find_files(folder: str, extensions: tuple[str, ...]) -> list[str]:
 
 def _as_on_disk(root: str, path: str) -> str:
     """macOS writes an accent apart from its letter, and other systems join them."""
-    forms = dict.fromkeys(
-        [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
-    )
+    forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in _FORMS)])
     if len(forms) == 1:
         return path
     return next((form for form in forms if os.path.exists(os.path.join(root, form))), path)
 
 
-def resolve(written: Sequence[str], root: str) -> list[str]:
-    """Backslashes part folders, unless the first name that has one is really a file's."""
-    odd = next((path for path in written if "\\" in path), None)
-    if odd is not None and not os.path.exists(os.path.join(root, odd)):
-        written = [path.replace("\\", "/") for path in written]
-    return [
-        os.path.join(root, path if path.isascii() else _as_on_disk(root, path)) for path in written
-    ]
+class Root:
+    """The folder that a list's paths start from."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._backslashes_part: bool | None = None
+        self._inner_folder = functools.lru_cache(4096)(functools.partial(_as_on_disk, folder))
+
+    def _with_accents(self, path: str) -> str:
+        folder, slash, name = path.rpartition("/")
+        if name.isascii():  # which saves a look at the disk for each file
+            return self._inner_folder(folder) + slash + name
+        return _as_on_disk(self._folder, path)
+
+    def as_on_disk(self, paths: list[str]) -> list[str]:
+        """Backslashes part folders, unless the first name that has one is really a file's. So too
+        for a ~ at the start."""
+        text = "\0".join(["", *paths])
+        if "\\" in text:
+            if self._backslashes_part is None:
+                odd = next(path for path in paths if "\\" in path)
+                self._backslashes_part = not os.path.exists(os.path.join(self._folder, odd))
+            paths = text.replace("\\", "/").split("\0")[1:] if self._backslashes_part else paths
+        if "\0~" in text and not os.path.exists(os.path.join(self._folder, "~")):
+            paths = [os.path.expanduser(path) if path[:2] == "~/" else path for path in paths]
+        if not all(unicodedata.is_normalized(form, text) for form in _FORMS):
+            paths = list(map(self._with_accents, paths))
+        return paths
 
 
-def check_root(paths: Sequence[str], where: str, root: str) -> None:
+def check_root(files: Catalog, where: str, root: str) -> None:
     """A missing file is one sample's error, but if all are missing the root is wrong."""
-    tried = paths[:: len(paths) // _ROWS_TRIED + 1]
+    tried = [files.get(key)[0].name for key in range(0, len(files), len(files) // _ROWS_TRIED + 1)]
     if not any(map(os.path.exists, tried)):
         on_windows = re.match(r"[A-Za-z]:/", tried[0].removeprefix(root).lstrip("/"))
         advice = "make the paths relative" if on_windows else "is the root right?"

@@ -3,9 +3,11 @@
 import os
 from typing import NamedTuple
 
-from headrace._core import WHOLE_FILE
+from headrace._core import WHOLE_FILE, stamp_of
 
 FilePath = str | os.PathLike[str]
+
+CHANGED = "has changed since it was indexed; make the dataset again"
 
 
 class Place(NamedTuple):
@@ -15,6 +17,7 @@ class Place(NamedTuple):
     path: bytes | None = None
     offset: int = 0
     size: int = WHOLE_FILE
+    stamp: int = 0  # of the file in which the span was found, unless any version will do
     head: bytes = b""
     body_address: int = 0
     body_size: int = 0
@@ -24,7 +27,10 @@ class Place(NamedTuple):
             return self.head
         with open(self.path, "rb") as file:
             file.seek(self.offset)
-            return file.read(-1 if self.size == WHOLE_FILE else self.size)
+            content = file.read(-1 if self.size == WHOLE_FILE else self.size)
+        if self.stamp and stamp_of(self.path) != self.stamp:
+            raise ValueError(f"{os.fsdecode(self.path)} {CHANGED}")
+        return content
 
 
 NOWHERE = Place("")

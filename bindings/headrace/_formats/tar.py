@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 _BLOCK = 512
 _LONGEST_EXTRA = 1 << 20
-_MOST_PADDING = 258 * _BLOCK  # tar pads to 20 blocks, and is seldom told more than 256
+_USUAL_PADDING = 258 * _BLOCK
+_LARGEST_RECORD = 8192  # blocks
 _FILES = b"0\0007"
 _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"12S"
 _EXTRAS = {ord("L"): b"path", ord("K"): b"linkpath", ord("x"): None}
@@ -25,7 +26,9 @@ def _number(field: bytes) -> int:
 
 
 def _size(header: bytes) -> int:
-    if _number(header[148:156]) != sum(header[:148]) + 8 * ord(" ") + sum(header[156:]):
+    counted = header[:148] + 8 * b" " + header[156:]
+    stored = _number(header[148:156])
+    if stored != sum(counted) and stored != sum(memoryview(counted).cast("b")):  # as old tars add
         raise ValueError
     return _number(header[124:136])
 
@@ -45,10 +48,23 @@ def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield record[2], content[record.end() : start - 1]
 
 
+def _is_padding(end: int, total: int, last_bytes: bytes) -> bool:
+    """tar fills its last record with zeros. A record has 20 blocks, or the number given with -b,
+    which is a round one if it is large. A download that stopped leaves zeros too, and those nearly
+    always start within a file."""
+    if total - end <= _USUAL_PADDING:
+        return True
+    sizes = {1 << power for power in range(_LARGEST_RECORD.bit_length())}
+    if any(last_bytes):
+        sizes |= {*range(10, _LARGEST_RECORD, 10), *range(64, _LARGEST_RECORD, 64)}
+    used = end + 2 * _BLOCK
+    return any(total == used + -used % (size * _BLOCK) for size in sizes)
+
+
 def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int]]:
     """Each one's type, name, link, offset and size."""
     total = os.fstat(file).st_size
-    offset = 0
+    offset = last = 0  # where the last file ends
     extras: dict[bytes, bytes] = {}
     while (header := os.pread(file, _BLOCK, offset)).strip(b"\0"):
         try:
@@ -76,12 +92,14 @@ def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int
             is_sparse = any(key.startswith(b"GNU.sparse") for key in extras)
             yield _SPARSE if is_sparse else kind, name, link, offset, size
             extras = {}
+        last = offset + size if size else last
         offset += size + -size % _BLOCK
     if len(header) < _BLOCK:
         raise ValueError(f"{path} is truncated: it lacks the zeros that end a tar archive")
-    if os.pread(file, 1 << 16, offset).strip(b"\0"):
+    is_padding = _is_padding(offset, total, os.pread(file, 8, max(last - 8, 0)))
+    if os.pread(file, total - offset if is_padding else 1 << 16, offset).strip(b"\0"):
         raise ValueError(f"{path} has more after its end at byte {offset}; was it joined by cat?")
-    if total - offset > _MOST_PADDING:
+    if not is_padding:
         raise ValueError(f"{path} has only zeros from byte {offset}; was its download cut short?")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from headrace._base.arguments import check_writable
+from headrace._base.arguments import check_writable, expand
 from headrace._compat.loader import LOADER, StockLoader, serve_subclasses
 from headrace._epoch import notices
 from headrace._integrations.accelerate import attach
@@ -93,7 +93,7 @@ def patch(*, report: str | os.PathLike[str] | None = None, **options: Any) -> No
     overrides.add(options)
     if report is not None:
         check_writable(os.fsdecode(report).replace("{rank}", "0"))
-        at_exit.write_also_to(Path(report).absolute())
+        at_exit.write_also_to(Path(expand(report)).absolute())
     notices.name_way_to_keep_order("call patch(in_order=True)")
     _install()
     if options.get("on_error", "raise") != "raise":

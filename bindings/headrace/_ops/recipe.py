@@ -58,12 +58,15 @@ def _extend_floats(prefix: Prefix, transform: Any, name: str | None) -> Prefix:
     )
 
 
-def _extend(prefix: Prefix, transform: Any) -> Prefix:
+def _extend(prefix: Prefix, transform: Any, with_boxes: bool) -> Prefix:
     name, recipe = _steps.name_of(transform), prefix.recipe
     if name in _ENDINGS:
         _steps.check_options(transform)
     if name == "ToPureTensor":
         return replace(prefix, is_tv_image=False)
+    if name == "SanitizeBoundingBoxes" and with_boxes and "ToPureTensor" not in prefix.names:
+        sanitized = (*recipe.steps, _steps.sanitizing(transform))
+        return replace(prefix, recipe=recipe._replace(steps=sanitized))
     if prefix.is_tv_image and name and not _steps.is_v2(transform):
         raise NotNativeError(f"{_steps.describe(transform)} is of v1, and follows ToImage")
     if recipe.output in (Output.FLOATS, Output.HALVES):
@@ -101,7 +104,7 @@ def split(*given: Any, with_boxes: bool = False) -> Prefix:
             raise ValueError(f"{_steps.describe(part)} knows no boxes; use transforms.v2")
     for index, part in enumerate(transforms):
         try:
-            longer = _extend(prefix, part)
+            longer = _extend(prefix, part, with_boxes)
             _core.image_routine(longer.recipe)
             if with_boxes:
                 _check_boxes_follow(longer, part)

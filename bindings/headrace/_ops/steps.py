@@ -29,7 +29,7 @@ _KNOWN_OPTIONS = {
         "ratio",
         "saturation",
     ),
-    *("scale", "sigma", "size", "std", "transforms", "value"),
+    *("labels_getter", "min_area", "scale", "sigma", "size", "std", "transforms", "value"),
 }
 
 
@@ -230,6 +230,13 @@ def erasing(transform: Any, channels: int) -> Step:
     return Step(
         kind=StepKind.RANDOM_ERASING, scale=scale, ratio=ratio, probability=transform.p, value=value
     )
+
+
+def sanitizing(transform: Any) -> Step:
+    check_options(transform)
+    if transform.labels_getter != "default":
+        raise NotNativeError("SanitizeBoundingBoxes has a labels_getter")
+    return Step(kind=StepKind.SANITIZE_BOXES, scale=(transform.min_size, transform.min_area))
 
 
 # These do to a tensor of bytes what they do to a Pillow image, within the tolerance.

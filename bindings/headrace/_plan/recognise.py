@@ -93,7 +93,7 @@ def _catalog_of(dataset: Any) -> catalog.Catalog:
             raise ValueError("a part has changed its length")
         return catalog.concatenate(parts)
     if type(dataset) in _OWN_DATASETS:
-        own: catalog.Catalog = dataset._catalog
+        own: catalog.Catalog = dataset._current_catalog()
         return own
     if type(dataset.samples) is not list:
         raise TypeError("they are not a list")
@@ -108,7 +108,8 @@ def _contents(dataset: Any) -> object:
     """Cheaper than the catalog, and equal only where that is."""
     parts = _parts(dataset)
     if parts is None:
-        return dataset._catalog if type(dataset) in _OWN_DATASETS else list(dataset.samples)
+        is_own = type(dataset) in _OWN_DATASETS
+        return dataset._current_catalog() if is_own else list(dataset.samples)
     indices: Any = getattr(dataset, "indices", ())
     chosen = indices.tolist() if hasattr(indices, "tolist") else list(indices)
     return chosen, [_contents(part) for part in parts]

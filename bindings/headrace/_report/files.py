@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from headrace._base.arguments import expand
 from headrace._base.format import printable
 from headrace._report import page, timeline
 from headrace._report.findings import Findings
@@ -104,7 +105,7 @@ def save(findings: Findings, paths: Mapping[str, Destination | None]) -> None:
         if path is None:
             continue
         try:
-            with open(os.fspath(path), "w", encoding="utf-8", newline="") as file:
+            with open(expand(path), "w", encoding="utf-8", newline="") as file:
                 WRITERS[form](findings, file)
         except OSError as error:
             error.filename = os.fspath(path)  # a failed write names none

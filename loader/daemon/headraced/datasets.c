@@ -77,7 +77,7 @@ static hr_status make_source(const described *self, const hr_listing *files,
         hr_entry *entry = &entries[index];
         *entry = (hr_entry){
             .path = add_to_heap(heap, file->path), .size = HR_WHOLE_FILE, .label = file->label};
-        entry->member = entry->path + strlen(file->path);
+        entry->folder = entry->member = entry->path + strlen(file->path);
         if (masks->count) {
             entry->detail = add_to_heap(heap, masks->files[index].path);
             entry->detail_size = strlen(masks->files[index].path) + 1;
@@ -87,11 +87,12 @@ static hr_status make_source(const described *self, const hr_listing *files,
     failed |= heap && fclose(heap);
     hr_status status =
         HR_FAIL(error, HR_ERROR_MEMORY, "no memory for the list of %s", self->folder);
+    const hr_entries all = {.own = (1U << HR_ENTRY_FIELDS) - 1,
+                            .values = {(uint8_t *)entries, files->count * sizeof *entries}};
     if (!failed)
-        status = hr_source_create_catalog(
-            source, self->routine, (hr_bytes){(uint8_t *)entries, files->count * sizeof *entries},
-            (hr_bytes){(uint8_t *)text, size}, masks->count ? HR_LABEL_NONE : HR_LABEL_INTEGER,
-            error);
+        status =
+            hr_source_create_catalog(source, self->routine, &all, (hr_bytes){(uint8_t *)text, size},
+                                     masks->count ? HR_LABEL_NONE : HR_LABEL_INTEGER, error);
     free(entries);
     free(text);
     return status;
@@ -138,7 +139,7 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
     described self = {0};
     bool in_order = false;
     const hr_field fields[] = {
-        {"folder", HR_FIELD_TEXT, &self.folder, 1, NULL},
+        {"folder", HR_FIELD_PATH, &self.folder, 1, NULL},
         {"images", HR_FIELD_NODE, &self.images, 1, NULL},
         {"speech", HR_FIELD_NODE, &self.speech, 1, NULL},
         {"volumes", HR_FIELD_NODE, &self.volumes, 1, NULL},
@@ -157,6 +158,14 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
     hr_status status = hr_read_fields(document, node, fields);
     if (status)
         return status;
+    /* A kind with no settings has the default ones; but beside another, it is one that was unset.
+     */
+    yaml_node_t **kinds[] = {&self.images, &self.speech, &self.volumes};
+    size_t with_settings = 0;
+    for (size_t index = 0; index < 3; index++)
+        with_settings += *kinds[index] && !hr_node_is_null(*kinds[index]);
+    for (size_t index = 0; with_settings && index < 3; index++)
+        *kinds[index] = *kinds[index] && hr_node_is_null(*kinds[index]) ? NULL : *kinds[index];
     if (!self.folder || !!self.images + !!self.speech + !!self.volumes != 1)
         return hr_document_fail(document, name,
                                 "%s needs a folder, and one of images, speech and volumes",

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "datasets/file.h"
+#include "loader/daemon/headraced/aliases.h"
 
 #define MOST_BRACKETS 1000 /* libyaml takes quadratic time for their nesting */
 
@@ -59,7 +60,14 @@ hr_status hr_document_load(hr_document *document, const char *path, hr_error *er
         yaml_parser_delete(&parser);
     }
     free(text);
+    if (!status && (status = hr_resolve_aliases(document)))
+        hr_document_free(document);
     return status;
+}
+
+void hr_document_free(hr_document *document) {
+    yaml_document_delete(&document->tree);
+    free(document->is_reused);
 }
 
 hr_status hr_document_fail(hr_document *document, const yaml_node_t *node, const char *format,
@@ -77,9 +85,19 @@ const char *hr_node_text(const yaml_node_t *node) {
     return node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : NULL;
 }
 
+bool hr_node_is_null(const yaml_node_t *node) {
+    static const char *const words[] = {"~", "null", "Null", "NULL"};
+    const char *text = hr_node_text(node);
+    bool is_plain = text && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    bool is_null = is_plain && !*text;
+    for (size_t index = 0; is_plain && index < sizeof words / sizeof *words; index++)
+        is_null |= !strcmp(text, words[index]);
+    return is_null;
+}
+
 size_t hr_list_length(const yaml_node_t *node) {
     if (node->type != YAML_SEQUENCE_NODE)
-        return !hr_node_text(node) || *hr_node_text(node);
+        return !hr_node_text(node) || (*hr_node_text(node) && !hr_node_is_null(node));
     return (size_t)(node->data.sequence.items.top - node->data.sequence.items.start);
 }
 
@@ -160,7 +178,24 @@ static const char *store(const hr_field *field, size_t index, const char *text) 
     }
 }
 
+/* libyaml frees the new text with the tree. */
+static hr_status expand_home(hr_document *document, yaml_node_t *node) {
+    const char *text = hr_node_text(node);
+    const char *home = getenv("HOME");
+    char *whole = NULL;
+    if (!text || !home || strncmp(text, "~/", 2) != 0)
+        return HR_OK;
+    if (asprintf(&whole, "%s%s", home, text + 1) < 0)
+        return HR_FAIL(document->error, HR_ERROR_MEMORY, "no memory to read %s", document->path);
+    free(node->data.scalar.value);
+    node->data.scalar.value = (yaml_char_t *)whole;
+    node->data.scalar.length = strlen(whole);
+    return HR_OK;
+}
+
 hr_status hr_read_field(hr_document *document, yaml_node_t *node, const hr_field *field) {
+    if (field->type == HR_FIELD_PATH && expand_home(document, node))
+        return HR_ERROR_MEMORY;
     if (field->type == HR_FIELD_NODE) {
         *(yaml_node_t **)field->target = node;
         return HR_OK;
@@ -208,13 +243,18 @@ hr_status hr_read_fields(hr_document *document, yaml_node_t *node, const hr_fiel
         const hr_field *field = fields;
         while (field->name && (!name || strcmp(field->name, name) != 0))
             field++;
+        yaml_node_t *value = yaml_document_get_node(&document->tree, pair->value);
+        /* What several datasets share must be written somewhere. */
+        if (!field->name && node == yaml_document_get_root_node(&document->tree) &&
+            !hr_node_text(value) && document->is_reused[pair->value])
+            continue;
         if (!field->name)
             return unknown_key(document, key, fields);
         if (seen >> (field - fields) & 1)
             return hr_document_fail(document, key, "%s is given twice", field->name);
         seen |= (uint64_t)1 << (field - fields);
-        status =
-            hr_read_field(document, yaml_document_get_node(&document->tree, pair->value), field);
+        if (field->type == HR_FIELD_NODE || !hr_node_is_null(value))
+            status = hr_read_field(document, value, field);
     }
     return status;
 }

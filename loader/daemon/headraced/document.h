@@ -10,6 +10,7 @@
 typedef struct hr_document {
     const char *path;
     yaml_document_t tree;
+    bool *is_reused; /* for each node: whether an alias names it */
     hr_error *error;
 } hr_document;
 
@@ -22,6 +23,7 @@ typedef enum hr_field_type {
     HR_FIELD_FLOAT,  /* float */
     HR_FIELD_DOUBLE, /* double */
     HR_FIELD_TEXT,   /* const char *, into the document */
+    HR_FIELD_PATH,   /* the same, with the home folder for a ~/ at its start */
     HR_FIELD_CHOICE, /* an enum, by the place in `choices` */
     HR_FIELD_NODE    /* yaml_node_t * */
 } hr_field_type;
@@ -35,14 +37,17 @@ typedef struct hr_field {
     const char *choices; /* with ", " between them */
 } hr_field;
 
-/* On success, the caller frees `tree` with yaml_document_delete. */
+/* On success, the caller frees it. Its mappings have no << left. */
 hr_status hr_document_load(hr_document *document, const char *path, hr_error *error);
+void hr_document_free(hr_document *document);
 __attribute__((format(printf, 3, 4))) hr_status
 hr_document_fail(hr_document *document, const yaml_node_t *node, const char *format, ...);
 /* NULL unless it is a scalar. */
 const char *hr_node_text(const yaml_node_t *node);
+/* Nothing, ~ or null. */
+bool hr_node_is_null(const yaml_node_t *node);
 hr_status hr_read_field(hr_document *document, yaml_node_t *node, const hr_field *field);
-/* A mapping, or nothing. What it leaves out stays as it is. */
+/* A mapping, or nothing. What it leaves out, or sets to null, stays as it is. */
 hr_status hr_read_fields(hr_document *document, yaml_node_t *node, const hr_field *fields);
 /* A value that is no list counts as a list of one. */
 size_t hr_list_length(const yaml_node_t *node);

@@ -61,9 +61,9 @@ static hr_status configure(service *self, hr_document *document) {
                                {"wait_for", HR_FIELD_COUNT, &settings.wait_for, 1, NULL},
                                {"max_jobs", HR_FIELD_COUNT, &settings.max_jobs, 1, NULL},
                                {"seed", HR_FIELD_COUNT, &settings.seed, 1, NULL},
-                               {"token_file", HR_FIELD_TEXT, &settings.token_file, 1, NULL},
-                               {"tls_cert", HR_FIELD_TEXT, &settings.certificate_file, 1, NULL},
-                               {"tls_key", HR_FIELD_TEXT, &settings.key_file, 1, NULL},
+                               {"token_file", HR_FIELD_PATH, &settings.token_file, 1, NULL},
+                               {"tls_cert", HR_FIELD_PATH, &settings.certificate_file, 1, NULL},
+                               {"tls_key", HR_FIELD_PATH, &settings.key_file, 1, NULL},
                                {"without_tls", HR_FIELD_FLAG, &settings.without_tls, 1, NULL},
                                {0}};
     hr_status status = hr_read_fields(document, root, fields);
@@ -96,7 +96,7 @@ static hr_status load(service *self, const char *path, hr_error *error) {
     else
         status = configure(self, &document);
     free(copy);
-    yaml_document_delete(&document.tree);
+    hr_document_free(&document);
     return status;
 }
 

@@ -222,7 +222,7 @@ hr_status hr_read_volumes(hr_document *document, yaml_node_t *node, hr_volume_re
                           const char **masks) {
     *recipe = (hr_volume_recipe){.gain = {0.7, 1.3}, .noise = 0.1};
     int dtype = 0;
-    const hr_field fields[] = {{"masks", HR_FIELD_TEXT, masks, 1, NULL},
+    const hr_field fields[] = {{"masks", HR_FIELD_PATH, masks, 1, NULL},
                                {"crop", HR_FIELD_INT, recipe->sides, 3, NULL},
                                {"foreground", HR_FIELD_DOUBLE, &recipe->foreground, 1, NULL},
                                {"flip", HR_FIELD_DOUBLE, &recipe->flip, 1, NULL},
