@@ -11,14 +11,15 @@ from headrace.ops import SpeechPipeline
 
 RATE = 16000
 TELL_THEIR_LENGTH = ["WAV", "WAVEX", "RF64", "W64", "AIFF", "SVX", "CAF", "AU", "NIST", "FLAC"]
-NOT_WRITTEN = ("MPEG_LAYER_I", "MPEG_LAYER_II", "DWVW_12", "DWVW_N")  # by libsndfile
+# soundfile cannot both write and read these.
+LEFT_OUT = ("MPEG_LAYER_I", "MPEG_LAYER_II", *(f"DWVW_{bits}" for bits in (12, 16, 24, "N")))
 FORMS = [
     (kind, subtype, ends)
     for kind in (*TELL_THEIR_LENGTH, "OGG", "MP3")
     for subtype in soundfile.available_subtypes(kind)
     for ends in ("FILE", "LITTLE", "BIG")
     if soundfile.check_format(kind, subtype, ends)
-    and subtype not in NOT_WRITTEN
+    and subtype not in LEFT_OUT
     and (kind == "MP3") == (subtype == "MPEG_LAYER_III")
 ]
 

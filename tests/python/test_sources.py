@@ -193,6 +193,6 @@ def test_a_tilde_is_the_home_folder(root, monkeypatch):
     made = [Folder("~/a"), FileList("~/b/list.csv", root="~/a"), Shards("~/*.tar")]
     made += [CocoDetection("~/a", "~/coco.json"), Volumes(["~/v.npy"], ["~/v.npy"])]
     assert [len(list(dataset)) for dataset in made] == [3, 2, 1, 1, 1]
-    list(DataLoader(range(4), num_workers=1, record="~/order"))
-    assert len(list(DataLoader(range(4), num_workers=1, replay="~/order"))) == 4
+    for option in ("record", "replay"):
+        assert len(load(range(4), **{option: "~/order"})[0]) == 4
     assert (root / "order").exists()

@@ -70,16 +70,22 @@ class Listing:
     def has_extension(self, cell: object) -> bool:
         return isinstance(cell, str) and cell.strip().lower().endswith(self.extensions)
 
+    def _path_of(self, cell: str) -> str:
+        return os.path.join(self.root, os.path.expanduser(cell.strip().replace("\\", "/")))
+
     def is_file(self, cell: object) -> bool:
-        """By its extension; or else it is on the disk, or its folder is."""
-        if self.has_extension(cell) or not isinstance(cell, str):
+        """By its extension, or because it is on the disk."""
+        if self.has_extension(cell) or not isinstance(cell, str) or "\0" in cell:
             return self.has_extension(cell)
-        written = cell.strip().replace("\\", "/")
-        path = os.path.join(self.root, os.path.expanduser(written.replace("\0", "")))
-        if os.path.isfile(path):
-            return not os.path.samefile(path, self.name)
-        folder = os.path.dirname(written)
-        return bool(folder.strip("/")) and os.path.isdir(os.path.join(self.root, folder))
+        path = self._path_of(cell)
+        return os.path.isfile(path) and not os.path.samefile(path, self.name)
+
+    def may_be_file(self, cell: object) -> bool:
+        """It may also be missing from a folder that is there."""
+        if self.is_file(cell) or not isinstance(cell, str) or "\0" in cell:
+            return self.is_file(cell)
+        has_folder = re.search(r"[^/\\][/\\]", cell) is not None
+        return has_folder and os.path.isdir(os.path.dirname(self._path_of(cell)))
 
     def _find(self, line: int, names: list[str], wanted: Sequence[str], option: str) -> int | None:
         given = getattr(self, option)
@@ -97,7 +103,7 @@ class Listing:
     def _find_paths(self, line: int, names: list[str], first: Sequence[Any]) -> int:
         if (named := self._find(line, names, PATH_NAMES, "path")) is not None:
             return named
-        for is_path in (self.has_extension, self.is_file):
+        for is_path in (self.has_extension, self.is_file, self.may_be_file):
             if len(files := [place for place, cell in enumerate(first) if is_path(cell)]) == 1:
                 return files[0]
         raise self.fault(line, f"name the column of paths with path=, among {names!r:.300}")

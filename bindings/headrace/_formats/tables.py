@@ -77,7 +77,7 @@ def _find_start(listing: Listing, rows: list[_Row]) -> tuple[_Row | None, int]:
             return header, place
         if any(plain(cell) in wanted for cell in cells):
             return row, place + 1
-        if not cells[0].startswith("#") and any(map(listing.is_file, cells)):
+        if not cells[0].startswith("#") and any(map(listing.may_be_file, cells)):
             return header, place
         # Any other row may be a header with unusual names, a title or a comment.
         header = None if cells[0].startswith("#") else row
@@ -93,7 +93,7 @@ def _choose_delimiter(listing: Listing, text: str) -> tuple[str, _Row | None, li
         header, start = _find_start(listing, rows)
         width = len((header or rows[start])[1]) if start < len(rows) else 0
         # A whole line, with its label, passes for a missing file of a folder that is there.
-        is_sure = width > 1 or header or (width and listing.has_extension(rows[start][1][0]))
+        is_sure = width > 1 or (width and listing.is_file(rows[start][1][0]))
         if (rank := width + bool(is_sure)) > widest and (delimiter != " " or widest < 2):
             best, widest = (delimiter, header, rows[: start + 1]), rank
     if best is None:
