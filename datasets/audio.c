@@ -115,9 +115,10 @@ static bool is_finite(const hr_sound *sound) {
 }
 
 hr_status hr_decode_audio(hr_bytes file, hr_scratch *scratch, hr_sound *sound, hr_error *error) {
+    if (!file.size)
+        return HR_FAIL(error, HR_ERROR_DATA, "is empty");
     hr_mpeg_stream mpeg;
-    hr_status status =
-        file.size ? hr_container_check(file, error) : HR_FAIL(error, HR_ERROR_DATA, "is empty");
+    hr_status status = hr_container_check(file, error);
     if (status || (status = hr_mpeg_survey(file, &mpeg, error)))
         return status;
     SF_VIRTUAL_IO access = {memory_size, memory_seek, memory_read, NULL, memory_tell};

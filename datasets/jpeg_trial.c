@@ -10,8 +10,9 @@
 
 #define WIDTH 75
 #define HEIGHT 70
-#define MOST_BYTES 32768 /* over twice what the noise takes, so libjpeg never replaces the buffer  \
-                          */
+#define MOST_BYTES                                                                                 \
+    32768 /* over twice what the noise takes, so libjpeg never replaces the buffer                 \
+           */
 
 typedef struct encoder {
     struct jpeg_compress_struct jpeg; /* first, so that `escape` can find the rest */
@@ -21,16 +22,20 @@ typedef struct encoder {
     unsigned long size;
 } encoder;
 
-/* How many samples of brightness there are for each of colour. */
-static const int samplings[][2] = {{2, 2}, {2, 1}, {1, 1}};
+typedef struct form {
+    int across, down; /* how many samples of brightness there are for each of colour */
+    bool progressive; /* libjpeg-turbo 1.5 skips the rows of such a file wrongly */
+} form;
+
+static const form forms[] = {{2, 2, false}, {2, 1, false}, {1, 1, false}, {2, 2, true}};
 /* They start within a row of blocks, at its edge, and past several. */
-static const hr_region regions[] = {{0, 3, 20, 9}, {37, 16, 20, 20}, {50, 51, 25, 19}};
+static const hr_region regions[] = {{0, 3, 20, 9}, {37, 16, 20, 20}, {50, 32, 25, 38}};
 
 static void escape(j_common_ptr jpeg) {
     longjmp(((encoder *)jpeg)->out, 1);
 }
 
-static void write_noise(encoder *self, const int sampling[2]) {
+static void write_noise(encoder *self, form kind) {
     j_compress_ptr jpeg = &self->jpeg;
     jpeg_create_compress(jpeg);
     jpeg_mem_dest(jpeg, &self->data, &self->size);
@@ -39,8 +44,10 @@ static void write_noise(encoder *self, const int sampling[2]) {
     jpeg->input_components = 3;
     jpeg->in_color_space = JCS_RGB;
     jpeg_set_defaults(jpeg);
-    jpeg->comp_info[0].h_samp_factor = sampling[0];
-    jpeg->comp_info[0].v_samp_factor = sampling[1];
+    jpeg->comp_info[0].h_samp_factor = kind.across;
+    jpeg->comp_info[0].v_samp_factor = kind.down;
+    if (kind.progressive)
+        jpeg_simple_progression(jpeg);
     jpeg_start_compress(jpeg, TRUE);
     for (uint32_t noise = 1; jpeg->next_scanline < HEIGHT;) {
         JSAMPLE row[3 * WIDTH];
@@ -53,12 +60,12 @@ static void write_noise(encoder *self, const int sampling[2]) {
     jpeg_finish_compress(jpeg);
 }
 
-static bool encode(encoder *self, const int sampling[2]) {
+static bool encode(encoder *self, form kind) {
     self->jpeg.err = jpeg_std_error(&self->errors);
     self->errors.error_exit = escape;
     if (setjmp(self->out))
         return false;
-    write_noise(self, sampling);
+    write_noise(self, kind);
     return true;
 }
 
@@ -104,10 +111,10 @@ static hr_jpeg_method try_file(hr_bytes file, hr_jpeg_method method, hr_scratch 
 hr_jpeg_method hr_jpeg_try_methods(void) {
     hr_jpeg_method method = HR_JPEG_OWN_HUFFMAN;
     hr_scratch memory[2] = {{0}, {0}};
-    for (size_t index = 0; method && index < sizeof samplings / sizeof *samplings; index++) {
+    for (size_t index = 0; method && index < sizeof forms / sizeof *forms; index++) {
         uint8_t file[MOST_BYTES];
         encoder self = {.data = file, .size = sizeof file};
-        bool encoded = encode(&self, samplings[index]);
+        bool encoded = encode(&self, forms[index]);
         jpeg_destroy_compress(&self.jpeg);
         method = encoded ? try_file((hr_bytes){self.data, self.size}, method, memory) : 0;
     }

@@ -349,10 +349,14 @@ static void moves_give_the_same_on_pixels_as_on_their_file(void **state) {
 }
 
 static hr_move example_of(hr_move_kind kind) {
-    return (hr_move){kind,          .pad_mode = HR_PAD_EDGE,
-                     .width = 50,   .height = 70,
-                     .left = 2,     .top = 3,
-                     .amount = 0.4, .matrix = {1, 0.3, 0, 0, 1, 0}};
+    return (hr_move){kind,
+                     .pad_mode = HR_PAD_EDGE,
+                     .width = HEIGHT,
+                     .height = WIDTH,
+                     .left = 2,
+                     .top = 3,
+                     .amount = 0.4,
+                     .matrix = {1, 0.3, 0, 0, 1, 0}};
 }
 
 static void every_kind_of_move_has_a_whole_row(void **state) {
@@ -378,7 +382,7 @@ static void a_row_tells_whether_its_move_overwrites_its_input(void **state) {
     const hr_header header = {.width = WIDTH, .height = HEIGHT};
     for (hr_move_kind kind = 0; kind != HR_MOVE_COUNT; kind++) {
         require(!hr_geometry_begin(geometry, &header, 1 << 20, NULL) &&
-                !hr_geometry_add(geometry, example_of(kind), 90, 70, NULL) &&
+                !hr_geometry_add(geometry, example_of(kind), HEIGHT, WIDTH, NULL) &&
                 hr_raster_renew(&raster, WIDTH, HEIGHT));
         hr_geometry_propagate(geometry, &header, false);
         uint8_t *input = memcpy(raster.pixels.data, original, sizeof original);

@@ -8,7 +8,7 @@ static bool skips_wrongly, has_other_blocks;
 JDIMENSION __real_jpeg_skip_scanlines(j_decompress_ptr jpeg, JDIMENSION count);
 JDIMENSION __wrap_jpeg_skip_scanlines(j_decompress_ptr jpeg, JDIMENSION count);
 JDIMENSION __wrap_jpeg_skip_scanlines(j_decompress_ptr jpeg, JDIMENSION count) {
-    JDIMENSION lost = skips_wrongly && count > 32;
+    JDIMENSION lost = skips_wrongly && count > 20;
     return __real_jpeg_skip_scanlines(jpeg, count - lost) + lost;
 }
 

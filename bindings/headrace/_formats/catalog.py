@@ -183,6 +183,6 @@ def with_details(catalog: Catalog, chunks: Iterable[Sequence[bytes]], label_kind
         part = entries[done : done + len(details)]
         part["detail_size"] = sizes = np.fromiter(map(len, details), "u8", len(details))
         part["detail"] = heap.tell() + np.cumsum(sizes) - sizes
-        heap.writelines(details)
+        heap.write(b"".join(details))
         done += len(details)
     return Catalog(entries, heap.getvalue(), label_kind, catalog.folder)

@@ -134,7 +134,7 @@ class Annotations:
             key = self._labels.setdefault(key, max(self.categories, default=0) + 1)
         elif key in self._labels.values():
             raise ValueError("its id is a number, and follows ids that are texts")
-        self.categories[key] = str(record.get("name", ""))
+        self.categories[key] = str(record.get("name") or "")
 
     def _add_image(self, record: Any) -> None:
         number = _id(record, "id")

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -191,7 +191,7 @@ def attach(
         label_type = "class"
     if label_type == "text" or (label_type == "auto" and labels.column in TEXT_NAMES):
         chunks = (
-            [text.strip().encode(errors="replace") for text in texts]
+            list(map(str.encode, map(str.strip, texts), repeat("utf-8"), repeat("replace")))
             for texts in labels.texts.chunks()
         )
         return catalog.with_details(files, chunks, LabelKind.TEXT), []
