@@ -136,7 +136,8 @@ static hr_buffer *map_fresh(hr_buffer_pool *pool, size_t bytes) {
 static hr_buffer *take_pooled(hr_buffer_pool *pool, size_t bytes) {
     pthread_mutex_lock(&pool->lock);
     hr_buffer **link = &pool->kept;
-    while (*link && ((*link)->capacity < bytes || (*link)->capacity > bytes + bytes / 4))
+    /* One that is up to twice as large will do, as for an epoch's last batch. */
+    while (*link && ((*link)->capacity < bytes || (*link)->capacity / 2 > bytes))
         link = &(*link)->next;
     hr_buffer *buffer = *link;
     if (buffer)

@@ -31,6 +31,24 @@ _verdict: tuple[list[Any], list[str]] = [], []
 core_of: Callable[[Any], Any] = operator.attrgetter("_im")  # None until it is loaded
 
 
+def core_getter(
+    real: Any, least: int, otherwise: Callable[[Any, Any, Any], Any]
+) -> Callable[[Any], Any]:
+    """Gives a real core of under `least` pixels about as quickly as Pillow does, which asks ten
+    times for each thumbnail. `otherwise` gets the image, any other core, and the asking frame."""
+    small = object()  # the latest such core
+
+    def get(image: Any) -> Any:
+        nonlocal small
+        if (core := image._im) is small:
+            return core
+        if type(core) is real and (size := core.size)[0] * size[1] < least:
+            return (small := core)
+        return otherwise(image, core, inspect.currentframe().f_back or inspect.currentframe())  # type: ignore[union-attr]
+
+    return get
+
+
 def is_unchanged(function: Any) -> bool:
     """Whether it is Pillow's, or Headrace's stand-in for that."""
     while inspect.isfunction(function) and function.__code__.co_filename.startswith(_HOMES):

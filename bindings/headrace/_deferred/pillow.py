@@ -1,7 +1,6 @@
 """The hooks in Pillow, for a worker's process alone."""
 
 import functools
-import inspect
 import math
 import os
 from collections.abc import Callable
@@ -117,13 +116,9 @@ def _guard_core(stock: property) -> property:
         is_blur = type(frame.f_locals.get("filter")) is ImageFilter.GaussianBlur
         return is_blur and pillow.is_unchanged(ImageFilter.GaussianBlur.filter)
 
-    def get(image: Any) -> Any:
-        core = core_of(image)
-        if type(core) is _REAL_CORE and math.prod(core.size) < _LEAST_PIXELS:
-            return core  # as quickly as Pillow's own
+    def get(image: Any, core: Any, frame: Any) -> Any:
         if type(core) is not Deferred and (image.mode != "RGB" or not _may_copy(image)):
             return read(image)
-        frame: Any = inspect.currentframe().f_back or inspect.currentframe()  # type: ignore[union-attr]
         if type(core) is Deferred:
             if core.real is None and records(frame):
                 return core
@@ -132,7 +127,9 @@ def _guard_core(stock: property) -> property:
             return Decoded(image, core)
         return core
 
-    return property(get, stock.fset, doc=stock.__doc__)
+    return property(
+        pillow.core_getter(_REAL_CORE, _LEAST_PIXELS, get), stock.fset, doc=stock.__doc__
+    )
 
 
 def _read_jpeg(image: Any) -> bytes | str:
@@ -168,12 +165,14 @@ def _load_jpeg(image: Any) -> Any:
 
 def _tobytes(stock: _Function) -> _Function:
     def tobytes(image: Any, *arguments: Any, **keywords: Any) -> Any:
-        if type(core_of(image)) is not _REAL_CORE and not arguments and not keywords:
+        if arguments or keywords:
+            return stock(image, *arguments, **keywords)
+        if type(core_of(image)) is not _REAL_CORE:
             if type(image) is JpegImageFile:
                 image.load()
             if (core := _deferred_core(image)) is not None and core.size == image.size:
                 return core.tobytes()
-        return stock(image, *arguments, **keywords)
+        return stock(image)
 
     return tobytes
 
