@@ -228,6 +228,25 @@ def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:
     return table
 
 
+def remote_tables(results: dict[str, Any]) -> list[Table]:
+    caption = (
+        f"From local disk, Headrace makes {results['local_rate']:,.0f} samples a second. The "
+        "accelerator is simulated, and asks for 40% of that."
+    )
+    columns = "loader", "idleness, %", "in the first epoch", "samples/s", "requests for each sample"
+    measured = _table("From remote storage", caption, *columns)
+    for name, way in results["ways"].items():
+        shares = (f"{100 * way[part]:.1f}" for part in ("idleness", "first_idleness"))
+        measured.add_row(name, *shares, f"{way['rate']:,.0f}", f"{way['requests']:.3f}")
+    columns = "samples/s", "the link's load, %", "workers", "most in flight", "idleness, %"
+    simulated = _table("One of eight ranks on 100 Gbit/s", "All is simulated.", *columns)
+    for one in results["simulated"]:
+        counts = f"{one['workers']}", f"{one['most_in_flight']}"
+        load, idleness = f"{100 * one['link']:.0f}", f"{100 * one['later']:.1f}"
+        simulated.add_row(f"{one['rate']:,}", load, *counts, idleness)
+    return [measured, figures_table("Its targets", "", results["figures"]), simulated]
+
+
 def files_table(results: dict[str, Any]) -> Table:
     caption = "The files are made up. Memory is the peak that opening adds."
     columns = "file", "samples", "MB", "CPU seconds", "memory, times the file", "target"

@@ -37,8 +37,8 @@ hr_entry hr_catalog_entry(const hr_catalog *catalog, size_t index) {
 hr_place hr_catalog_place(const hr_catalog *catalog, const hr_entry *entry,
                           char path[static PATH_MAX + 1]) {
     const char *own = catalog->heap + entry->path;
-    (void)snprintf(path, PATH_MAX + 1, "%s%s", *own == '/' ? "" : catalog->heap + entry->folder,
-                   own);
+    (void)snprintf(path, PATH_MAX + 1, "%s%s",
+                   *own == '/' || hr_is_url(own) ? "" : catalog->heap + entry->folder, own);
     return (hr_place){.path = path,
                       .directory = catalog->directory,
                       .offset = entry->offset,

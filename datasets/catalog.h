@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stddef.h>
+#include <string.h>
 
 #include "datasets/file.h"
 
@@ -12,7 +13,7 @@ typedef enum hr_label_kind {
     HR_LABEL_INTEGER,
     HR_LABEL_REAL,
     HR_LABEL_TEXT, /* the detail, in UTF-8 */
-    HR_LABEL_NONE  /* the detail is for whatever makes the sample */
+    HR_LABEL_NONE  /* the detail is for whatever makes the sample; a volume's is its mask's path */
 } hr_label_kind;
 
 typedef struct hr_entry {
@@ -50,6 +51,11 @@ hr_status hr_catalog_copy(hr_catalog *catalog, const hr_entries *entries, hr_byt
 hr_status hr_catalog_of_paths(hr_catalog *catalog, const char *const *paths, const int64_t *labels,
                               size_t count, hr_error *error);
 void hr_catalog_free(hr_catalog *catalog);
+
+static inline bool hr_is_url(const char *path) {
+    size_t scheme = strspn(path, "abcdefghijklmnopqrstuvwxyz3");
+    return scheme && !strncmp(path + scheme, "://", 3);
+}
 
 hr_entry hr_catalog_entry(const hr_catalog *catalog, size_t index);
 /* The place points to `path`. A path that is cut to fit is still too long to be opened. */

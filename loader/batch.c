@@ -43,8 +43,10 @@ bool hr_make_room(hr_loader *loader, hr_writer *writer, hr_stored *stored) {
 }
 
 void hr_batch_release_records(hr_batch *batch, hr_arena *arena) {
-    for (size_t index = 0; index < batch->group.count; index++)
+    for (size_t index = 0; index < batch->group.count; index++) {
         hr_stored_release(arena, &hr_item_of(batch->members[index])->stored);
+        hr_stored_release(arena, &hr_item_of(batch->members[index])->fetched);
+    }
     hr_stored_release(arena, &batch->collated);
 }
 

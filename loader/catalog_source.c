@@ -1,6 +1,7 @@
 /* The source that runs a routine on the entries of a catalog. */
 #include <string.h>
 
+#include "datasets/fetched.h"
 #include "loader/source.h"
 
 typedef struct catalog_source {
@@ -9,14 +10,26 @@ typedef struct catalog_source {
     hr_routine *routine;
 } catalog_source;
 
+/* A web address may hold a password before its host, or a signature in its query. */
+static void drop_secrets(char *path) {
+    if (!hr_is_url(path) || strncmp(path, "http", 4) != 0)
+        return;
+    path[strcspn(path, "?#")] = '\0';
+    char *host = strchr(path, '/') + 2;
+    const char *at = memrchr(host, '@', strcspn(host, "/"));
+    if (at)
+        memmove(host, at + 1, strlen(at));
+}
+
 static void explain(const hr_source *source, int64_t key, hr_error *error) {
     const hr_catalog *catalog = &((const catalog_source *)source)->catalog;
     hr_entry entry = hr_catalog_entry(catalog, (size_t)key);
     char path[PATH_MAX + 1];
     const char *member = catalog->heap + entry.member;
     const hr_error cause = *error;
-    hr_error_set(error, cause.status, "%s%s%s %s", hr_catalog_place(catalog, &entry, path).path,
-                 *member ? ":" : "", member, cause.message);
+    (void)hr_catalog_place(catalog, &entry, path);
+    drop_secrets(path);
+    hr_error_set(error, cause.status, "%s%s%s %s", path, *member ? ":" : "", member, cause.message);
 }
 
 static void add_label(const hr_catalog *catalog, const hr_entry *entry, hr_draft *draft) {
@@ -44,7 +57,15 @@ static hr_status make(const hr_source *source, void **local, const hr_request *r
                       .threads = request->threads};
     if (catalog->label_kind == HR_LABEL_NONE)
         input.detail = (hr_bytes){(uint8_t *)catalog->heap + entry.detail, entry.detail_size};
-    hr_status status = hr_routine_run(self->routine, local, &input, draft, error);
+    if (input.detail.size && !input.detail.data[input.detail.size - 1]) /* it may be a path */
+        input.mask = (hr_place){.path = (const char *)input.detail.data,
+                                .directory = catalog->directory,
+                                .size = HR_WHOLE_FILE};
+    hr_status status = hr_fetched_place(request->fetched, 0, &input.place, error);
+    if (!status)
+        status = hr_fetched_place(request->fetched, 1, &input.mask, error);
+    if (!status)
+        status = hr_routine_run(self->routine, local, &input, draft, error);
     if (status)
         explain(source, request->key, error);
     else

@@ -85,6 +85,7 @@ void hr_pump(hr_loader *loader) {
         (void)hr_pool_grow(loader, NULL);
     double now = hr_now();
     start_assignments(loader, now);
+    hr_fetcher_pump(loader, now);
     follow_holdup(loader, now);
     if (!hr_list_empty(&loader->outbox) || hr_sched_alarm(loader->sched) < loader->dispatcher_alarm)
         hr_dispatcher_ring(loader);

@@ -123,7 +123,8 @@ hr_factory_load hr_factory_measure(hr_loader *loader) {
     hr_lock(loader);
     const hr_history *history = loader->history;
     hr_factory_load load = {history->stats.sample_seconds + history->stats.collate_seconds,
-                            history->costs.mean, history->costs.worst};
+                            history->costs.mean, history->costs.worst,
+                            hr_storage_lead(&history->costs.storage)};
     double now = hr_now();
     for (size_t index = 0; index < loader->thread_count; index++)
         load.worked += running_for(&loader->threads[index].worker, now);

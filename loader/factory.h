@@ -19,6 +19,7 @@ typedef struct hr_product {
 typedef struct hr_factory_load {
     double worked; /* seconds, including those of running assignments */
     double mean_cost, worst_cost;
+    double fetch_seconds; /* that a sample may wait for remote storage */
 } hr_factory_load;
 
 typedef struct hr_factory {

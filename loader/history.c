@@ -160,3 +160,10 @@ bool hr_history_restore(hr_history *history, const int64_t *keys, const uint32_t
     pthread_mutex_unlock(&history->lock);
     return restored;
 }
+
+hr_storage_totals hr_history_fetches(hr_history *history) {
+    pthread_mutex_lock(&history->lock);
+    hr_storage_totals totals = history->costs.storage.totals;
+    pthread_mutex_unlock(&history->lock);
+    return totals;
+}

@@ -28,6 +28,10 @@ static void close_descriptors(hr_loader *loader) {
         close(loader->poller);
     if (loader->doorbell >= 0)
         close(loader->doorbell);
+    if (loader->fetcher.socket >= 0)
+        close(loader->fetcher.socket);
+    if (loader->fetcher.doorbell >= 0)
+        close(loader->fetcher.doorbell);
 }
 
 void hr_loader_disown(hr_loader *loader) {
@@ -60,6 +64,7 @@ static void free_loader(hr_loader *loader) {
         pthread_cond_destroy(&loader->trainer_wake);
     close_descriptors(loader);
     hr_readahead_free(&loader->readahead);
+    free(loader->fetcher.orders.data);
     hr_sched_destroy(loader->sched);
     hr_arena_free(&loader->arena);
     hr_buffer_pool_close(loader->buffers);
@@ -104,6 +109,7 @@ void hr_loader_destroy(hr_loader *loader) {
     for (size_t index = 0; index < loader->thread_count; index++)
         pthread_cond_signal(&loader->threads[index].wake);
     hr_dispatcher_ring(loader);
+    hr_fetcher_ring(&loader->fetcher);
     hr_readahead_wake(&loader->readahead);
     for (double deadline = hr_now() + SECONDS_TO_STOP; loader->live_threads && hr_now() < deadline;)
         hr_condition_wait(&loader->trainer_wake, &loader->history->lock, deadline);
@@ -114,6 +120,8 @@ void hr_loader_destroy(hr_loader *loader) {
         let_go(loader->threads[index].id, finished);
     for (size_t index = 0; index < loader->readahead.thread_count; index++)
         let_go(loader->readahead.threads[index], finished);
+    if (loader->fetcher.has_thread)
+        let_go(loader->fetcher.thread, finished);
     if (loader->dispatcher_started)
         let_go(loader->dispatcher, finished);
     hr_unlock(loader);
@@ -217,7 +225,7 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;
     self->trainer.role = HR_ROLE_TRAINER;
-    self->poller = self->doorbell = -1;
+    self->poller = self->doorbell = self->fetcher.socket = self->fetcher.doorbell = -1;
     hr_list_init(&self->outbox);
     hr_keytable_init(&self->repeats, history->key_count);
     hr_status status = build(self, processes, error);
@@ -256,6 +264,7 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
                              .reads_ahead = loader->readahead.thread_count > 0,
                              .burst = hr_sched_burst(loader->sched),
                              .failed = loader->failure.status != HR_OK,
+                             .has_lost_fetcher = loader->fetcher.was_lost,
                              .has_failure = hr_sched_next_failure(loader->sched) != NULL,
                              .vacant_slot = hr_vacant_slot(loader),
                              .lost_slot = hr_lost_slot(loader)};

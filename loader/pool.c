@@ -34,7 +34,9 @@ static hr_status make_and_store(hr_loader *loader, hr_pool_thread *thread, const
     hr_random random;
     hr_seeds seeds = item->key.seeds;
     hr_random_seed(&random, loader->native_salt ? seeds.fixed ^ loader->native_salt : seeds.usual);
-    hr_request request = {item->key.number, &random, loader->sample_threads};
+    hr_request request = {item->key.number, &random, loader->sample_threads, {0}};
+    if (item->fetched.block)
+        request.fetched = (hr_bytes){item->fetched.block->data, item->fetched.span.size};
     hr_draft draft;
     hr_writer writer = {0};
     const hr_source *source = loader->source;
@@ -77,6 +79,7 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     } else if (!status || (status != HR_END && store_problem(loader, item, &cause))) {
         item->seconds = hr_history_observe(loader->history, item->key, spent);
         loader->history->stats.native_samples += !status;
+        hr_stored_release(&loader->arena, &item->fetched);
         hr_sched_sample_done(loader->sched, worker, status ? HR_OUTCOME_FAILED : HR_OUTCOME_DONE,
                              item->stored.block->size);
     }

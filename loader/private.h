@@ -7,6 +7,7 @@
 #include "headrace/headrace.h"
 #include "loader/device/machine.h"
 #include "sched/cause.h"
+#include "sched/storage.h"
 
 typedef struct hr_journal hr_journal;
 typedef struct hr_supplier hr_supplier;
@@ -22,6 +23,8 @@ void hr_history_release(hr_history *history);
 /* names[i] becomes the pickled key of stats->slowest[i], for the caller to free, or NULL. */
 hr_status hr_history_read(hr_history *history, hr_stats *stats, void *names[HR_SLOWEST],
                           size_t name_sizes[HR_SLOWEST]);
+
+hr_storage_totals hr_history_fetches(hr_history *history);
 
 /* Before any loader uses it. False if memory is short. */
 bool hr_history_keep_journal(hr_history *history);
@@ -105,7 +108,8 @@ typedef struct hr_loader_state {
     size_t burst;
     uint64_t memory_budget, moved_samples;
     bool whole_batches, reads_ahead;
-    bool failed;                   /* for good */
+    bool failed; /* for good */
+    bool has_lost_fetcher;
     bool has_failure;              /* hr_loader_next_failure has something */
     size_t vacant_slot, lost_slot; /* to attach and to reap, or HR_NO_SLOT */
 } hr_loader_state;
@@ -130,6 +134,22 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
 /* Takes over the socket, even on failure. The slots are 0 to `workers`, which is the spare's,
  * and then the remote ones. */
 hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error *error);
+/* What a loader sends to its fetcher over a stream socket. The pickled key follows, if it has one.
+ */
+typedef struct hr_fetch_order {
+    uint64_t slot, cancels, tries;
+    int64_t key;
+    uint64_t name_size;
+} hr_fetch_order;
+
+/* `size` bytes follow, as datasets/fetched.h describes them. */
+typedef struct hr_fetch_reply {
+    uint64_t slot, answer; /* an hr_answer */
+    uint64_t requests, downloaded, size;
+} hr_fetch_reply;
+
+/* Keys that are submitted from now on are fetched first. Takes over the socket, even on failure. */
+hr_status hr_loader_attach_fetcher(hr_loader *loader, int socket, hr_error *error);
 /* For a process that is dead although something else still holds its socket. */
 void hr_loader_declare_dead(hr_loader *loader, size_t slot);
 /* Frees a lost slot, whose process the caller has made sure is dead. Its work is tried again, or,

@@ -26,7 +26,8 @@ void hr_process_start_assignment(hr_loader *loader, hr_process *process) {
         hr_task task = {.key = item->key.number,
                         .seed = item->key.seeds.usual,
                         .fixed_seed = item->key.seeds.fixed,
-                        .record = item->stored.span};
+                        .record = item->stored.span,
+                        .fetched = item->fetched.span};
         hr_channel_add(&process->channel, task, item->key.name, item->key.name_size);
     }
     if (collating) {
@@ -81,6 +82,8 @@ static void collect_samples(hr_loader *loader, hr_process *process) {
         if (outcome != HR_OUTCOME_IMMOBILE && !collect(loader, process, task.record, &item->stored))
             return;
         observe(loader, process, item, task.seconds);
+        if (outcome != HR_OUTCOME_IMMOBILE)
+            hr_stored_release(&loader->arena, &item->fetched);
         hr_sched_sample_done(loader->sched, worker, outcome,
                              hr_arena_align(item->stored.span.size));
     }

@@ -171,6 +171,7 @@ hr_status hr_loader_resolve_failure(hr_loader *loader, const hr_key *replacement
     }
     if (!status) {
         hr_stored_release(&loader->arena, &hr_item_of(ticket)->stored);
+        hr_stored_release(&loader->arena, &hr_item_of(ticket)->fetched);
         hr_sched_resolve_failure(loader->sched, ticket, replacement != NULL);
         hr_pump(loader);
     }

@@ -7,8 +7,8 @@
  * An assignment belongs to its worker from hr_sched_assign to hr_sched_assignment_done, and until
  * then nobody frees its samples or its batch, so the worker reads them without the lock. Nothing is
  * cancelled. Pool threads and the waiting trainer report their own assignments; the dispatcher
- * thread does all socket I/O and reports those of the processes. None of them ever needs Python's
- * GIL.
+ * thread does all I/O with the workers and reports those of the processes. None of them ever needs
+ * Python's GIL.
  *
  * A process that dies is only marked. The trainer's thread reaps it, resolves samples' failures and
  * attaches new processes, since those take the bindings; meanwhile all other work goes on.
@@ -27,7 +27,7 @@
 typedef struct hr_item {
     hr_ticket ticket;
     hr_key key; /* what to make: the ticket's key or its replacement; it owns the name */
-    hr_stored stored;
+    hr_stored stored, fetched;
     double seconds; /* that it took */
 } hr_item;
 
@@ -86,6 +86,19 @@ typedef struct hr_readahead {
     size_t thread_count;
 } hr_readahead;
 
+typedef struct hr_orders {
+    uint8_t *data;
+    size_t size, capacity;
+} hr_orders;
+
+typedef struct hr_fetcher {
+    int socket; /* -1 for none; only its thread closes it while that runs */
+    int doorbell;
+    hr_orders orders; /* that the thread has yet to take */
+    pthread_t thread;
+    bool has_thread, was_lost;
+} hr_fetcher;
+
 typedef struct hr_allowance {
     bool joined, busy;
     uint64_t bytes;      /* for all of the process's loaders */
@@ -121,6 +134,7 @@ struct hr_loader {
     size_t sample_threads; /* that one sample may use, where there are more cores than workers */
     hr_cpus cpus;
     hr_readahead readahead;
+    hr_fetcher fetcher;
     hr_process *processes; /* settings.workers, the spare and the remote ones; or NULL */
     size_t slots;
     size_t attached[HR_ROLE_COUNT]; /* slots that are not vacant */
@@ -176,6 +190,10 @@ void hr_run_assembly(hr_loader *loader, hr_worker *worker);
 void hr_readahead_add(hr_loader *loader, const hr_group *group);
 void hr_readahead_wake(hr_readahead *self);
 void hr_readahead_free(hr_readahead *self);
+
+/* fetcher.c */
+void hr_fetcher_pump(hr_loader *loader, double now);
+void hr_fetcher_ring(hr_fetcher *self);
 
 /* dispatcher.c */
 hr_status hr_dispatcher_start(hr_loader *loader, hr_error *error);

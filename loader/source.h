@@ -8,6 +8,7 @@ typedef struct hr_request {
     int64_t key;
     hr_random *random; /* with the sample's seed */
     size_t threads;    /* that it may use */
+    hr_bytes fetched;  /* as in datasets/fetched.h */
 } hr_request;
 
 /* A kind of source embeds this as its first member. */

@@ -244,7 +244,7 @@ hr_group *hr_sched_deliver(hr_sched *sched, double now) {
     hr_list_remove(&group->in_window);
     hr_sched_hold(sched, &group->bytes, 0);
     for (size_t index = 0; sched->supplies_only && index < group->count; index++)
-        hr_sched_hold(sched, &group->members[index]->bytes, 0);
+        hr_sched_let_go(sched, group->members[index]);
     sched->tickets -= group->count;
     sched->groups--;
     sched->assembled--;

@@ -14,6 +14,11 @@ void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes) {
         sched->peak = sched->held;
 }
 
+void hr_sched_let_go(hr_sched *sched, hr_ticket *ticket) {
+    hr_sched_hold(sched, &ticket->bytes, 0);
+    hr_fetching_hold(sched, ticket, 0);
+}
+
 /* Rises at once and sinks slowly, since a guess that is too low is the costly one. */
 void hr_sched_expect(uint64_t *estimate, uint64_t bytes) {
     *estimate = bytes >= *estimate ? bytes : *estimate - (*estimate - bytes + 15) / 16;

@@ -5,6 +5,7 @@
 typedef enum hr_cause {
     HR_CAUSE_WORK,         /* every worker is busy */
     HR_CAUSE_SLOW_SAMPLES, /* workers are idle while the next batch lacks samples */
+    HR_CAUSE_FETCHING,     /* they are idle while it lacks bytes from remote storage */
     HR_CAUSE_COLLATION,
     HR_CAUSE_COPYING,
     HR_CAUSE_EPOCH_START,

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "sched/keytable.h"
+#include "sched/storage.h"
 
 #define HR_COST_BUCKETS 320
 
@@ -24,8 +25,9 @@ typedef struct hr_costs {
     bool knows_keys;   /* some key has been met again, or was restored */
     bool slow_storage; /* samples have been seen to wait for it */
     uint64_t observed;
-    hr_cost total;  /* of all observations */
-    size_t workers; /* that the last scheduler to size its own pool chose, or 0 */
+    hr_cost total;      /* of all observations */
+    size_t workers;     /* that the last scheduler to size its own pool chose, or 0 */
+    hr_storage storage; /* its latency is no part of a key's cost */
 
     hr_keytable keys;
     double counts[HR_COST_BUCKETS], seconds[HR_COST_BUCKETS];

@@ -69,12 +69,6 @@ static uint64_t expected_bytes(const hr_sched *sched) {
     return sched->settings.whole_batches ? sched->collated_bytes : sched->sample_bytes;
 }
 
-static bool in_window(const hr_sched *sched, const hr_ticket *ticket) {
-    size_t least = hr_sched_least_window(sched);
-    return !sched->settings.deepen ||
-           ticket->home < sched->delivered + (least > HR_MAX_WINDOW ? least : HR_MAX_WINDOW);
-}
-
 /* The trainer can only wait for an epoch's first batch, so fast samples make it. */
 static bool makes_first_batch(const hr_sched *sched, const hr_ticket *fast) {
     return sched->settings.order == HR_ORDER_SAMPLES && !hr_sched_has_delivered(sched) &&
@@ -84,19 +78,38 @@ static bool makes_first_batch(const hr_sched *sched, const hr_ticket *fast) {
            fast->position < sched->epoch_position + 2 * sched->batch_size;
 }
 
+/* One worker makes all of a batch, so all of it must have been fetched. */
+static hr_ticket *first_whole_batch(const hr_sched *sched) {
+    HR_LIST_EACH (link, &sched->open) {
+        const hr_group *group = HR_OWNER(link, hr_group, in_stage);
+        if (!group->waiting || hr_fetching_holds_up(sched, group))
+            continue;
+        hr_ticket *const *first = group->members;
+        while ((*first)->state != HR_TICKET_WAITING)
+            first++;
+        bool may_start = hr_sched_in_window(sched, *first) &&
+                         hr_sched_may_start(sched, *first, expected_bytes(sched));
+        return may_start ? *first : NULL;
+    }
+    return NULL;
+}
+
 hr_ticket *hr_sched_next_ticket(const hr_sched *sched) {
     hr_ticket *fast = first_ticket(&sched->fast);
     hr_ticket *slow = first_ticket(&sched->slow);
     hr_ticket *turn = !slow || (fast && fast->position < slow->position) ? fast : slow;
     if (!turn)
         return NULL;
+    if (sched->settings.whole_batches && sched->fetching.tickets)
+        return first_whole_batch(sched);
     hr_ticket *choice = early_ticket(sched, turn->position);
     if (!choice && fast && makes_first_batch(sched, fast))
         choice = fast;
     if (choice && hr_sched_may_start(sched, choice, expected_bytes(sched)))
         return choice;
-    return in_window(sched, turn) && hr_sched_may_start(sched, turn, expected_bytes(sched)) ? turn
-                                                                                            : NULL;
+    return hr_sched_in_window(sched, turn) && hr_sched_may_start(sched, turn, expected_bytes(sched))
+               ? turn
+               : NULL;
 }
 
 static void join_slow_pool(hr_sched *sched, hr_worker *worker) {
@@ -136,10 +149,10 @@ static void take(hr_sched *sched, hr_worker *worker, hr_ticket *ticket) {
 
 /* Adds the fast samples that follow, up to the grain and to this worker's share of them. */
 static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) {
-    size_t share = sched->waiting / sched->active + 1;
+    size_t share = (sched->waiting - sched->fetching.tickets) / sched->active + 1;
     while (worker->count < HR_MAX_CHUNK && (worker->count < share || expected < LEAST_GRAIN)) {
         hr_ticket *ticket = first_ticket(&sched->fast);
-        if (!ticket || !in_window(sched, ticket) ||
+        if (!ticket || !hr_sched_in_window(sched, ticket) ||
             (ticket->group != worker->tickets[0]->group && sched->needs_collation) ||
             expected + expected_cost(sched, ticket) > GRAIN ||
             !hr_sched_may_start(sched, ticket, (worker->count + 1) * sched->sample_bytes))
@@ -194,6 +207,7 @@ static bool goes_whole(const hr_sched *sched, const hr_group *group) {
         return true;
     if (sched->settings.native || !sched->needs_collation || !sched->costs->observed ||
         group->kept_open || group->waiting < sched->batch_size ||
+        hr_fetching_holds_up(sched, group) ||
         !hr_sched_may_finish(sched, group, sched->collated_bytes))
         return false;
     double total = 0;
@@ -318,7 +332,7 @@ double hr_sched_alarm(const hr_sched *sched) {
     bool blocked = sched->trainer_waits && !hr_list_empty(&sched->ready);
     if (node && (sched->chunks || starved || blocked || !hr_list_empty(&sched->to_collate)))
         alarm = fmin(alarm, node->key);
-    return alarm;
+    return fmin(alarm, hr_fetching_alarm(sched));
 }
 
 hr_cause hr_sched_holdup(const hr_sched *sched) {
@@ -328,6 +342,8 @@ hr_cause hr_sched_holdup(const hr_sched *sched) {
     size_t busy = hr_role_sum(sched->busy, hr_sched_sample_duty(sched), HR_TIER_MAIN);
     if (busy >= sched->active && front->stage < HR_STAGE_TO_ASSEMBLE)
         return HR_CAUSE_WORK;
+    if (hr_fetching_holds_up(sched, front))
+        return HR_CAUSE_FETCHING;
     if (front->stage < HR_STAGE_TO_COLLATE ||
         (front->stage < HR_STAGE_TO_ASSEMBLE && front->count &&
          front->members[0]->state == HR_TICKET_DEFERRED))

@@ -27,7 +27,7 @@ void hr_sched_remove_failure(hr_sched *sched, hr_ticket *ticket, hr_ticket_state
     ticket->group->running--;
     sched->running--;
     hr_list_remove(&ticket->link);
-    hr_sched_hold(sched, &ticket->bytes, 0);
+    hr_sched_let_go(sched, ticket);
 }
 
 void hr_sched_member_failed(hr_sched *sched, hr_ticket *ticket, uint64_t bytes) {
@@ -54,7 +54,8 @@ void hr_sched_resolve_failure(hr_sched *sched, hr_ticket *ticket, bool again) {
     if (group->stage == HR_STAGE_PARKED) {
         hr_sched_route(sched, group, true);
     } else if (again) {
-        ticket->needs_process = false;
+        ticket->needs_process = ticket->is_fetched = false;
+        ticket->tries = 0;
         hr_sched_enqueue(sched, ticket);
     } else {
         sched->open_finished++;

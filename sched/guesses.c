@@ -21,7 +21,8 @@ size_t hr_sched_guesses_begun(const hr_sched *sched) {
     size_t count = sched->guesses;
     for (const hr_link *link = sched->window.previous; count; link = link->previous, count--) {
         const hr_group *group = HR_OWNER(link, hr_group, in_window);
-        if (group->waiting < group->count)
+        bool is_fetching = group->count && group->members[0]->fetch_has_begun;
+        if (group->waiting < group->count || is_fetching)
             break;
     }
     return count;
@@ -73,7 +74,8 @@ void hr_sched_confirm(hr_sched *sched, hr_group *real,
         }
         other->group = real;
         guess->origin = group->number - (uint64_t)(int64_t)other->lateness;
-        if (guess->state == HR_TICKET_WAITING && guess->slow && !guess->needs_process)
+        if (guess->state == HR_TICKET_WAITING && guess->slow && !guess->needs_process &&
+            guess->is_fetched)
             hr_heap_insert(&sched->by_length, &guess->by_length,
                            guess->by_start.key - (double)guess->position);
     }

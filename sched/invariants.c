@@ -4,7 +4,8 @@
 
 typedef struct totals {
     size_t groups, guesses, open_groups, assembled, open_finished, tickets, waiting, running;
-    uint64_t held;
+    size_t unfetched, fetching;
+    uint64_t held, fetched_bytes;
 } totals;
 
 static const char *check_group(const hr_group *group, totals *sum) {
@@ -18,7 +19,11 @@ static const char *check_group(const hr_group *group, totals *sum) {
             return "a member is older than its group's oldest";
         waiting += ticket->state == HR_TICKET_WAITING && !group->dropped;
         running += hr_ticket_running(ticket);
-        sum->held += ticket->bytes;
+        sum->held += ticket->bytes + ticket->fetched_bytes;
+        sum->fetched_bytes += ticket->fetched_bytes;
+        sum->unfetched +=
+            ticket->state == HR_TICKET_WAITING && !group->dropped && !ticket->is_fetched;
+        sum->fetching += ticket->transfers[0] || ticket->transfers[1];
     }
     if (waiting != group->waiting || running != group->running)
         return "a group miscounts its members";
@@ -59,7 +64,7 @@ static const char *check_queues(const hr_sched *sched) {
     size_t declined = queue_length(&sched->declined);
     if (fast == SIZE_MAX || slow == SIZE_MAX || declined == SIZE_MAX)
         return "a queue is out of order";
-    if (fast + slow + declined != sched->waiting)
+    if (fast + slow + declined + sched->fetching.tickets != sched->waiting)
         return "a waiting ticket is in no queue";
     if (slow != sched->by_start.count || slow < sched->by_length.count ||
         (!sched->guesses && slow != sched->by_length.count))
@@ -93,5 +98,10 @@ const char *hr_sched_check(const hr_sched *sched) {
         return "tickets are miscounted";
     if (sum.held != sched->held)
         return "bytes are miscounted";
+    const hr_fetching *fetching = &sched->fetching;
+    if (sum.unfetched != fetching->tickets || sum.fetching != fetching->running ||
+        sum.fetched_bytes != fetching->held ||
+        queue_length(&fetching->due) != sum.unfetched - sum.fetching - fetching->paused.count)
+        return "fetches are miscounted";
     return check_queues(sched);
 }

@@ -77,6 +77,8 @@ void hr_sched_sample_done(hr_sched *sched, hr_worker *worker, hr_outcome outcome
                     : outcome == HR_OUTCOME_FAILED ? HR_TICKET_FAILED
                                                    : HR_TICKET_DEFERRED;
     hr_sched_hold(sched, &ticket->bytes, bytes);
+    if (outcome != HR_OUTCOME_IMMOBILE)
+        hr_fetching_hold(sched, ticket, 0);
     if (outcome == HR_OUTCOME_DONE)
         hr_sched_expect(&sched->sample_bytes, bytes);
     if (ticket->group->dropped)
@@ -106,7 +108,7 @@ static void finish_group(hr_sched *sched, hr_worker *worker, double now, hr_outc
     uint64_t result = 0;
     hr_sched_hold(sched, &result, bytes);
     for (size_t index = 0; index < group->count; index++)
-        hr_sched_hold(sched, &group->members[index]->bytes, 0);
+        hr_sched_let_go(sched, group->members[index]);
     hr_sched_hold(sched, &group->bytes, 0);
     group->bytes = result;
     if (worker->assignment == HR_ASSIGNMENT_COLLATE) {

@@ -47,11 +47,15 @@ typedef struct hr_ticket {
     bool slow;          /* by prediction */
     bool needs_process; /* a thread has declined it */
     uint8_t strikes;    /* for hr_strike */
-    uint64_t position;  /* among all keys submitted */
-    uint64_t home;      /* the number of the group that it was submitted in */
-    uint64_t origin;    /* the number that the sampler's place for it has */
-    uint64_t bytes;
+    bool is_fetched;    /* it has passed that stage, with its bytes or without */
+    bool fetch_has_begun;
+    uint8_t tries;     /* to fetch it, that have failed */
+    uint64_t position; /* among all keys submitted */
+    uint64_t home;     /* the number of the group that it was submitted in */
+    uint64_t origin;   /* the number that the sampler's place for it has */
+    uint64_t bytes, fetched_bytes;
     double expected;
+    struct hr_transfer *transfers[2]; /* the one in flight, and its hedge */
     struct hr_group *group;
     hr_link link;
     hr_heap_node by_start, by_length;
@@ -127,6 +131,16 @@ typedef enum hr_outcome {
     HR_OUTCOME_DECLINED, /* a thread leaves it to a process, or a collation must be repeated */
     HR_OUTCOME_IMMOBILE  /* the sample cannot leave its process until it is collated */
 } hr_outcome;
+
+/* One request for all that a ticket will read. */
+typedef struct hr_transfer {
+    size_t slot;       /* below HR_MOST_TRANSFERS */
+    hr_ticket *ticket; /* NULL once it is not wanted */
+    bool is_hedge, is_out;
+    double began; /* its try did */
+    uint64_t reserved;
+    hr_link link;
+} hr_transfer;
 
 typedef struct hr_sched_settings {
     hr_order order;
@@ -204,6 +218,22 @@ size_t hr_sched_guesses_begun(const hr_sched *sched);
 void hr_sched_confirm(hr_sched *sched, hr_group *real,
                       bool (*right)(const hr_ticket *guess, const hr_ticket *real));
 
+/* ---- Fetching ----
+ *
+ * While this is on, a new ticket waits for its bytes before any worker is given it. The owner keeps
+ * them until the ticket is STORED or FAILED, its failure is resolved, or its group is finished. */
+
+/* Not where groups are bound. False if memory is short. */
+bool hr_sched_begin_fetching(hr_sched *sched);
+/* Forgets every transfer, and lets their tickets go on without bytes. */
+void hr_sched_end_fetching(hr_sched *sched);
+/* A transfer to start, or if it has no ticket to cancel; or NULL. Call it after each event until
+ * NULL. Each that is started must be reported once, cancelled or not. */
+hr_transfer *hr_sched_next_transfer(hr_sched *sched, double now);
+/* The ticket that is to keep the result, which may be an error; or NULL if none is. */
+hr_ticket *hr_sched_transfer_done(hr_sched *sched, size_t slot, double now, hr_answer answer,
+                                  uint64_t bytes);
+
 /* ---- Workers ---- */
 
 /* How many workers of a role there should be now. It is for the owner to add them. */
@@ -233,7 +263,7 @@ void hr_sched_sample_done(hr_sched *sched, hr_worker *worker, hr_outcome outcome
  * collation or an assembly. The worker becomes idle, except that the trainer is withdrawn. */
 void hr_sched_assignment_done(hr_sched *sched, hr_worker *worker, double now, hr_outcome outcome,
                               uint64_t bytes);
-/* When to ask for overruns and assignments even if nothing happens; may be INFINITY. */
+/* When to ask for overruns, transfers and assignments even if nothing happens; may be INFINITY. */
 double hr_sched_alarm(const hr_sched *sched);
 
 /* ---- Failures ---- */

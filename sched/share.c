@@ -157,7 +157,8 @@ void hr_share_begin(hr_share *share, hr_taker *taker, hr_shard_cursor *cursor, u
 /* As far ahead as hides the worst recent sample. */
 static bool has_room(const hr_share *share, const hr_taker *taker) {
     double workers = (double)share->settings.workers;
-    double cover = share->mean_cost > 0 ? share->worst_cost / share->mean_cost : 0;
+    double cover =
+        share->mean_cost > 0 ? (share->worst_cost + share->fetch_seconds) / share->mean_cost : 0;
     double depth = LEAST_BATCHES_AHEAD * (double)taker->shard.batch_size +
                    workers * (LEAST_QUEUED + DEPTH_MARGIN * cover);
     return taker->count < taker->capacity && (double)taker->count < depth &&
@@ -237,7 +238,8 @@ static void add_version(hr_share *share, hr_taker *taker, hr_shard_cursor *curso
 }
 
 static size_t most_making(const hr_share *share) {
-    double each = share->mean_cost > 0 ? QUEUED_SECONDS / share->mean_cost : 0;
+    double each =
+        share->mean_cost > 0 ? (QUEUED_SECONDS + share->fetch_seconds) / share->mean_cost : 0;
     return share->settings.workers * (size_t)fmin(fmax(each, LEAST_QUEUED), 2 * HR_MAX_CHUNK);
 }
 

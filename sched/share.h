@@ -64,6 +64,7 @@ typedef struct hr_share_settings {
 typedef struct hr_share {
     hr_share_settings settings;
     double mean_cost, worst_cost; /* set by the owner */
+    double fetch_seconds;         /* set by the owner: that a sample may wait for remote storage */
     hr_link log, spare, dropped, takers;
     size_t taker_count, making;
     uint64_t next_serial, least_mark;

@@ -21,6 +21,19 @@ typedef struct hr_trial {
     double until, hold; /* when that ends, and how long it lasted */
 } hr_trial;
 
+typedef struct hr_fetching {
+    bool is_on, knows_size;
+    /* Its tickets are due, by position; or running; or paused, by when to try again. */
+    size_t tickets, running;
+    hr_link due;
+    hr_heap paused;
+    hr_transfer *transfers;
+    hr_link free, alone,
+        unwanted; /* `alone` have no hedge, oldest first; `unwanted` are to cancel */
+    uint64_t held, reserved, expected_bytes; /* the first two are parts of the scheduler's */
+    double full_at;                          /* when the limit last held a request back */
+} hr_fetching;
+
 struct hr_sched {
     hr_sched_settings settings;
     hr_costs *costs;
@@ -49,6 +62,7 @@ struct hr_sched {
     hr_heap by_length; /* longest first */
     size_t tickets, waiting, running;
     hr_link pending_failures;
+    hr_fetching fetching;
 
     hr_link idle[HR_ROLE_COUNT];
     hr_heap overruns;
@@ -76,6 +90,7 @@ struct hr_sched {
 };
 
 /* window.c */
+void hr_queue_insert(hr_link *queue, hr_ticket *ticket);
 void hr_sched_enqueue(hr_sched *sched, hr_ticket *ticket);
 void hr_sched_dequeue(hr_sched *sched, hr_ticket *ticket);
 
@@ -86,6 +101,15 @@ size_t hr_sched_horizon(const hr_sched *sched);
 void hr_sched_admit(hr_sched *sched, hr_ticket *ticket, hr_group *group, uint64_t position);
 bool hr_sched_append(hr_sched *sched, hr_group *group);
 void hr_sched_drop(hr_sched *sched, hr_group *group);
+
+/* fetching.c */
+void hr_fetching_admit(hr_sched *sched, hr_ticket *ticket);
+void hr_fetching_withdraw(hr_sched *sched, hr_ticket *ticket);
+void hr_fetching_hold(hr_sched *sched, hr_ticket *ticket, uint64_t bytes);
+bool hr_fetching_holds_up(const hr_sched *sched, const hr_group *group);
+/* How many batches the trainer takes during a fetch that has to be hedged. */
+double hr_fetching_depth(const hr_sched *sched);
+double hr_fetching_alarm(const hr_sched *sched);
 
 /* guesses.c */
 void hr_sched_drop_guesses(hr_sched *sched);
@@ -112,6 +136,8 @@ void hr_sched_remove_failure(hr_sched *sched, hr_ticket *ticket, hr_ticket_state
 
 /* budget.c */
 void hr_sched_hold(hr_sched *sched, uint64_t *account, uint64_t bytes);
+/* Of its sample, and of what was fetched for it. */
+void hr_sched_let_go(hr_sched *sched, hr_ticket *ticket);
 void hr_sched_expect(uint64_t *estimate, uint64_t bytes);
 size_t hr_sched_assemble_ahead(const hr_sched *sched);
 /* The bytes that new samples may still take. */
@@ -144,6 +170,13 @@ static inline size_t hr_sched_makers(const hr_sched *sched) {
 
 static inline size_t hr_sched_least_window(const hr_sched *sched) {
     return sched->settings.window * (sched->settings.cores ? sched->active : 1);
+}
+
+/* Beyond it, only slow samples start. */
+static inline bool hr_sched_in_window(const hr_sched *sched, const hr_ticket *ticket) {
+    size_t least = hr_sched_least_window(sched);
+    return !sched->settings.deepen ||
+           ticket->home < sched->delivered + (least > HR_MAX_WINDOW ? least : HR_MAX_WINDOW);
 }
 
 static inline bool hr_sched_has_delivered(const hr_sched *sched) {

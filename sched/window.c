@@ -22,10 +22,13 @@ hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
     sched->active = hr_sched_first_size(sched);
     sched->allowed = SIZE_MAX;
     sched->needs_collation = settings->collate;
-    hr_link *lists[] = {
-        &sched->window,      &sched->dropped,         &sched->open, &sched->to_collate,
-        &sched->to_assemble, &sched->ready,           &sched->fast, &sched->slow,
-        &sched->declined,    &sched->pending_failures};
+    hr_link *lists[] = {&sched->window,         &sched->dropped,
+                        &sched->open,           &sched->to_collate,
+                        &sched->to_assemble,    &sched->ready,
+                        &sched->fast,           &sched->slow,
+                        &sched->declined,       &sched->pending_failures,
+                        &sched->fetching.due,   &sched->fetching.free,
+                        &sched->fetching.alone, &sched->fetching.unwanted};
     for (size_t index = 0; index < sizeof lists / sizeof lists[0]; index++)
         hr_list_init(lists[index]);
     for (size_t role = 0; role < HR_ROLE_COUNT; role++)
@@ -54,6 +57,8 @@ void hr_sched_destroy(hr_sched *sched) {
     hr_heap_free(&sched->by_start);
     hr_heap_free(&sched->by_length);
     hr_heap_free(&sched->overruns);
+    hr_heap_free(&sched->fetching.paused);
+    free(sched->fetching.transfers);
     free(sched->late);
     free(sched);
 }
@@ -90,7 +95,8 @@ size_t hr_sched_depth(const hr_sched *sched) {
     if (!sched->settings.deepen || !sched->batch_size || least >= HR_MAX_WINDOW)
         return least;
     double cover = DEPTH_MARGIN * lead(sched, sched->costs->worst) / (double)sched->batch_size;
-    double steady = fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW);
+    double steady = fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW) +
+                    ceil(DEPTH_MARGIN * hr_fetching_depth(sched));
     return (size_t)fmin(steady + (double)hr_sched_burst(sched), HR_MAX_WINDOW);
 }
 
@@ -132,28 +138,43 @@ static uint64_t position_at(const hr_link *link) {
     return HR_OWNER(link, hr_ticket, link)->position;
 }
 
+/* A new ticket belongs at the back, a fetched one near it, and a recalled one near the front. */
+void hr_queue_insert(hr_link *queue, hr_ticket *ticket) {
+    uint64_t position = ticket->position;
+    hr_link *place = queue->previous;
+    if (place != queue && position_at(place) > position &&
+        position < position_at(queue->next) + (position_at(place) - position))
+        for (place = queue; position_at(place->next) < position;)
+            place = place->next;
+    while (place != queue && position_at(place) > position)
+        place = place->previous;
+    hr_list_insert_after(place, &ticket->link);
+}
+
 void hr_sched_enqueue(hr_sched *sched, hr_ticket *ticket) {
+    ticket->state = HR_TICKET_WAITING;
+    ticket->group->waiting++;
+    sched->waiting++;
+    ticket->is_fetched |= !sched->fetching.is_on;
+    if (!ticket->is_fetched) {
+        hr_fetching_admit(sched, ticket);
+        return;
+    }
     hr_link *list = ticket->needs_process ? &sched->declined
                     : ticket->slow        ? &sched->slow
                                           : &sched->fast;
-    /* A new ticket belongs at the back, and a recalled one near the front. */
-    hr_link *place = list->previous;
-    if (place != list && position_at(place) > ticket->position)
-        for (place = list; position_at(place->next) < ticket->position;)
-            place = place->next;
-    hr_list_insert_after(place, &ticket->link);
+    hr_queue_insert(list, ticket);
     if (list == &sched->slow) {
         double ahead = head_start(sched, ticket->expected);
         hr_heap_insert(&sched->by_start, &ticket->by_start, (double)ticket->position - ahead);
         if (!ticket->group->guessed)
             hr_heap_insert(&sched->by_length, &ticket->by_length, -ahead);
     }
-    ticket->state = HR_TICKET_WAITING;
-    ticket->group->waiting++;
-    sched->waiting++;
 }
 
 void hr_sched_dequeue(hr_sched *sched, hr_ticket *ticket) {
+    if (!ticket->is_fetched)
+        hr_fetching_withdraw(sched, ticket);
     hr_list_remove(&ticket->link);
     hr_heap_remove(&sched->by_start, &ticket->by_start);
     hr_heap_remove(&sched->by_length, &ticket->by_length);
@@ -171,7 +192,9 @@ static bool make_room(hr_sched *sched, size_t count) {
         sched->late_capacity = count;
     }
     return hr_heap_reserve(&sched->by_start, sched->tickets + count) &&
-           hr_heap_reserve(&sched->by_length, sched->tickets + count);
+           hr_heap_reserve(&sched->by_length, sched->tickets + count) &&
+           (!sched->fetching.is_on ||
+            hr_heap_reserve(&sched->fetching.paused, sched->tickets + count));
 }
 
 void hr_sched_admit(hr_sched *sched, hr_ticket *ticket, hr_group *group, uint64_t position) {
@@ -276,7 +299,7 @@ hr_group *hr_sched_collect(hr_sched *sched) {
             group->stage == HR_STAGE_ASSEMBLING)
             continue;
         for (size_t index = 0; index < group->count; index++)
-            hr_sched_hold(sched, &group->members[index]->bytes, 0);
+            hr_sched_let_go(sched, group->members[index]);
         hr_sched_hold(sched, &group->bytes, 0);
         hr_list_remove(link);
         return group;

@@ -37,8 +37,9 @@ typedef struct hr_span {
 typedef struct hr_task {
     int64_t key;
     uint64_t seed, fixed_seed;
-    hr_span name;   /* the key, pickled, unless it is a plain integer */
-    hr_span record; /* the sample: the result of SAMPLES, or an input of COLLATE */
+    hr_span name;    /* the key, pickled, unless it is a plain integer */
+    hr_span record;  /* the sample: the result of SAMPLES, or an input of COLLATE */
+    hr_span fetched; /* as in datasets/fetched.h */
     double seconds;
     hr_result result;
 } hr_task;

@@ -3,6 +3,7 @@
 #include "bindings/extension/extension.h"
 
 #include "datasets/catalog.h"
+#include "datasets/fetched.h"
 #include "loader/daemon/daemon.h"
 #include "loader/daemon/wire.h"
 #include "loader/device/nvml.h"
@@ -125,13 +126,30 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
 #define T hr_scenario
     [TUPLE_SCENARIO] = STRUCT("Scenario",
         F(policy), F(batch_size), F(workers), F(epochs), F(step), F(seed), F(remote), F(passage),
-        F(round_trip)),
+        F(round_trip), F(latency), F(slow_latency), F(slow_share), F(download)),
 #undef T
 #define T hr_sim_result
-    [TUPLE_IDLENESS] = STRUCT("Idleness", AS("first", first_idleness), AS("later", idleness)),
+    [TUPLE_IDLENESS] = STRUCT("Idleness", AS("first", first_idleness), AS("later", idleness),
+        F(requests), F(most_in_flight)),
 #undef T
 #define T hr_draw_request
     [TUPLE_KEY_REQUEST] = STRUCT("KeyRequest", F(dataset), F(epoch)),
+#undef T
+#define T hr_fetch_order
+    [TUPLE_FETCH_ORDER] = STRUCT("FetchOrder", F(slot), F(cancels), F(tries), F(key), F(name_size)),
+#undef T
+#define T hr_fetch_reply
+    [TUPLE_FETCH_REPLY] = STRUCT("FetchReply",
+        F(slot), F(answer), F(requests), F(downloaded), F(size)),
+#undef T
+#define T hr_part_head
+    [TUPLE_PART_HEAD] = STRUCT("PartHead", F(kind), F(name_size), F(size)),
+#undef T
+#define T hr_storage_totals
+    [TUPLE_FETCHES] = STRUCT("Fetches",
+        F(requests), F(retries), F(hedges), F(failures), F(local), AS("downloaded_bytes", bytes),
+        AS("median_latency", median), AS("p90_latency", p90), AS("p99_latency", p99),
+        F(most_in_flight)),
 #undef T
     [TUPLE_ORDER_CHOICE] = PLAIN("OrderChoice", "order why"),
     [TUPLE_LIMITS] = PLAIN("Limits", "signatures cores quota free_memory local_ranks"),
@@ -142,10 +160,11 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
     [TUPLE_DRAWN] = PLAIN("Drawn", "position seed fixed_seed"),
     [TUPLE_FAILED_SAMPLE] = PLAIN("FailedSample", "position seed key problem"),
     [TUPLE_DELIVERY] = PLAIN("Delivery", "status batch failed keys positions number unfinished"),
-    [TUPLE_NEEDS] = PLAIN("Needs", "batches lost_slot vacant_slot has_failure has_moved"),
+    [TUPLE_NEEDS] = PLAIN("Needs", "batches lost_slot vacant_slot has_failure has_moved "
+        "has_lost_fetcher"),
     [TUPLE_ACTIVITY] = PLAIN("Activity", "slot seconds keys collating"),
     [TUPLE_ASSIGNMENT] = PLAIN("Assignment", "collates seed fixed_seed probes"),
-    [TUPLE_TASK] = PLAIN("Task", "number name seed fixed_seed made"),
+    [TUPLE_TASK] = PLAIN("Task", "number name seed fixed_seed made fetched"),
     [TUPLE_TERMS] = PLAIN("Terms", "batches batch_size"),
     [TUPLE_KEY_LIST] = PLAIN("KeyList", "length numbers ends names"),
 };
@@ -169,7 +188,11 @@ static const struct {
         C(HR_SEEDING_, BY_PLACE)),
     ENUM("OnError", C(HR_ON_ERROR_, RAISE), C(HR_ON_ERROR_, SKIP), C(HR_ON_ERROR_, REPLACE)),
     ENUM("Cause", C(HR_CAUSE_, WORK), C(HR_CAUSE_, SLOW_SAMPLES), C(HR_CAUSE_, COLLATION),
-        C(HR_CAUSE_, COPYING), C(HR_CAUSE_, EPOCH_START), C(HR_CAUSE_, SAMPLER)),
+        C(HR_CAUSE_, COPYING), C(HR_CAUSE_, EPOCH_START), C(HR_CAUSE_, SAMPLER),
+        C(HR_CAUSE_, FETCHING)),
+    ENUM("Answer", C(HR_ANSWER_, FETCHED), C(HR_ANSWER_, LOCAL), C(HR_ANSWER_, REFUSED),
+        C(HR_ANSWER_, FAULT), C(HR_ANSWER_, OVERLOADED), C(HR_ANSWER_, CANCELLED)),
+    ENUM("PartKind", C(HR_PART_, NONE), C(HR_PART_, BYTES), C(HR_PART_, FILE), C(HR_PART_, ERROR)),
     ENUM("Doing", C(HR_DOING_, SAMPLES), C(HR_DOING_, COLLATION), C(HR_DOING_, ASSEMBLY)),
     ENUM("Policy", C(HR_POLICY_, HEADRACE), C(HR_POLICY_, HEADRACE_STRICT), C(HR_POLICY_, TORCH),
         C(HR_POLICY_, MINATO)),
@@ -201,6 +224,7 @@ static const struct {
 };
 
 static const constant limits[] = {
+    C(HR_, CACHE_HEAD), C(HR_, MOST_TRIES), C(HR_, MAX_FILE_BYTES),
     C(HR_, WHOLE_FILE), C(HR_, SMALLEST_SUPPLIED), C(HR_, SMALLEST_STORE), C(HR_, MAX_WORKERS),
     C(HR_, MAX_BATCH_SIZE), C(HR_, MAX_RANKS), C(HR_, MAX_DIMENSIONS), C(HR_, MAX_IMAGE_SIDE),
     C(HR_, MAX_CPUS), C(HR_, NAME_BYTES), C(HR_, POLYGON_GRID), C(HR_, MAX_MOVES),
@@ -229,6 +253,9 @@ static bool add(PyObject *module, const char *name, PyObject *value) {
 bool add_definitions(PyObject *module) {
     bool added = add_tuples(module) && add(module, "ENTRY_LAYOUT", layout_of(TUPLE_ENTRY)) &&
                  add(module, "UNFINISHED_LAYOUT", layout_of(TUPLE_UNFINISHED)) &&
+                 add(module, "FETCH_ORDER_LAYOUT", layout_of(TUPLE_FETCH_ORDER)) &&
+                 add(module, "FETCH_REPLY_LAYOUT", layout_of(TUPLE_FETCH_REPLY)) &&
+                 add(module, "PART_HEAD_LAYOUT", layout_of(TUPLE_PART_HEAD)) &&
                  add(module, "COST_LAYOUT", layout_of(TUPLE_COST));
     for (const constant *limit = limits; added && limit->name; limit++)
         added = add(module, limit->name, PyLong_FromUnsignedLong(limit->value));

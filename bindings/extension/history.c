@@ -51,6 +51,12 @@ static PyObject *history_slowest(PyObject *self, PyObject *unused) {
     return read_stats(self, false);
 }
 
+static PyObject *history_fetches(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_storage_totals totals = hr_history_fetches(((history_object *)self)->history);
+    return tuple_of(TUPLE_FETCHES, &totals);
+}
+
 static PyObject *history_export(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_cost_states copy;
@@ -147,6 +153,7 @@ static PyMethodDef methods[] = {{"note_own_batch", history_note_own_batch, METH_
                                 {"export", history_export, METH_NOARGS, NULL},
                                 {"restore", history_restore, METH_VARARGS, NULL},
                                 {"events", history_events, METH_NOARGS, NULL},
+                                {"fetches", history_fetches, METH_NOARGS, NULL},
                                 {"totals", history_totals, METH_NOARGS, NULL},
                                 {"slowest", history_slowest, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};

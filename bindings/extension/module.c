@@ -178,7 +178,17 @@ static PyObject *stamp_of(PyObject *module, PyObject *arguments) {
                  : PyErr_SetFromErrnoWithFilename(PyExc_OSError, path);
 }
 
+static PyObject *retry_pause(PyObject *module, PyObject *arguments) {
+    (void)module;
+    unsigned tries = 0;
+    uint64_t seed = 0;
+    return PyArg_ParseTuple(arguments, "Ik", &tries, &seed)
+               ? PyFloat_FromDouble(hr_retry_pause(tries, seed))
+               : NULL;
+}
+
 static PyMethodDef functions[] = {
+    {"retry_pause", retry_pause, METH_VARARGS, NULL},
     {"stamp_of", stamp_of, METH_VARARGS, NULL},
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"choose_order", (PyCFunction)(void (*)(void))choose_order, METH_VARARGS | METH_KEYWORDS, NULL},

@@ -84,11 +84,15 @@ static PyObject *describe_task(hr_port *port, const hr_task *task) {
     hr_reader name = {0};
     hr_error error;
     hr_status status = task->name.size ? hr_port_read(port, task->name, &name, &error) : HR_OK;
+    hr_reader fetched = {0};
+    if (!status && task->fetched.size)
+        status = hr_port_read(port, task->fetched, &fetched, &error);
     if (status)
         return leave(status, &error);
-    return build_tuple(TUPLE_TASK, "Ly#KKO", (long long)task->key, name.data, (Py_ssize_t)name.size,
-                       (unsigned long long)task->seed, (unsigned long long)task->fixed_seed,
-                       task->record.size ? Py_True : Py_False);
+    return build_tuple(TUPLE_TASK, "Ly#KKOy#", (long long)task->key, name.data,
+                       (Py_ssize_t)name.size, (unsigned long long)task->seed,
+                       (unsigned long long)task->fixed_seed, task->record.size ? Py_True : Py_False,
+                       fetched.data, (Py_ssize_t)fetched.size);
 }
 
 static PyObject *port_claim(PyObject *self, PyObject *unused) {

@@ -67,14 +67,11 @@ static PyObject *routine_run(PyObject *object, PyObject *arguments) {
     routine_object *self = (routine_object *)object;
     hr_random random;
     hr_input input = {.random = &random, .threads = 1};
-    hr_place mask = {0};
     PyObject *detail = NULL;
     if (!PyArg_ParseTuple(arguments, "O&SO&O&", parse_place, &input.place, &detail, parse_place,
-                          &mask, parse_random, &random))
+                          &input.mask, parse_random, &random))
         return NULL;
     input.detail = bytes_of(detail);
-    input.mask[0] = mask.head;
-    input.mask[1] = mask.body;
     workspace *space = self->idle ? self->idle : calloc(1, sizeof *space);
     if (!space)
         return PyErr_NoMemory();

@@ -122,6 +122,16 @@ static PyObject *runtime_attach(PyObject *self, PyObject *arguments) {
                                                                   : Py_NewRef(Py_None);
 }
 
+static PyObject *runtime_attach_fetcher(PyObject *self, PyObject *argument) {
+    int socket = -1;
+    hr_loader *loader = PyArg_Parse(argument, "i", &socket) ? loader_of(self) : NULL;
+    if (!loader)
+        return NULL;
+    hr_error error;
+    return hr_loader_attach_fetcher(loader, socket, &error) ? raise_error(&error)
+                                                            : Py_NewRef(Py_None);
+}
+
 static PyObject *runtime_reap(PyObject *self, PyObject *arguments) {
     Py_ssize_t slot = 0;
     const char *cause = NULL;
@@ -259,9 +269,10 @@ static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
         return NULL;
     hr_loader_state state = hr_loader_describe(loader);
     return build_tuple(
-        TUPLE_NEEDS, "nNNOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
+        TUPLE_NEEDS, "nNNOOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
         slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
-        state.has_failure ? Py_True : Py_False, state.moved_samples ? Py_True : Py_False);
+        state.has_failure ? Py_True : Py_False, state.moved_samples ? Py_True : Py_False,
+        state.has_lost_fetcher ? Py_True : Py_False);
 }
 
 static PyObject *runtime_has_failed(PyObject *object, PyObject *unused) {
@@ -318,6 +329,7 @@ static PyObject *runtime_activity(PyObject *object, PyObject *unused) {
 static PyMethodDef methods[] = {{"close", runtime_close, METH_NOARGS, NULL},
                                 {"disown", runtime_disown, METH_NOARGS, NULL},
                                 {"attach", runtime_attach, METH_VARARGS, NULL},
+                                {"attach_fetcher", runtime_attach_fetcher, METH_O, NULL},
                                 {"reap", runtime_reap, METH_VARARGS, NULL},
                                 {"next_failure", runtime_next_failure, METH_NOARGS, NULL},
                                 {"resolve_failure", runtime_resolve_failure, METH_O, NULL},

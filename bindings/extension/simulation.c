@@ -23,7 +23,9 @@ static bool is_valid(const hr_scenario *scenario) {
            is_count(scenario->batch_size, INT32_MAX) && is_count(scenario->epochs, INT32_MAX) &&
            is_count(scenario->workers, MOST_SIMULATED_WORKERS) &&
            scenario->remote <= MOST_SIMULATED_WORKERS && is_time(scenario->step) &&
-           is_time(scenario->passage) && is_time(scenario->round_trip);
+           is_time(scenario->passage) && is_time(scenario->round_trip) &&
+           is_time(scenario->latency) && is_time(scenario->slow_latency) &&
+           is_time(scenario->download);
 }
 
 PyObject *simulate(PyObject *module, PyObject *arguments) {
@@ -40,7 +42,7 @@ PyObject *simulate(PyObject *module, PyObject *arguments) {
     if (!is_valid(&scenario))
         return PyErr_Format(PyExc_ValueError,
                             "a count or a time of the simulated job is out of range");
-    hr_sim_result result;
+    hr_sim_result result = {0};
     PyThreadState *thread = PyEval_SaveThread();
     bool done = hr_simulate(&scenario, &result);
     PyEval_RestoreThread(thread);

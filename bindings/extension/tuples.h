@@ -31,6 +31,10 @@ typedef enum tuple_name {
     TUPLE_SCENARIO,
     TUPLE_IDLENESS,
     TUPLE_KEY_REQUEST,
+    TUPLE_FETCH_ORDER,
+    TUPLE_FETCH_REPLY,
+    TUPLE_PART_HEAD,
+    TUPLE_FETCHES,
     /* Those that build_tuple fills. */
     TUPLE_ORDER_CHOICE,
     TUPLE_LIMITS,

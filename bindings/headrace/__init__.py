@@ -10,8 +10,9 @@ from headrace._integrations.patch import patch
 from headrace._integrations.patch import patch_if_run as _patch_if_run
 from headrace._integrations.verify import verify
 from headrace._loader import DataLoader
+from headrace._remote.reading import read
 
-__all__ = ["DataLoader", "attach", "connect", "datasets", "ops", "patch", "ray", "verify"]
+__all__ = ["DataLoader", "attach", "connect", "datasets", "ops", "patch", "ray", "read", "verify"]
 __version__ = _version("headrace")
 
 _install_hooks()

@@ -4,6 +4,9 @@ import enum
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+CACHE_HEAD: int
+MOST_TRIES: int
+MAX_FILE_BYTES: int
 WHOLE_FILE: int
 SMALLEST_SUPPLIED: int
 SMALLEST_STORE: int
@@ -22,6 +25,9 @@ POLYGON_GRID: int
 # Of Entry, Unfinished and Cost, for numpy.dtype.
 ENTRY_LAYOUT: Any
 UNFINISHED_LAYOUT: Any
+FETCH_ORDER_LAYOUT: Any
+FETCH_REPLY_LAYOUT: Any
+PART_HEAD_LAYOUT: Any
 COST_LAYOUT: Any
 
 class Status(enum.IntEnum):
@@ -55,6 +61,21 @@ class Cause(enum.IntEnum):
     COPYING = ...
     EPOCH_START = ...
     SAMPLER = ...
+    FETCHING = ...
+
+class Answer(enum.IntEnum):
+    FETCHED = ...
+    LOCAL = ...
+    REFUSED = ...
+    FAULT = ...
+    OVERLOADED = ...
+    CANCELLED = ...
+
+class PartKind(enum.IntEnum):
+    NONE = ...
+    BYTES = ...
+    FILE = ...
+    ERROR = ...
 
 class Doing(enum.IntEnum):
     SAMPLES = ...
@@ -266,6 +287,17 @@ class Scenario(NamedTuple):
     remote: int = ...
     passage: float = ...
     round_trip: float = ...
+    latency: float = ...
+    slow_latency: float = ...
+    slow_share: float = ...
+    download: float = ...
+
+class FetchReply(NamedTuple):
+    slot: int = ...
+    answer: int = ...
+    requests: int = ...
+    downloaded: int = ...
+    size: int = ...
 
 class KeyList(NamedTuple):
     """An hr_key_list, with empty bytes for NULL."""
@@ -378,6 +410,8 @@ class Gpu(NamedTuple):
 class Idleness(NamedTuple):
     first: float
     later: float
+    requests: int
+    most_in_flight: int
 
 class KeyRequest(NamedTuple):
     dataset: int
@@ -451,6 +485,31 @@ class Needs(NamedTuple):
     vacant_slot: int | None
     has_failure: bool
     has_moved: bool
+    has_lost_fetcher: bool
+
+class FetchOrder(NamedTuple):
+    slot: int
+    cancels: int
+    tries: int
+    key: int
+    name_size: int
+
+class PartHead(NamedTuple):
+    kind: int
+    name_size: int
+    size: int
+
+class Fetches(NamedTuple):
+    requests: int
+    retries: int
+    hedges: int
+    failures: int
+    local: int
+    downloaded_bytes: int
+    median_latency: float
+    p90_latency: float
+    p99_latency: float
+    most_in_flight: int
 
 class Activity(NamedTuple):
     """A busy worker. It has no keys while it starts."""
@@ -476,6 +535,7 @@ class Task(NamedTuple):
     seed: int
     fixed_seed: int
     made: bool
+    fetched: bytes | None
 
 class Terms(NamedTuple):
     batches: int
@@ -529,7 +589,7 @@ def send_images_as_bytes(wanted: bool, /) -> None:
     """Whether a tensor is encoded as an image's bytes, where normalising those as `render` last did
     gives its very bits. That takes a quarter of the memory."""
 
-def pack(fields: SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
+def pack(fields: FetchReply | SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
 def list_gpus(library: str | None, /) -> list[Gpu] | None:
     """None without a driver."""
 
@@ -539,6 +599,7 @@ def keeping_signal_action(setter: Any, number: int, handler: object, /) -> objec
     """Calls `setter(number, handler)`, and leaves the kernel's action for that signal as it was."""
 
 def stamp_of(path: bytes, /) -> int: ...
+def retry_pause(tries: int, seed: int, /) -> float: ...
 def own_cores() -> int: ...
 def simulate(scenario: Scenario, costs: bytes, /) -> Idleness:
     """`costs` are doubles."""
@@ -568,6 +629,7 @@ class History:
         """Without workers. The last batch came, or the epoch began, at `since`."""
 
     def note_epoch(self) -> None: ...
+    def fetches(self) -> Fetches: ...
     def totals(self) -> Totals: ...
     def slowest(self) -> list[SlowKey]: ...
     def export(self) -> CostStates: ...
@@ -633,6 +695,7 @@ class Runtime:
         """In a forked child, gives up the parent's runtime without disturbing it."""
 
     def has_failed(self) -> bool: ...
+    def attach_fetcher(self, socket: int, /) -> None: ...
     def attach(self, slot: int, socket: int, /) -> None:
         """Takes over the socket."""
 

@@ -68,6 +68,7 @@ static void balance(hr_daemon *daemon) {
         daemon->parties[index].worked = load.worked;
         dataset->share.mean_cost = load.mean_cost;
         dataset->share.worst_cost = load.worst_cost;
+        dataset->share.fetch_seconds = load.fetch_seconds;
     }
     hr_fair_allot(daemon->parties, daemon->dataset_count, daemon->workers);
     for (size_t index = 0; daemon->dataset_count > 1 && index < daemon->dataset_count; index++) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "sched/order.h"
+#include "sched/sim/store.h"
 #include "sched/sim/trainer.h"
 
 #define MAX_DELAY 64
@@ -21,6 +22,7 @@ typedef struct simulation {
     hr_sched *sched;
     actor *actors; /* one thread, the processes, and the remote workers */
     hr_heap running;
+    hr_sim_store store;
     size_t *order, *next_order;
     size_t drawn, guessed, lead; /* in batches */
     double now, link_free_at;
@@ -119,6 +121,7 @@ static void go_on(simulation *self, actor *who) {
 static void pump(simulation *self) {
     for (hr_group *dropped = NULL; (dropped = hr_sched_collect(self->sched));)
         free_group(dropped);
+    hr_sim_store_pump(&self->store, self->now);
     hr_worker *worker = NULL;
     while ((worker = hr_sched_overrun(self->sched, self->now))) {
         actor *who = HR_OWNER(worker, actor, worker);
@@ -154,7 +157,11 @@ static void advance(simulation *self, double limit) {
     hr_heap_node *next = hr_heap_top(&self->running);
     double alarm = hr_sched_alarm(self->sched);
     self->now = alarm < limit ? alarm : limit;
-    if (next && next->key <= self->now) {
+    const hr_heap_node *answer = hr_heap_top(&self->store.ends);
+    if (answer && answer->key <= self->now && !(next && next->key < answer->key)) {
+        self->now = answer->key;
+        hr_sim_store_step(&self->store, self->now);
+    } else if (next && next->key <= self->now) {
         self->now = next->key;
         end_step(self, HR_OWNER(next, actor, ends));
     }
@@ -229,9 +236,13 @@ bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order) {
     self.sched = hr_sched_create(&settings, &self.costs);
     self.actors = calloc(scenario->workers + scenario->remote + 1, sizeof *self.actors);
     bool able = other_order && self.sched && self.actors &&
+                hr_sim_store_open(&self.store, scenario, self.sched) &&
                 hr_heap_reserve(&self.running, scenario->workers + scenario->remote + 1);
     if (able)
         run(&self);
+    trainer->result->requests = self.store.started;
+    trainer->result->most_in_flight = self.costs.storage.totals.most_in_flight;
+    hr_sim_store_close(&self.store);
     hr_heap_free(&self.running);
     hr_sched_destroy(self.sched);
     hr_costs_free(&self.costs);

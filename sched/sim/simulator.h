@@ -25,10 +25,14 @@ typedef struct hr_scenario {
     /* Headrace's workers on other machines. Their samples pass one link, one at a time. */
     size_t remote;
     double passage, round_trip;
+    /* With a latency, Headrace fetches each sample first. A share of the requests is slow. */
+    double latency, slow_latency, slow_share;
+    double download; /* the time of one sample's bytes on the link */
 } hr_scenario;
 
 typedef struct hr_sim_result {
     double first_idleness, idleness; /* of the first epoch, and of those after it */
+    size_t requests, most_in_flight;
 } hr_sim_result;
 
 /* All counts must be above 0. False if memory is short. */

@@ -382,9 +382,76 @@ static void auto_order_stays_strict_on_any_sign(void **state) {
     }
 }
 
+static void promises_hold_when_samples_are_fetched(void **state) {
+    (void)state;
+    hr_storage_totals sum = {0};
+    for (uint64_t seed = 0; seed < SCENARIOS / 3; seed++) {
+        scenario plan = random_scenario(seed);
+        uint64_t random = seed;
+        plan.latency = random_below(&random, 2) ? 0.03 : 1e-3;
+        plan.slow_every = 10 * random_below(&random, 3);
+        plan.fault_every = random_below(&random, 4);
+        plan.capacity = 5 * random_below(&random, 3);
+        plan.outage = random_below(&random, 4) ? 0 : random_below(&random, 300);
+        hr_storage_totals fetches = run(&plan).fetches;
+        sum.hedges += fetches.hedges;
+        sum.retries += fetches.retries;
+        sum.failures += fetches.failures;
+    }
+    assert_true(sum.hedges > 1000 && sum.retries > 1000 && sum.failures > 1000);
+}
+
+/* A thousand samples a second, from a store that takes 30 ms, and 750 for one request in fifty. */
+static scenario from_a_store(hr_order order) {
+    scenario plan = ordinary(order);
+    for (size_t key = 0; key < MOST_KEYS; key++)
+        facts[key].cost = 1e-3;
+    plan.keys = MOST_KEYS;
+    plan.step = 0.008;
+    plan.epochs = 3;
+    plan.guess = RIGHT_GUESS;
+    plan.latency = 0.03;
+    plan.slow_every = 50;
+    return plan;
+}
+
+static void latency_is_hidden_for_few_more_requests(void **state) {
+    (void)state;
+    scenario plan = from_a_store(HR_ORDER_SAMPLES);
+    findings found = run(&plan);
+    assert_true(found.idleness < 0.02);
+    assert_in_range(found.fetches.hedges, 3 * MOST_KEYS / 100, 3 * MOST_KEYS / 25);
+    assert_true(fabs(found.fetches.median - 0.03) < 0.003);
+    assert_int_equal(found.fetches.retries, 0);
+}
+
+static void a_store_that_is_overloaded_is_asked_less(void **state) {
+    (void)state;
+    scenario plan = from_a_store(HR_ORDER_SAMPLES);
+    plan.capacity = 12;
+    plan.slow_every = 0;
+    findings found = run(&plan);
+    assert_in_range(found.fetches.retries, 1, 3 * MOST_KEYS / 10);
+    assert_int_equal(found.fetches.failures, 0);
+    assert_true(found.idleness < 0.75); /* 0.6 at the store's top rate */
+}
+
+static void fetched_bytes_stay_within_the_budget(void **state) {
+    (void)state;
+    scenario plan = from_a_store(HR_ORDER_STRICT);
+    plan.settings.memory_budget = 100000;
+    assert_true(run(&plan).peak_bytes <= plan.settings.memory_budget + 8000);
+    plan.settings.memory_budget *= 100;
+    assert_true(run(&plan).peak_bytes > 200000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(promises_hold_in_random_scenarios),
+        cmocka_unit_test(promises_hold_when_samples_are_fetched),
+        cmocka_unit_test(latency_is_hidden_for_few_more_requests),
+        cmocka_unit_test(a_store_that_is_overloaded_is_asked_less),
+        cmocka_unit_test(fetched_bytes_stay_within_the_budget),
         cmocka_unit_test(bound_batches_keep_the_promises),
         cmocka_unit_test(a_bound_worker_gets_as_far_ahead_as_it_stalls),
         cmocka_unit_test(remote_workers_make_up_for_too_few_local_ones),

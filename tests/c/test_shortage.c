@@ -306,9 +306,9 @@ static void the_simulator_runs_short(void **state) {
         for (long call = 0, left = -1; left < 0; call++) {
             hr_sim_result result;
             atomic_store(&calls_left, call);
-            bool done = hr_simulate(
-                &(hr_scenario){policy, costs, COUNT_OF(costs), 2, 3, 2, 1, 0, 2, 0.1, 0.1},
-                &result);
+            bool done = hr_simulate(&(hr_scenario){policy, costs, COUNT_OF(costs), 2, 3, 2, 1, 0, 2,
+                                                   0.1, 0.1, 0.03, 1, 0.1, 0},
+                                    &result);
             left = atomic_exchange(&calls_left, -1);
             assert_true(done ? result.first_idleness > 0 : left < 0);
             refusals += !done;

@@ -21,6 +21,13 @@ typedef struct sample {
 
 #define SAMPLE(pointer) HR_OWNER(pointer, sample, ticket)
 
+typedef struct request {
+    size_t slot;
+    double ends;
+    hr_answer answer;
+    uint64_t bytes;
+} request;
+
 typedef struct world {
     const scenario *plan;
     hr_costs costs;
@@ -35,6 +42,8 @@ typedef struct world {
     bool helping;
     actor *unborn, *starting; /* with a start_cost: the next process, and the one on its way */
     size_t born;
+    request *requests;
+    size_t in_flight;
     findings found;
 } world;
 
@@ -118,6 +127,7 @@ static bool declines(const world *self, const actor *who, const hr_ticket *ticke
 static void start_sample(world *self, actor *who) {
     const hr_ticket *ticket = who->worker.tickets[who->made];
     bool real = !declines(self, who, ticket);
+    assert_true(ticket->is_fetched);
     double crowding =
         self->plan->storage > 0 ? (double)hr_sched_active(self->sched) / self->plan->storage : 1;
     SAMPLE(ticket)->cost = real ? facts_of(self, ticket)->cost * fmax(crowding, 1) : 0;
@@ -180,10 +190,47 @@ static void start_process(world *self) {
     self->starting->next_at = self->now + self->plan->start_cost;
 }
 
+static bool one_in(world *self, uint64_t many) {
+    return many && !random_below(&self->random, many);
+}
+
+static void start_transfer(world *self, const hr_transfer *transfer) {
+    const scenario *plan = self->plan;
+    request *next = self->requests;
+    while (next < self->requests + self->in_flight && next->slot != transfer->slot)
+        next++;
+    assert_int_equal(next == self->requests + self->in_flight, transfer->ticket != NULL);
+    if (!transfer->ticket) { /* sometimes too late */
+        *next = one_in(self, 3) ? *next : (request){next->slot, self->now, HR_ANSWER_CANCELLED, 0};
+        return;
+    }
+    bool is_full = plan->capacity && self->in_flight >= plan->capacity;
+    hr_answer fault = one_in(self, 4) ? HR_ANSWER_REFUSED : HR_ANSWER_FAULT;
+    *next = (request){transfer->slot,
+                      self->now + plan->latency * (one_in(self, plan->slow_every) ? 25 : 1),
+                      is_full                           ? HR_ANSWER_OVERLOADED
+                      : one_in(self, plan->fault_every) ? fault
+                                                        : HR_ANSWER_FETCHED,
+                      facts_of(self, transfer->ticket)->bytes};
+    self->in_flight++;
+    if (++self->costs.storage.totals.requests == plan->outage) {
+        hr_sched_end_fetching(self->sched);
+        self->in_flight = 0;
+    }
+}
+
+static void end_transfer(world *self, request *first) {
+    request ended = *first;
+    *first = self->requests[--self->in_flight];
+    hr_sched_transfer_done(self->sched, ended.slot, self->now, ended.answer, ended.bytes);
+}
+
 static void pump(world *self) {
     hr_group *dropped = NULL;
     while ((dropped = hr_sched_collect(self->sched)))
         free_group(self, dropped);
+    for (const hr_transfer *next = NULL; (next = hr_sched_next_transfer(self->sched, self->now));)
+        start_transfer(self, next);
     hr_worker *worker = NULL;
     while ((worker = hr_sched_overrun(self->sched, self->now))) {
         actor *who = HR_OWNER(worker, actor, worker);
@@ -331,7 +378,10 @@ static void next_event(world *self) {
             first = &self->actors[index];
     double alarm = hr_sched_alarm(self->sched);
     assert_true(alarm > self->now); /* or the dispatcher would spin */
-    double at = fmin(first->next_at, alarm);
+    request *answer = self->in_flight ? self->requests : NULL;
+    for (size_t index = 1; index < self->in_flight; index++)
+        answer = self->requests[index].ends < answer->ends ? &self->requests[index] : answer;
+    double at = fmin(fmin(first->next_at, alarm), answer ? answer->ends : INFINITY);
     bool called = hr_sched_next_failure(self->sched) || hr_sched_deliverable(self->sched);
     if (!self->helping || (called && self->trainer->worker.assignment == HR_ASSIGNMENT_NONE))
         at = fmin(at, fmax(self->trainer_at, self->now));
@@ -340,6 +390,8 @@ static void next_event(world *self) {
     self->now = at;
     if (first->next_at == at)
         advance(self, first);
+    else if (answer && answer->ends == at)
+        end_transfer(self, answer);
     pump(self);
 }
 
@@ -368,6 +420,7 @@ static void run_epoch(world *self, size_t abandon_after) {
     while (self->now < started)
         next_event(self);
     hr_sched_begin_epoch(self->sched);
+    require(plan->latency <= 0 || hr_sched_begin_fetching(self->sched));
     size_t batches = (plan->keys + plan->batch_size - 1) / plan->batch_size;
     size_t wanted = abandon_after && abandon_after < batches ? abandon_after : batches;
     for (serve_trainer(self); self->delivered < wanted; serve_trainer(self))
@@ -409,12 +462,14 @@ findings world_run(const scenario *plan) {
     self.guessed_order = zeroed(plan->keys, sizeof *self.order);
     draw_order(&self, self.next_order, plan->shuffle);
     self.found.batch_of = zeroed(plan->keys, sizeof(size_t));
+    self.requests = zeroed(plan->latency > 0 ? HR_MOST_TRANSFERS : 1, sizeof *self.requests);
     enlist_actors(&self);
     for (size_t epoch = 0; epoch < plan->epochs; epoch++)
         run_epoch(&self, epoch ? 0 : plan->abandon_after);
 
     self.found.workers = hr_sched_active(self.sched);
     self.found.born = self.born;
+    self.found.fetches = self.costs.storage.totals;
     hr_sched_abandon(self.sched);
     for (pump(&self); self.live_groups; pump(&self)) {
         self.trainer_at = INFINITY;
@@ -426,6 +481,7 @@ findings world_run(const scenario *plan) {
     hr_sched_destroy(self.sched);
     hr_costs_free(&self.costs);
     free(self.actors);
+    free(self.requests);
     free(self.order);
     free(self.next_order);
     free(self.guessed_order);

@@ -30,15 +30,21 @@ typedef struct scenario {
     double storage;     /* the samples that can be made at full speed at one time; or 0 */
     double cpu_share;   /* of each sample's cost */
     double start_cost;  /* of each process, in which samples take twice as long; or 0 */
+    double latency;     /* of remote storage; or 0 for none */
+    uint64_t slow_every,
+        fault_every; /* one request in so many takes 25 times as long, or fails; or 0 */
+    size_t capacity; /* the requests beyond which it is overloaded; or 0 */
+    uint64_t outage; /* the request at which the fetcher is lost, until the next epoch; or 0 */
     uint64_t seed;
 } scenario;
 
-/* All but `peak_bytes` and `born` describe the last epoch. */
+/* All but `peak_bytes`, `born` and `fetches` describe the last epoch. */
 typedef struct findings {
     double idleness, first_wait;
     uint64_t peak_bytes, moved, longest_delay;
     size_t assignments, remote_assignments, widest_window, workers, born, confirmed;
-    size_t *batch_of; /* for each key, the delivery that held it; for the caller to free */
+    hr_storage_totals fetches; /* of all epochs */
+    size_t *batch_of;          /* for each key, the delivery that held it; for the caller to free */
 } findings;
 
 findings world_run(const scenario *plan);

@@ -8,6 +8,7 @@ import atheris
 
 with atheris.instrument_imports(include=["headrace._formats"]):
     from headrace._formats import coco, labels, listing, lists, shards
+    from headrace._remote.requests import Access
 
 listing.check_root = lambda *_: None  # no listed file is there
 FILE = os.memfd_create("listing")
@@ -15,19 +16,19 @@ PATH = f"/proc/self/fd/{FILE}"
 
 
 def read_list():
-    found = lists.read(listing.Listing(PATH, "/nowhere", (".jpg", ".png")))
+    found = lists.read(listing.Listing(PATH, "/nowhere", Access(), (".jpg", ".png")))
     files, _ = labels.attach(*found, "auto", None)
     assert files.get(len(files) - 1)[0].path
 
 
 def read_coco():
-    found = coco.Annotations(PATH, True, True).read()
+    found = coco.Annotations(PATH, Access(), True, True).read()
     assert all(scene.pack(number) for number, scene in found.scenes.items())
 
 
 def read_shard():
     index = shards.Index((".jpg",), "auto", "auto")
-    index.add(PATH)
+    index.add([PATH], Access())
     assert len(labels.attach(*index.result(), "auto", None)[0])
 
 

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         {data[0] % 16, data[1] % 16, data[2] % 16}, 0.5, 0.5, 0.5, 0.5, {0, 2}, 1, data[3] % 2};
     hr_input input = {.place.body = {data + SETTINGS, size - SETTINGS}};
     if (data[3] & 2)
-        input.mask[0] = input.place.body;
+        input.mask.body = input.place.body;
     hr_routine *routine = NULL;
     (void)hr_volume_routine(&routine, &recipe, (hr_store_file){0}, NULL);
     run_and_release(routine, input, data[3]);

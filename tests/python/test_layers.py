@@ -23,6 +23,7 @@ LAYERS = [
         "_startup",
         "_compat",
         "_base",
+        "_remote",
         "_formats",
         "_ops",
         "_deferred",

@@ -246,7 +246,7 @@ static hr_status run(const hr_routine *routine, void *memory, const hr_input *in
     workspace *space = memory;
     if (!read_scene(space, input->detail, self->recipe.max_pixels))
         return HR_FAIL(error, HR_ERROR_DATA, "has annotations for an image that is too large");
-    hr_status status = input->place.path || input->place.body.size
+    hr_status status = input->place.path || input->place.head.size || input->place.body.size
                            ? add_image(routine, space, input, draft, error)
                            : HR_OK;
     status = status ? status : add_target(space, self->masks, draft, error);

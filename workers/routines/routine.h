@@ -13,8 +13,8 @@
 
 typedef struct hr_input {
     hr_place place;
-    hr_bytes detail;  /* from the catalog */
-    hr_bytes mask[2]; /* the head and body of a volume's mask that is in memory */
+    hr_bytes detail; /* from the catalog */
+    hr_place mask;   /* of a volume; zeroed for none */
     hr_random *random;
     size_t threads; /* that it may use, as workers/ops/parallel.h allows */
 } hr_input;
@@ -80,8 +80,8 @@ typedef struct hr_speech_recipe {
 
 hr_status hr_speech_routine(hr_routine **routine, const hr_speech_recipe *recipe, hr_error *error);
 
-/* ---- volume.c: a patch of a volume, and of its mask if it has one. The detail is the mask's path,
- * with its zero byte. The store keeps what is known of each file. ---- */
+/* ---- volume.c: a patch of a volume, and of its mask if it has one. The store keeps what is known
+ * of each file. ---- */
 
 typedef struct hr_volume_recipe {
     int sides[3];                                 /* zeros for the whole */

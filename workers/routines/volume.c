@@ -37,18 +37,10 @@ static hr_status blame_mask(const workspace *space, hr_status status, hr_error *
 
 static hr_status open_mask(workspace *space, const hr_store *store, const hr_input *input,
                            hr_error *error) {
-    hr_bytes path = input->detail;
-    space->has_mask = path.size || input->mask[0].size;
+    space->has_mask = input->mask.path || input->mask.head.size || input->mask.body.size;
     if (!space->has_mask)
         return HR_OK;
-    if (path.size && path.data[path.size - 1])
-        return HR_FAIL(error, HR_ERROR_ARGUMENT, "has a mask whose path does not end");
-    hr_place place = {.path = path.size ? (const char *)path.data : NULL,
-                      .directory = input->place.directory,
-                      .size = HR_WHOLE_FILE,
-                      .head = input->mask[0],
-                      .body = input->mask[1]};
-    hr_status status = hr_volume_open(&space->mask, &place, store, error);
+    hr_status status = hr_volume_open(&space->mask, &input->mask, store, error);
     const int *own = space->mask.sides;
     const int *sides = space->image.sides;
     if (!status && (space->mask.channels != 1 || memcmp(own, sides, 3 * sizeof(int)) != 0))

@@ -15,6 +15,7 @@ _SUITES = (
         "speech",
         "volumes",
         "files",
+        "remote",
         "paper",
         "reordering",
         "daemon",

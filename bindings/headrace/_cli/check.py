@@ -19,6 +19,7 @@ from headrace._datasets.survey import FileGroup, Survey
 
 # C takes no signals, so it gets about this much work at a time.
 _SECONDS_AT_ONCE = 0.2
+_FETCHED_AT_ONCE = 32
 
 _Finding = tuple[bool, str]  # whether the file is bad, and what to say
 
@@ -34,7 +35,7 @@ def add_parser(commands: Any) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a folder, a CSV or JSON Lines list, a tar shard, COCO's JSON, or one file",
+        help="a folder, a CSV or JSON Lines list, a tar shard, COCO's JSON or one file; or a URL",
     )
     parser.add_argument(
         "--root",
@@ -58,8 +59,9 @@ def _retry(group: FileGroup, key: int) -> _Finding:
 
 def _findings(group: FileGroup, workers: int, advance: Callable[[int], None]) -> Iterator[_Finding]:
     source = group.files.open(group.routine)
-    first, count = 0, workers
-    with ThreadPoolExecutor(workers if group.retries_in_parallel else 1) as pool:
+    threads = max(workers, _FETCHED_AT_ONCE) if group.is_remote else workers
+    first, count = 0, threads
+    with ThreadPoolExecutor(threads if group.retries_in_parallel else 1) as pool:
         while count := min(count, len(group.files) - first):
             started = time.monotonic()
             statuses = source.check(first, count, workers)
@@ -68,7 +70,7 @@ def _findings(group: FileGroup, workers: int, advance: Callable[[int], None]) ->
             advance(count)
             first += count
             is_quick = time.monotonic() - started < _SECONDS_AT_ONCE
-            count = 2 * count if is_quick else max(count * 3 // 4, 4 * workers)
+            count = 2 * count if is_quick else max(count * 3 // 4, 4 * threads)
 
 
 def _check(paths: Sequence[str], survey: Survey, workers: int) -> bool:
@@ -108,5 +110,5 @@ def run(options: argparse.Namespace) -> int:
         return int(not _check(options.paths, survey, options.workers or _core.own_cores()))
     except BrokenPipeError:
         raise
-    except OSError as error:  # 1 is for bad files
+    except (OSError, ImportError) as error:  # 1 is for bad files
         raise ValueError(error) from None

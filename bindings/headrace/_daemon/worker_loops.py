@@ -73,6 +73,8 @@ class SampleLoop(WorkerLoop):
 class BatchLoop(SampleLoop):
     """To the daemon, each of its batches is one sample."""
 
+    takes_batches_as_keys = True
+
     def __init__(self, config: WorkerConfig, slot: int) -> None:
         super().__init__(dataclasses.replace(config, stacked=False), slot)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,11 +13,13 @@ from headrace._base.arguments import expand
 from headrace._core import LabelKind
 from headrace._datasets.sources import Catalogued
 from headrace._formats import catalog, coco
-from headrace._formats.folders import Root, check_root
+from headrace._formats.folders import Root, check_root, root_of
 from headrace._formats.place import FilePath, Place
 from headrace._ops import steps
 from headrace._ops.images import Compiled, ImagePipeline
 from headrace._ops.routine import DeclinedError, Work, run, run_or_raise
+from headrace._remote import urls
+from headrace._remote.requests import Access
 
 
 def _as_tv_tensors(target: dict[str, Any], image: Any) -> dict[str, Any]:
@@ -60,9 +63,10 @@ def _in_python(image: Any, target: dict[str, Any], transforms: tuple[Any, ...]) 
 
 def usual_root(annotations: str) -> str:
     """As COCO lays them out, annotations/instances_val2017.json is for the folder val2017."""
-    folder, name = os.path.split(os.path.abspath(annotations))
+    folder, name = root_of(annotations, None).rstrip("/"), os.path.basename(urls.shown(annotations))
     usual = os.path.join(os.path.dirname(folder), os.path.splitext(name)[0].rpartition("_")[2])
-    return usual if "_" in name and os.path.isdir(usual) else folder
+    is_there = folder.endswith("/annotations") if urls.is_url(folder) else os.path.isdir(usual)
+    return usual if "_" in name and is_there else folder or "/"
 
 
 class CocoDetection(Catalogued):
@@ -77,6 +81,7 @@ class CocoDetection(Catalogued):
             takes and returns an image and a target.
         masks: Whether to make the objects' masks.
         crowds: Whether to keep the annotations of crowds.
+        storage_options: As for Folder.
     """
 
     def __init__(
@@ -87,17 +92,20 @@ class CocoDetection(Catalogued):
         *,
         masks: bool = False,
         crowds: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(transform)
         self._masks = bool(masks)
         self._compile()
-        name, folder = expand(annotations), os.path.abspath(expand(root))
-        found = coco.Annotations(name, self._masks, crowds).read()
+        file = expand(annotations)
+        folder, access = root_of(file, root), Access(storage_options, file, root)
+        found = coco.Annotations(file, access, self._masks, crowds).read()
         self.categories, self._flat_boxes = found.categories, found.flat_boxes
         keys = sorted(found.scenes, key=lambda key: (isinstance(key, str), key))
         paths = Root(folder).as_on_disk([found.scenes[key].file for key in keys])
         files = catalog.of_paths(paths, folder=folder)
-        check_root(files, f"{name}, image {keys[0]}", folder)
+        check_root(files, f"{found.name}, image {keys[0]}", folder, access)
+        self._use(access, files)
         details = (
             [found.scenes.pop(key).pack(key) for key in keys[start : start + 1000]]
             for start in range(0, len(keys), 1000)

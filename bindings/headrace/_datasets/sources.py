@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,21 +13,24 @@ from torch.utils import data
 from headrace._base.arguments import expand
 from headrace._compat.warning import warn
 from headrace._core import LabelKind
-from headrace._formats import catalog, labels, lists, shards
+from headrace._formats import catalog, changed_shards, labels, lists, shards
 from headrace._formats.catalog import Catalog
-from headrace._formats.folders import find_files, list_folder
+from headrace._formats.folders import absolute, find_classes, root_of
 from headrace._formats.labels import LabelType
 from headrace._formats.listing import Listing
 from headrace._formats.place import FilePath, Place
 from headrace._ops.images import ImagePipeline
 from headrace._ops.routine import Pipeline, Work, run_or_raise
 from headrace._ops.volumes import VolumePipeline
+from headrace._remote import reading, urls
+from headrace._remote.requests import Access, Request
 
 
 class Catalogued(data.Dataset[Any]):
     """A catalog, and the pipeline that loads its files."""
 
     _catalog: Catalog
+    _access: Access | None = None  # if any of its files is remote
 
     def __init__(self, transform: Any) -> None:
         self.transform = transform
@@ -48,7 +51,32 @@ class Catalogued(data.Dataset[Any]):
         """For C, which reads its files without asking this object."""
         return self._catalog
 
+    def _use(self, access: Access, files: Catalog) -> None:
+        """Before the catalog has labels, which may be URLs too."""
+        self._access = access if b"://" in files.heap else None
+
+    def _request(self, place: Place) -> Request | None:
+        if self._access is None or not urls.is_url(url := os.fsdecode(place.path or b"")):
+            return None
+        return self._access.request(url, offset=place.offset, size=place.size)
+
+    def _at_hand(self, place: Place) -> Place:
+        if (request := self._request(place)) is None:
+            return place
+        if not (content := reading.fetch(request)):
+            raise ValueError(f"{place.name} is empty")
+        return Place(place.name, head=content)
+
+    def locate(self, key: int) -> list[Any]:
+        """What the sample will read from remote storage. A dataset that wraps this one returns it
+        from a `locate` of its own, and the loader then fetches ahead for that too."""
+        return [self._request(self._entry(key)[0])]
+
     def _get(self, key: int) -> tuple[Place, Any]:
+        place, label = self._entry(key)
+        return self._at_hand(place), label
+
+    def _entry(self, key: int) -> tuple[Place, Any]:
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"there is no sample {key} among {len(self)}")
         return self._catalog.get(operator.index(key))
@@ -58,7 +86,7 @@ class Catalogued(data.Dataset[Any]):
 
     def path(self, key: int) -> str:
         """The sample's file; for a shard, the archive and the member with a colon between them."""
-        return Catalogued._get(self, key)[0].name
+        return self._entry(key)[0].name
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} samples: {self._work()}>"
@@ -89,34 +117,42 @@ class Folder(_Labelled):
         transform: A pipeline of headrace.ops, which also decides what kinds of file count; or a
             transform for images.
         classes: The folders' names, in the order of their numbers. By default, all, sorted.
+        storage_options: For paths that are URLs: obstore's settings for their store, such as
+            "endpoint"; "cache", a folder on local disk; and "cache_size", in bytes.
     """
 
     def __init__(
-        self, root: FilePath, transform: Any = None, *, classes: Sequence[str] | None = None
+        self,
+        root: FilePath,
+        transform: Any = None,
+        *,
+        classes: Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(transform)
         labels.check_options("class", classes)
-        root, extensions = os.path.abspath(expand(root)), self._pipeline()._extensions
-        folders, loose = list_folder(root, extensions)
-        names = list(map(os.path.basename, folders))
-        self.classes = names if classes is None else list(classes)
+        root, extensions = absolute(root), self._pipeline()._extensions
+        access = Access(storage_options, root)
+        folders, loose = find_classes(root, extensions, access)
+        self.classes = list(folders if classes is None else classes)
         numbers = {name: number for number, name in enumerate(self.classes)}
         paths: list[str] = []
         targets: list[int] = []
-        for name, folder in zip(names, folders, strict=True):
-            found = find_files(folder, extensions)
+        root = urls.shown(root)
+        for name, found in folders.items():
             if found and name not in numbers:
-                raise ValueError(f"{folder} is not one of the classes")
+                raise ValueError(f"{os.path.join(root, name)} is not one of the classes")
             paths += found
             targets += [numbers.get(name, -1)] * len(found)
         if not paths:
             paths, targets, self.classes = loose, [-1] * len(loose), []
         elif loose:
-            message = f"{len(loose)} files are in no class's folder and are left out: {loose[0]}"
-            warn(message)
+            first = urls.shown(loose[0])
+            warn(f"{len(loose)} files are in no class's folder and are left out: {first}")
         if not paths:
             raise FileNotFoundError(f"{root} holds no files that end in {', '.join(extensions)}")
         self._catalog = catalog.of_paths(paths, targets)
+        self._use(access, self._catalog)
 
 
 class FileList(_Labelled):
@@ -131,6 +167,7 @@ class FileList(_Labelled):
             takes what the values are, and text for a column named like "transcript".
         classes: The names in the order of their numbers, such as a training set's `classes`.
         encoding: By default UTF-8, or UTF-16 with its mark. Any other is guessed, with a warning.
+        storage_options: As for Folder.
     """
 
     def __init__(
@@ -144,14 +181,16 @@ class FileList(_Labelled):
         label_type: LabelType = "auto",
         classes: Sequence[str] | None = None,
         encoding: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(transform)
         labels.check_options(label_type, classes)
         file = expand(file)
-        folder = os.path.abspath(os.path.dirname(file) if root is None else expand(root))
+        access, extensions = Access(storage_options, file, root), self._pipeline()._extensions
         found = lists.read(
-            Listing(file, folder, self._pipeline()._extensions, path, label), encoding
+            Listing(file, root_of(file, root), access, extensions, path, label), encoding
         )
+        self._use(access, found[0])
         self._catalog, self.classes = labels.attach(*found, label_type, classes)
 
 
@@ -165,6 +204,7 @@ class Shards(_Labelled):
         data, label: The extensions of a sample's two files. By default, the one that the pipeline
             can load, and "cls" or else "txt". With `label=None` each label is -1.
         label_type, classes: As for FileList.
+        storage_options: As for Folder.
     """
 
     _summary: shards.Summary | None = None  # the first release's pickles have none
@@ -178,23 +218,31 @@ class Shards(_Labelled):
         label: str | None = "auto",
         label_type: LabelType = "auto",
         classes: Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(transform)
         labels.check_options(label_type, classes)
+        access = Access(storage_options)
         index = shards.Index(self._pipeline()._extensions, data, label)
-        for shard in shards.find(files):
-            index.add(shard)
+        index.add(shards.find(files, access), access)
+        self._access, self._versions = access if index.versions else None, index.versions
         self._catalog, self.classes = labels.attach(*index.result(), label_type, classes)
         self._summary = index.summary()
 
     def _current_catalog(self) -> Catalog:
         if self._summary:
-            self._catalog = shards.restamped(self._summary, self._catalog)
+            self._catalog = changed_shards.restamped(self._summary, self._catalog)
         return self._catalog
 
     def _get(self, key: int) -> tuple[Place, Any]:
         place, label = super()._get(key)
-        return shards.checked(self._summary, place) if self._summary else place, label
+        if self._summary and place.stamp:
+            place = changed_shards.checked(self._summary, place)
+        return place, label
+
+    def _request(self, place: Place) -> Request | None:
+        request = super()._request(place)
+        return request and request._replace(version=self._versions[request.url])
 
 
 class Volumes(Catalogued):
@@ -203,6 +251,7 @@ class Volumes(Catalogued):
     Args:
         images, masks: The paths of .npy or NIfTI files, in the same order.
         transform: A VolumePipeline. By default each volume is loaded whole.
+        storage_options: As for Folder.
     """
 
     def __init__(
@@ -210,21 +259,32 @@ class Volumes(Catalogued):
         images: Iterable[FilePath],
         masks: Iterable[FilePath],
         transform: VolumePipeline | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if any(isinstance(paths, str | os.PathLike | None) for paths in (images, masks)):
             raise TypeError("images and masks are lists of paths, such as sorted(glob(pattern))")
         super().__init__(VolumePipeline() if transform is None else transform)
         self._pipeline()
-        first, second = ([os.path.abspath(expand(p)) for p in paths] for paths in (images, masks))
+        first, second = (list(map(absolute, paths)) for paths in (images, masks))
         if len(first) != len(second) or not first:
             raise ValueError(f"there are {len(first)} images and {len(second)} masks")
         details = [os.fsencode(path) + b"\0" for path in second]
         self._catalog = catalog.with_details(catalog.of_paths(first), [details], LabelKind.NONE)
+        self._use(Access(storage_options, *first, *second), self._catalog)
 
     def _pipeline(self) -> Pipeline:
         if not isinstance(self.transform, VolumePipeline):
             raise TypeError(f"transform should be a VolumePipeline, not {self.transform!r:.200}")
         return self.transform
 
+    def _places(self, key: int) -> tuple[Place, Place]:
+        image, mask = self._entry(key)
+        return image, Place(urls.shown(os.fsdecode(mask[:-1])), mask[:-1])
+
+    def locate(self, key: int) -> list[Any]:
+        return list(map(self._request, self._places(key)))
+
     def __getitem__(self, key: int) -> Any:
-        return run_or_raise(self._work().routine, *self._get(key))
+        image, mask = map(self._at_hand, self._places(key))
+        return run_or_raise(self._work().routine, image, mask=mask)

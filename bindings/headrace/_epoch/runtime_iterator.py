@@ -110,8 +110,10 @@ class RuntimeIterator(Resumable, WorkersBase):
         self._history = self._state.history(settings)
         started = time.monotonic()
         self._pinner = Pinner() if self.pins else None
+        self._state.began = began = self._state.began or time.time()
+        outlet = self._outlet or self._pinner
         self._session = Session(
-            settings, decisions, self.base_seed, self._outlet or self._pinner, salts=self._salts
+            settings, decisions, self.base_seed, outlet, salts=self._salts, began=began
         )
         self._state.session = self._session
         self._prepare(decisions)
@@ -184,7 +186,7 @@ class RuntimeIterator(Resumable, WorkersBase):
                 "loader.load_state_dict(loader.state_dict()) and iterate again"
             )
             raise
-        if needs.lost_slot is not None or needs.vacant_slot is not None:
+        if needs.lost_slot is not None or needs.vacant_slot is not None or needs.has_lost_fetcher:
             self._session.supervise()
 
     def _raise_sampler_error(self) -> None:

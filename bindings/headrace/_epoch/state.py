@@ -35,6 +35,7 @@ class LoaderState:
         self.errors: list[Failure] = []
         self.keeps_state = False  # the dataset does, from one sample of a batch to the next
         self.has_warned_of_skipping = False
+        self.began = 0.0  # the date of its first iter()
         self.working_set = 0  # the most that has been measured
         self._history: tuple[int, _core.History] | None = None
         self._cost_file: CostFile | None = None

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from headrace import _core
 from headrace._core import WHOLE_FILE, Entry, LabelKind
 from headrace._formats.place import Place
+from headrace._remote import urls
 
 _IN_HEAP = ("folder", "path", "member", "detail")
 _ENTRY = np.dtype(_core.ENTRY_LAYOUT)
@@ -62,8 +63,9 @@ class Catalog:
         own = zip(self.fields, self.entries[key].item(), strict=True)
         entry = self._common()._replace(**dict(own))
         path, member = self._string(entry.path), self._string(entry.member)
-        path = path if path.startswith(b"/") else self._string(entry.folder) + path
-        name = os.fsdecode(path + b":" * bool(member) + member)
+        if not (path.startswith(b"/") or urls.is_url(os.fsdecode(path[:8]))):
+            path = self._string(entry.folder) + path
+        name = urls.shown(os.fsdecode(path)) + os.fsdecode(b":" * bool(member) + member)
         place = Place(name, path, entry.offset, entry.size, entry.stamp)
         if self.label_kind == LabelKind.INTEGER:
             return place, entry.label

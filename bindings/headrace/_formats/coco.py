@@ -15,6 +15,8 @@ import numpy as np
 from headrace import _core
 from headrace._core import ShapeKind
 from headrace._formats.text import open_text
+from headrace._remote import urls
+from headrace._remote.requests import Access
 
 _FARTHEST = 100_000
 _WHOLE = re.compile(r"\s*[+-]?(\d{1,18}(\.0*)?|[0-8]\d{18})\s*")
@@ -120,13 +122,18 @@ def _shapes(record: Any, scene: Scene) -> list[tuple[int, bytes]]:
 
 @dataclass
 class Annotations:
-    name: str
+    file: str
+    access: Access
     masks: bool
     crowds: bool
     categories: dict[int, str] = field(default_factory=dict)
     scenes: dict[Id, Scene] = field(default_factory=dict)
     flat_boxes: list[str] = field(default_factory=list)  # a remark on each
     _labels: dict[str, int] = field(default_factory=dict)  # of the categories with a text for an id
+
+    @property
+    def name(self) -> str:
+        return urls.shown(self.file)
 
     def _add_category(self, record: Any) -> None:
         key = _id(record, "id")
@@ -187,7 +194,7 @@ class Annotations:
         return record
 
     def _parse(self) -> Any:
-        with open_text(self.name, None, "save it as UTF-8") as file:
+        with open_text(self.file, self.access, None, "save it as UTF-8") as file:
             text = file.read().removeprefix("\ufeff")
         try:
             return json.loads(text, object_hook=self._shrink)

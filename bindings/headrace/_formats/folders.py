@@ -7,10 +7,26 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Literal
 
+from headrace._base.arguments import expand
 from headrace._formats.catalog import Catalog
+from headrace._formats.place import FilePath
+from headrace._remote import reading, urls
+from headrace._remote.requests import Access
 
 _ROWS_TRIED = 100
+_URLS_TRIED = 5
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+
+
+def absolute(path: FilePath) -> str:
+    return path if isinstance(path, str) and urls.is_url(path) else os.path.abspath(expand(path))
+
+
+def root_of(file: str, given: FilePath | None) -> str:
+    """What the relative paths in a file start from."""
+    beside = urls.folder_of(file) if urls.is_url(file) else os.path.dirname(file)
+    root = absolute(beside if given is None else given)
+    return urls.as_folder(root) if urls.is_url(root) else root
 
 
 def _is_hidden(name: str) -> bool:
@@ -40,6 +56,31 @@ def _walk(
 def find_files(folder: str, extensions: tuple[str, ...]) -> list[str]:
     """At any depth, in the order of torchvision's ImageFolder."""
     return [path for _, files in sorted(_walk(folder, extensions, frozenset())) for path in files]
+
+
+def find_objects(folder: str, extensions: tuple[str, ...], access: Access) -> list[str]:
+    """As find_files, but only their names below the folder."""
+    names = (
+        name for name in reading.names_below(folder, access) if name.lower().endswith(extensions)
+    )
+    shown = (name for name in names if not any(map(_is_hidden, name.split("/"))))
+    return sorted(shown, key=lambda name: (name.partition("/")[0], name.rpartition("/")))
+
+
+def find_classes(
+    root: str, extensions: tuple[str, ...], access: Access
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The files of each folder in `root`, and the files beside those."""
+    if not urls.is_url(root):
+        folders, loose = list_folder(root, extensions)
+        return {os.path.basename(one): find_files(one, extensions) for one in folders}, loose
+    found: dict[str, list[str]] = {}
+    root = urls.as_folder(root)
+    for name in find_objects(root, extensions, access):
+        folder = name.partition("/")[0] if "/" in name else ""
+        found.setdefault(folder, []).append(root + urls.below(root, name))
+    loose = found.pop("", [])
+    return found, loose
 
 
 def _as_on_disk(root: str, path: str) -> str:
@@ -75,17 +116,32 @@ class Root:
             paths = text.replace("\\", "/").split("\0")[1:] if self._backslashes_part else paths
         if "\0~" in text and not os.path.exists(os.path.join(self._folder, "~")):
             paths = [os.path.expanduser(path) if path[:2] == "~/" else path for path in paths]
+        if urls.is_web(self._folder):
+            return [one if urls.is_url(one) else urls.below(self._folder, one) for one in paths]
         if not all(unicodedata.is_normalized(form, text) for form in _FORMS):
             paths = list(map(self._with_accents, paths))
         return paths
 
 
-def check_root(files: Catalog, where: str, root: str) -> None:
+def _exists(path: str, access: Access) -> bool:
+    if not urls.is_url(path):
+        return os.path.exists(path)
+    try:
+        reading.describe(path, access)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def check_root(files: Catalog, where: str, root: str, access: Access) -> None:
     """A missing file is one sample's error, but if all are missing the root is wrong."""
-    tried = [files.get(key)[0].name for key in range(0, len(files), len(files) // _ROWS_TRIED + 1)]
-    if not any(map(os.path.exists, tried)):
-        on_windows = re.match(r"[A-Za-z]:/", tried[0].removeprefix(root).lstrip("/"))
+    first = os.fsdecode(files.get(0)[0].path or b"")
+    access.add_listed(first)
+    step = len(files) // (_URLS_TRIED if urls.is_url(first) else _ROWS_TRIED) + 1
+    tried = (os.fsdecode(files.get(key)[0].path or b"") for key in range(0, len(files), step))
+    if not any(_exists(path, access) for path in tried):
+        on_windows = re.match(r"[A-Za-z]:/", first.removeprefix(root).lstrip("/"))
         advice = "make the paths relative" if on_windows else "is the root right?"
         raise FileNotFoundError(
-            f"{where}: {tried[0]} does not exist, nor does any other file tried; {advice}"
+            f"{where}: {urls.shown(first)} does not exist, nor does any other file tried; {advice}"
         )

@@ -14,6 +14,8 @@ from headrace._compat.warning import warn
 from headrace._formats import catalog
 from headrace._formats.folders import Root, check_root
 from headrace._formats.labels import CLASS_NAMES, TEXT_NAMES, Labels, Texts
+from headrace._remote import urls
+from headrace._remote.requests import Access
 
 PATH_NAMES = (
     *("path", "file_path", "filepath", "image_path", "img_path", "audio_path", "audio_filepath"),
@@ -44,8 +46,9 @@ def _are_paths(paths: Sequence[str]) -> bool:
 class Listing:
     """`label` is a column's name, None for none, or "auto"."""
 
-    name: str
+    file: str
     root: str
+    access: Access
     extensions: tuple[str, ...]
     path: str = "auto"
     label: str | None = "auto"
@@ -53,6 +56,7 @@ class Listing:
     _column: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self.name = urls.shown(self.file)
         self.clear()
 
     def clear(self) -> None:
@@ -68,7 +72,7 @@ class Listing:
         return kind(f"{self.name}, line {line}: {problem}")
 
     def has_extension(self, cell: object) -> bool:
-        return isinstance(cell, str) and cell.strip().lower().endswith(self.extensions)
+        return isinstance(cell, str) and urls.shown(cell.strip()).lower().endswith(self.extensions)
 
     def _path_of(self, cell: str) -> str:
         return os.path.join(self.root, os.path.expanduser(cell.strip().replace("\\", "/")))
@@ -77,8 +81,12 @@ class Listing:
         """By its extension, or because it is on the disk."""
         if self.has_extension(cell) or not isinstance(cell, str) or "\0" in cell:
             return self.has_extension(cell)
+        if urls.is_url(cell.strip()):
+            return True
         path = self._path_of(cell)
-        return os.path.isfile(path) and not os.path.samefile(path, self.name)
+        return os.path.isfile(path) and (
+            urls.is_url(self.file) or not os.path.samefile(path, self.file)
+        )
 
     def may_be_file(self, cell: object) -> bool:
         """It may also be missing from a folder that is there."""
@@ -139,7 +147,9 @@ class Listing:
             line, path = next(
                 row for row in zip(lines, paths, strict=True) if not _are_paths(row[1:])
             )
-            raise self.fault(line, f"{path!r:.200} is no path" if path else "the path is empty")
+            raise self.fault(
+                line, f"{urls.shown(path)!r:.200} is no path" if path else "the path is empty"
+            )
         if not paths:
             return
         self._paths.add(self._root.as_on_disk(paths))
@@ -152,6 +162,6 @@ class Listing:
         if not self._lines:
             raise ValueError(f"{self.name} lists no files")
         files = self._paths.finish()
-        check_root(files, self.where(0), self.root)
+        check_root(files, self.where(0), self.root, self.access)
         texts = None if self._column is None else self._texts
         return files, Labels(texts, self.where, self._column or "", self.from_semicolons)

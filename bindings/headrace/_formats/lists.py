@@ -12,7 +12,9 @@ _JSON = re.compile(r'\ufeff?\s*((\[\s*)?\{\s*["}]|\[\s*["[])')
 
 
 def read(listing: Listing, encoding: str | None = None) -> tuple[Catalog, Labels]:
-    with open_text(listing.name, encoding, "save it as UTF-8 or pass encoding=") as file:
+    with open_text(
+        listing.file, listing.access, encoding, "save it as UTF-8 or pass encoding="
+    ) as file:
         is_json = _JSON.match(file.read(1 << 16))
         file.seek(0)
         (records.read if is_json else tables.read)(listing, file)

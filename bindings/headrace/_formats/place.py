@@ -4,10 +4,9 @@ import os
 from typing import NamedTuple
 
 from headrace._core import WHOLE_FILE, stamp_of
+from headrace._remote.requests import CHANGED
 
 FilePath = str | os.PathLike[str]
-
-CHANGED = "has changed since it was indexed; make the dataset again"
 
 
 class Place(NamedTuple):

@@ -6,7 +6,11 @@ It also takes three times as long, which is minutes for ImageNet's shards.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+LONGEST_LABEL = 1 << 20
+
+Read = Callable[[int, int], bytes]  # that many bytes, or fewer at the end, from that offset
 
 _BLOCK = 512
 _LONGEST_EXTRA = 1 << 20
@@ -48,25 +52,24 @@ def _pax_records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield record[2], content[record.end() : start - 1]
 
 
-def _is_padding(end: int, total: int, last_bytes: bytes) -> bool:
+def _is_padding(end: int, total: int, read_last: Callable[[], bytes]) -> bool:
     """tar fills its last record with zeros. A record has 20 blocks, or the number given with -b,
     which is a round one if it is large. A download that stopped leaves zeros too, and those nearly
     always start within a file."""
     if total - end <= _USUAL_PADDING:
         return True
     sizes = {1 << power for power in range(_LARGEST_RECORD.bit_length())}
-    if any(last_bytes):
+    if any(read_last()):
         sizes |= {*range(10, _LARGEST_RECORD, 10), *range(64, _LARGEST_RECORD, 64)}
     used = end + 2 * _BLOCK
     return any(total == used + -used % (size * _BLOCK) for size in sizes)
 
 
-def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int]]:
+def _entries(read: Read, total: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int]]:
     """Each one's type, name, link, offset and size."""
-    total = os.fstat(file).st_size
     offset = last = 0  # where the last file ends
     extras: dict[bytes, bytes] = {}
-    while (header := os.pread(file, _BLOCK, offset)).strip(b"\0"):
+    while (header := read(_BLOCK, offset)).strip(b"\0"):
         try:
             if len(header) < _BLOCK:
                 raise ValueError
@@ -75,7 +78,7 @@ def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int
             if size < 0 or (kind in _EXTRAS and size > _LONGEST_EXTRA):
                 raise ValueError
             if kind in _EXTRAS:
-                content, key = os.pread(file, size, offset + _BLOCK), _EXTRAS[kind]
+                content, key = read(size, offset + _BLOCK), _EXTRAS[kind]
                 extras.update({key: content} if key else _pax_records(content))
         except ValueError:
             if not offset and header.startswith(_COMPRESSED):
@@ -96,21 +99,25 @@ def _entries(file: int, path: str) -> Iterator[tuple[int, bytes, bytes, int, int
         offset += size + -size % _BLOCK
     if len(header) < _BLOCK:
         raise ValueError(f"{path} is truncated: it lacks the zeros that end a tar archive")
-    is_padding = _is_padding(offset, total, os.pread(file, 8, max(last - 8, 0)))
-    if os.pread(file, total - offset if is_padding else 1 << 16, offset).strip(b"\0"):
+    is_padding = _is_padding(offset, total, lambda: read(8, max(last - 8, 0)))
+    if read(total - offset if is_padding else 1 << 16, offset).strip(b"\0"):
         raise ValueError(f"{path} has more after its end at byte {offset}; was it joined by cat?")
     if not is_padding:
         raise ValueError(f"{path} has only zeros from byte {offset}; was its download cut short?")
 
 
-def members(file: int, path: str) -> dict[bytes, tuple[int, int]]:
-    """The offset and size of each file."""
+def members(
+    read: Read, total: int, path: str, note: Callable[[bytes, int, int], None] | None = None
+) -> dict[bytes, tuple[int, int]]:
+    """The offset and size of each file. `note` is told of each as it is passed."""
     found: dict[bytes, tuple[int, int]] = {}
-    for kind, name, link, offset, size in _entries(file, path):
+    for kind, name, link, offset, size in _entries(read, total, path):
         if kind in _FILES and not name.endswith(b"/"):
             if name in found:  # tar would keep the later, and WebDataset both
                 raise ValueError(f"{path} holds {os.fsdecode(name)} twice; give each its own key")
             found[name] = offset, size
+            if note:
+                note(name, offset, size)
         elif kind == _HARD_LINK and link in found:
             found[name] = found[link]
         elif kind in (_HARD_LINK, _SYMBOLIC_LINK, _SPARSE):

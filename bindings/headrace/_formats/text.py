@@ -9,6 +9,8 @@ from functools import partial
 from typing import BinaryIO, TextIO
 
 from headrace._compat.warning import warn
+from headrace._remote import client, urls
+from headrace._remote.requests import Access
 
 LARGEST_TEXT = 4 << 30
 
@@ -53,10 +55,17 @@ def _evidence(file: BinaryIO) -> bytes:
     return bytes(found)
 
 
+def _open(path: str, access: Access) -> BinaryIO:
+    if not urls.is_url(path):
+        return open(path, "rb")
+    return io.BytesIO(client.fetch(access.request(path, most=LARGEST_TEXT)))
+
+
 @contextmanager
-def open_text(path: str, encoding: str | None, advice: str) -> Iterator[TextIO]:
+def open_text(source: str, access: Access, encoding: str | None, advice: str) -> Iterator[TextIO]:
     """It can seek, and its line ends and any byte order mark are as in the file."""
-    with open(path, "rb") as opened:
+    path = urls.shown(source)
+    with _open(source, access) as opened:
         file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read(LARGEST_TEXT + 1))
         if file.seek(0, os.SEEK_END) > LARGEST_TEXT:
             raise ValueError(f"{path} is larger than the limit of {LARGEST_TEXT >> 30} GiB")

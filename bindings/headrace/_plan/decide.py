@@ -17,7 +17,7 @@ from headrace._compat.probe import Probe
 from headrace._compat.warning import warn
 from headrace._ops.collation import native_collation
 from headrace._ops.steps import NotNativeError
-from headrace._plan import datasets, history, randomness, samplers, splitting
+from headrace._plan import datasets, history, locating, randomness, samplers, splitting
 from headrace._plan.changeable import may_change
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.options import AutoWorkers, InOrder, Options
@@ -249,6 +249,9 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
         Decision(Native.NOWHERE),
         int(settings.num_workers),
     )
+    if locating.can_locate(settings.dataset):
+        ahead = Decision(engine.value is Engine.RUNTIME, engine.why)
+        decisions = replace(decisions, fetches_ahead=ahead)
     if engine.value in (Engine.RUNTIME, Engine.BOUND):
         decisions = replace(decisions, defers_images=_choose_deferral(options))
     if engine.value is not Engine.RUNTIME:

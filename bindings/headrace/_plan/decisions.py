@@ -59,6 +59,7 @@ class Decisions:
     python_collation: bool = False
     owned_generators: int = 0
     defers_images: Decision[bool] = Decision(False)  # noqa: RUF009
+    fetches_ahead: Decision[bool] | None = None  # None if the dataset locates nothing
     native_steps: tuple[str, ...] = ()
     pixel_level: float = 0  # one level of a native image, normalised
     remote: int = 0

@@ -113,6 +113,7 @@ def advise(
                 Wait.EPOCH_START,
                 "persistent_workers=True, or longer epochs" if not works_ahead else "longer epochs",
             ),
+            (Wait.FETCHING, "a cache on local disk, or a store that is nearer"),
             (Wait.SAMPLER, "a cheaper sampler, or larger batches"),
         )
         if cause in matters

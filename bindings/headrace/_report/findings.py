@@ -43,6 +43,7 @@ class Findings:
         self.stats = make_stats(totals, self.waits, self.journal.steps, slowest, working_set)
         self.stats = dataclasses.replace(
             self.stats,
+            fetches=history.fetches()._asdict() if decisions.fetches_ahead is not None else {},
             images_in_c=self.images.get(IN_C, 0),
             images_in_pillow={
                 cause: count for cause, count in self.images.items() if cause != IN_C

@@ -92,6 +92,10 @@ def explain(
         rows["images"] = (
             "whatever Pillow is asked to do runs in C, where that gives the same pixels"
         )
+    if (ahead := decisions.fetches_ahead) is not None:
+        rows["fetching"] = (
+            "ahead of the workers" if ahead.value else f"as each sample is made: {ahead.why}"
+        )
     if decisions.overtakes:
         rows["order"] += "; with in_order=False, a worker's batches may overtake another's"
     if decisions.engine.value in (Engine.RUNTIME, Engine.BOUND):

@@ -44,6 +44,7 @@ class Stats:
     slowest: list[SlowSample] = field(default_factory=list)
     images_in_c: int = field(default=0, repr=False)
     images_in_pillow: dict[str, int] = field(default_factory=dict, repr=False)
+    fetches: dict[str, float] = field(default_factory=dict, repr=False)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         """A pickle from an earlier release has fewer fields."""

@@ -9,6 +9,7 @@ from headrace._plan.decisions import Engine
 from headrace._report.advice import Advice
 from headrace._report.findings import NEGLIGIBLE, Findings
 from headrace._report.plan import describe_images
+from headrace._report.stats import Stats
 from headrace._report.waits import Wait
 
 TITLE = "Headrace report"
@@ -43,6 +44,21 @@ def gain(advice: Advice) -> str:
     return f"{advice.speed:.2f} times as fast ({'simulated' if advice.simulated else 'at most'})"
 
 
+def _fetched(stats: Stats) -> dict[str, str | bool]:
+    if not stats.fetches.get("requests") and not stats.fetches.get("local"):
+        return {}
+    fetches = _core.Fetches(**stats.fetches)  # type: ignore[arg-type]
+    return {
+        "fetched": f"{format_bytes(fetches.downloaded_bytes)} in {fetches.requests} requests, "
+        f"up to {fetches.most_in_flight} at once: {fetches.retries} retries, {fetches.hedges} "
+        f"hedges and {fetches.failures} failed samples; {fetches.local} samples needed none",
+        "latency": bool(fetches.median_latency)
+        and f"median {format_seconds(fetches.median_latency)}, "
+        f"p90 {format_seconds(fetches.p90_latency)}, p99 {format_seconds(fetches.p99_latency)} "
+        "a fetch, which is no part of a sample's cost",
+    }
+
+
 def summary(findings: Findings) -> _Rows:
     stats, decisions = findings.stats, findings.decisions
     working = stats.sample_seconds + stats.collate_seconds
@@ -56,6 +72,7 @@ def summary(findings: Findings) -> _Rows:
         "delivered": f"{stats.samples} samples in {stats.batches} batches and {stats.epochs} "
         f"epoch(s), in {format_seconds(stats.elapsed_seconds)}; {stats.native_samples} made in C",
         "images": bool(findings.images) and describe_images(findings.images),
+        **_fetched(stats),
         "cost": not decisions.loads_in_collation
         and f"median {format_seconds(stats.median_cost)}, p90 {format_seconds(stats.p90_cost)}, "
         f"p99 {format_seconds(stats.p99_cost)} a {unit}; "

@@ -6,6 +6,7 @@ from headrace._report.findings import Findings
 WAITS: dict[int, str] = {
     Cause.WORK: "waiting for busy workers",
     Cause.SLOW_SAMPLES: "waiting for slow samples",
+    Cause.FETCHING: "waiting for remote storage",
     Cause.COLLATION: "waiting for collation",
     Cause.COPYING: "waiting for copying",
     Cause.EPOCH_START: "waiting for an epoch's start",

@@ -15,6 +15,7 @@ class Wait(enum.Enum):
     SLOW_SAMPLES = "slow samples"
     CORES = "too few cores"
     STORAGE = "storage"
+    FETCHING = "fetching"
     COLLATION = "collation"
     COPYING = "copying"
     EPOCH_START = "epoch starts"

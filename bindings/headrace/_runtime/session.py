@@ -5,6 +5,8 @@ import functools
 import logging
 import multiprocessing.util
 import os
+import socket
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -27,6 +29,7 @@ from headrace._runtime.device import DeviceOutlet
 from headrace._runtime.handle import WorkerHandle
 from headrace._runtime.pinning import Pinner
 from headrace._runtime.processes import Processes, Worker, explain_shortage
+from headrace._worker import locator
 from headrace._worker.bound import BoundLoop
 from headrace._worker.config import TorchsOrder, WorkerConfig
 from headrace._worker.errors import ErrorPolicy, as_exception
@@ -36,6 +39,7 @@ _POLL_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62
 _MOST_WORKERS_DESCRIBED = 3
 _TRIES_TO_START = 10
+_MOST_FETCHERS = 10  # one after another
 _LARGEST_WINDOW = 2**40
 _MOST_AUTO_WORKERS = 64  # or four for each core
 
@@ -109,6 +113,7 @@ class Session:
         outlet: DeviceOutlet | Pinner | None = None,
         loop: type[WorkerLoop] = WorkerLoop,
         salts: list[int] | None = None,
+        began: float | None = None,
     ) -> None:
         if isinstance(outlet, DeviceOutlet):
             workers = decisions.cores or decisions.workers
@@ -119,7 +124,7 @@ class Session:
             outlet.ring if isinstance(outlet, DeviceOutlet) else outlet.pool if outlet else None
         )
         self._time_sliced = isinstance(outlet, DeviceOutlet) and outlet.time_sliced
-        self._failed = False
+        self._failed, self._fetchers = False, 0
         self.resources = Resources(
             settings.multiprocessing_context, Actors(settings.options.remote)
         )
@@ -153,6 +158,8 @@ class Session:
             may_own_generators=may_own,
             defers_images=decisions.defers_images.value,
             torchs=torchs,
+            trusted_since=began or time.time(),
+            keys_are_batches=loop.takes_batches_as_keys and settings.batched,
         )
 
     @property
@@ -167,9 +174,30 @@ class Session:
             self._await_workers(1)  # Ray's actors cannot look into a socket here
         with self._explaining_shortage():
             runtime = self.resources.runtime = self._create_runtime(history, source)
+        if self._decisions.fetches_ahead is not None and self._decisions.fetches_ahead.value:
+            self._start_fetcher(runtime)
         self.supervise()
         self.resources.actors.await_start()
         return runtime
+
+    def _start_fetcher(self, runtime: _core.Runtime) -> None:
+        self._fetchers += 1
+        channel = self._start_worker(locator.SLOT).channel
+        assert channel is not None
+        with self._explaining_shortage():
+            ours, theirs = socket.socketpair()
+            with ours, theirs:
+                with contextlib.suppress(ConnectionError):  # the runtime will find it dead
+                    socket.send_fds(channel, [b"."], [theirs.fileno()])
+                runtime.attach_fetcher(ours.detach())
+
+    def _replace_fetcher(self, runtime: _core.Runtime) -> None:
+        ending = self._finish(locator.SLOT).describe_exit()
+        if self._fetchers == _MOST_FETCHERS:
+            self._failed = True
+            raise RuntimeError(f"the DataLoader's fetcher has ended {self._fetchers} times")
+        _log.warning("The DataLoader's fetcher %s; another takes its place.", ending)
+        self._start_fetcher(runtime)
 
     @contextlib.contextmanager
     def _explaining_shortage(self) -> Iterator[None]:
@@ -273,6 +301,8 @@ class Session:
             needs = runtime.needs()
             if needs.lost_slot is not None:
                 self._reap(runtime, needs.lost_slot)
+            elif needs.has_lost_fetcher:
+                self._replace_fetcher(runtime)
             elif (vacant := needs.vacant_slot) is not None:
                 worker = self._pool(vacant).workers.get(vacant)
                 if worker is None or worker.channel is None or worker.channel.fileno() < 0:
@@ -313,7 +343,7 @@ class Session:
         assert self._runtime is not None
         self._processes.poll()
         for slot, worker in self._processes.workers.items():
-            if worker.code is not None:
+            if worker.code is not None and slot != locator.SLOT:
                 self._runtime.declare_dead(slot)
 
     def decisions(self) -> Decisions:
@@ -326,7 +356,9 @@ class Session:
     def handles(self) -> list[WorkerHandle]:
         own = sorted(self._processes.workers.items())
         return [
-            WorkerHandle(self._processes, one) for slot, one in own if slot < self._config.workers
+            WorkerHandle(self._processes, one)
+            for slot, one in own
+            if 0 <= slot < self._config.workers
         ]
 
     def _describe(self, activity: _core.Activity) -> str:
@@ -355,4 +387,6 @@ class Session:
             span = "" if one.keys is None else f" for {format_seconds(one.seconds)}"
             stack = self._pool(one.slot).stack(one.slot)
             texts.append(f"a worker has been {self._describe(one)}{span}{stack}")
+        if not texts and self._fetchers:
+            return "no worker has work, perhaps because remote storage does not answer"
         return "\n".join(texts) or "no worker has begun its work; one may be stopped"

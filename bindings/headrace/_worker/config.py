@@ -48,6 +48,8 @@ class WorkerConfig:
     may_own_generators: bool
     defers_images: bool
     torchs: "TorchsOrder | None" = None
+    trusted_since: float = 0  # what was cached on disk before this must be checked
+    keys_are_batches: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from headrace._plan.datasets import fetches_batches, name_sample
 from headrace._plan.decisions import Grain
 from headrace._plan.randomness import owned_generators
 from headrace._plan.recognise import recognise, with_native_prefix
+from headrace._remote import reading
 from headrace._worker.config import WorkerConfig
 from headrace._worker.makers import BatchedMaker, GatheredMaker, IndexedMaker, SplitMaker
 
@@ -44,6 +45,7 @@ def _recognised(dataset: object) -> object:
 class WorkerLoop:
     """Does the assignments that come through a port."""
 
+    takes_batches_as_keys = False
     _sends_images_as_bytes = True
 
     def __init__(self, config: WorkerConfig, slot: int) -> None:
@@ -116,6 +118,7 @@ class WorkerLoop:
         self._load, self._fetch, self._collate, self._make = map(timed, functions)  # type: ignore[assignment]
 
     def do(self, port: _core.Port, assignment: _core.Assignment) -> None:
+        reading.forget()
         if not assignment.collates:
             self._make_samples(port)
         elif self._kind is GatheredMaker and not assignment.probes:
@@ -141,6 +144,9 @@ class WorkerLoop:
             try:
                 if task.name:
                     key = restore_key(key, task.name)
+                if task.fetched:
+                    reading.forget()
+                    reading.hand_over(task.fetched)
                 self._seed_all(task.seed, task.fixed_seed)
                 sample = self._load(key)
             except Exception:
@@ -183,6 +189,8 @@ class WorkerLoop:
             try:
                 if task.name:
                     key = restore_key(key, task.name)
+                if task.fetched:
+                    reading.hand_over(task.fetched)
                 if task.made:
                     samples.append(port.load())
                 elif not fetches:

@@ -10,7 +10,7 @@ import socket
 from headrace import _core
 from headrace._compat.processes import wrap_exception
 from headrace._deferred.start import count_images
-from headrace._worker import stacks, steps
+from headrace._worker import locator, stacks, steps
 from headrace._worker.config import LARGEST_REPORT, SHORTAGES, WorkerConfig, WorkerSockets, report
 from headrace._worker.loop import WorkerLoop
 
@@ -37,7 +37,7 @@ def leave_ctrl_c_to_the_trainer() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
-def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
+def _come_to_life(sockets: WorkerSockets) -> None:
     try:
         # A descriptor of its own, never closed, for the thread that watches it.
         _core.become_worker(os.dup(sockets.channel.fileno()), sockets.dies_with_parent)
@@ -47,6 +47,9 @@ def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
         stacks.answer_on(sockets.stacks)
     except (OSError, MemoryError) as error:
         raise SystemExit(error) from None
+
+
+def _initialise_and_serve(worker: WorkerLoop, sockets: WorkerSockets) -> None:
     worker.warn = functools.partial(report, sockets.reports, "warning", sockets.serial)
     try:
         unchanged = worker.initialise()
@@ -71,7 +74,11 @@ def run_worker(config: WorkerConfig, slot: int, sockets: WorkerSockets) -> None:
     for end in (sockets.channel, sockets.reports):
         end.settimeout(None)  # whatever socket.setdefaulttimeout says
     try:
-        _initialise_and_serve(config.loop(config, slot), sockets)
+        _come_to_life(sockets)
+        if slot == locator.SLOT:
+            locator.serve(config, sockets.channel)
+        else:
+            _initialise_and_serve(config.loop(config, slot), sockets)
     except SystemExit as leaving:
         if type(leaving.code) not in (OSError, BlockingIOError, MemoryError):  # type: ignore[comparison-overlap]
             raise
