@@ -81,6 +81,9 @@ static hr_status read_samples(SNDFILE *file, const SF_INFO *info, size_t size, s
                               hr_scratch *scratch, hr_sound *sound, hr_error *error) {
     bool known = info->frames >= 0 && info->frames < SF_COUNT_MAX;
     size_t promised = counted ? counted : known ? (size_t)info->frames : 0;
+    int format = info->format & SF_FORMAT_TYPEMASK;
+    /* What follows these samples, such as a tag, would be taken for damage. */
+    size_t most = counted || (promised && format == SF_FORMAT_FLAC) ? promised : SIZE_MAX;
     if (promised > HR_MAX_AUDIO_SAMPLES)
         return too_long(error);
     size_t expected = promised / USUAL_COMPRESSION < size ? promised : size;
@@ -92,14 +95,13 @@ static hr_status read_samples(SNDFILE *file, const SF_INFO *info, size_t size, s
         if (!sound->samples || !grow(scratch, sound, sound->count + BLOCK))
             return hr_short_of_memory(error);
         size_t wanted = BLOCK / (size_t)info->channels;
-        wanted = counted && counted - sound->count < wanted ? counted - sound->count : wanted;
+        wanted = most - sound->count < wanted ? most - sound->count : wanted;
         sf_count_t got = sf_readf_float(file, sound->samples + sound->count, (sf_count_t)wanted);
         count = got > 0 ? (size_t)got : 0;
         if (sf_error(file))
             return HR_FAIL(error, HR_ERROR_DATA, "is damaged or truncated: %s", sf_strerror(file));
         mix(sound->samples + sound->count, count, (size_t)info->channels);
     }
-    int format = info->format & SF_FORMAT_TYPEMASK;
     if (sound->count < promised && (counted || format == SF_FORMAT_FLAC || format == SF_FORMAT_OGG))
         return HR_FAIL(error, HR_ERROR_DATA,
                        "is damaged or truncated: it has %zu of its %zu samples", sound->count,
@@ -117,6 +119,7 @@ static bool is_finite(const hr_sound *sound) {
 hr_status hr_decode_audio(hr_bytes file, hr_scratch *scratch, hr_sound *sound, hr_error *error) {
     if (!file.size)
         return HR_FAIL(error, HR_ERROR_DATA, "is empty");
+    file = hr_without_tags(file);
     hr_mpeg_stream mpeg;
     hr_status status = hr_container_check(file, error);
     if (status || (status = hr_mpeg_survey(file, &mpeg, error)))

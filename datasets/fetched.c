@@ -1,6 +1,7 @@
 #include "datasets/fetched.h"
 
 #include <string.h>
+#include <zlib.h>
 
 hr_status hr_fetched_place(hr_bytes fetched, size_t index, hr_place *place, hr_error *error) {
     hr_part_head head = {0};
@@ -15,6 +16,11 @@ hr_status hr_fetched_place(hr_bytes fetched, size_t index, hr_place *place, hr_e
         data = (hr_bytes){fetched.data + at + head.name_size, head.size};
         at += head.name_size + head.size;
     }
+    if (head.kind == HR_PART_NONE)
+        return HR_OK;
+    if (!place->path || head.offset != place->offset ||
+        head.url_check != crc32_z(0, (const Bytef *)place->path, strlen(place->path)))
+        return HR_FAIL(error, HR_ERROR_DATA, "is not what was fetched");
     if (head.kind == HR_PART_BYTES && data.size)
         *place = (hr_place){.body = data};
     else if (head.kind == HR_PART_FILE && data.size && !data.data[data.size - 1])
@@ -22,7 +28,7 @@ hr_status hr_fetched_place(hr_bytes fetched, size_t index, hr_place *place, hr_e
                             .directory = place->directory,
                             .offset = HR_CACHE_HEAD,
                             .size = HR_WHOLE_FILE};
-    else if (head.kind != HR_PART_NONE)
+    else
         return HR_FAIL(error, HR_ERROR_DATA, "could not be fetched, or is empty");
     return HR_OK;
 }

@@ -15,9 +15,11 @@ typedef enum hr_part_kind {
 
 typedef struct hr_part_head {
     uint64_t kind, name_size, size;
+    uint64_t url_check, offset; /* what was asked for: the CRC-32 of the URL, and where in it */
 } hr_part_head;
 
-/* Points the place at the part of that index, if there is one. The place borrows from `fetched`. */
+/* Points the place at the part of that index, if there is one. The place borrows from `fetched`.
+ * It fails if the part is of another place, as when the user has changed a Subset's indices. */
 hr_status hr_fetched_place(hr_bytes fetched, size_t index, hr_place *place, hr_error *error);
 
 #endif

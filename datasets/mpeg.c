@@ -60,6 +60,11 @@ static size_t skip_padding(hr_bytes file, size_t at) {
     }
 }
 
+hr_bytes hr_without_tags(hr_bytes file) {
+    size_t start = has_at(file, 0, "ID3") ? skip_padding(file, 0) : 0;
+    return start < file.size ? (hr_bytes){file.data + start, file.size - start} : file;
+}
+
 static bool starts_run(hr_bytes file, size_t at, bool may_be_short) {
     unsigned form = frame_at(file, at).form;
     for (size_t count = 0; count < SURE_RUN; count++) {

@@ -12,6 +12,8 @@ typedef struct hr_mpeg_stream {
     size_t claimed_size; /* from which libsndfile would estimate that many samples or more */
 } hr_mpeg_stream;
 
+/* Without the ID3 tags at its start, which some programs put before any format. */
+hr_bytes hr_without_tags(hr_bytes file);
 hr_status hr_mpeg_survey(hr_bytes file, hr_mpeg_stream *stream, hr_error *error);
 
 #endif

@@ -55,6 +55,7 @@ void hr_fetcher_pump(hr_loader *loader, double now) {
         hr_fetch_order order = {.slot = next->slot,
                                 .cancels = !next->ticket,
                                 .tries = next->ticket ? next->ticket->tries : 0,
+                                .allowance = next->allowance,
                                 .key = key.number,
                                 .name_size = key.name_size};
         if (!append(&self->orders, &order, sizeof order) ||
@@ -93,9 +94,10 @@ static void take_reply(hr_loader *loader, line *self) {
     hr_storage_totals *totals = &loader->history->costs.storage.totals;
     totals->requests += self->reply.requests;
     totals->bytes += self->reply.downloaded;
-    hr_ticket *ticket =
-        hr_sched_transfer_done(loader->sched, self->reply.slot, hr_now(),
-                               (hr_answer)self->reply.answer, hr_arena_align(self->reply.size));
+    hr_ticket *ticket = hr_sched_transfer_done(
+        loader->sched, self->reply.slot, hr_now(), (hr_answer)self->reply.answer,
+        self->reply.answer == HR_ANSWER_TOO_LARGE ? self->reply.needed
+                                                  : hr_arena_align(self->reply.size));
     if (ticket)
         hr_item_of(ticket)->fetched = self->body;
     else

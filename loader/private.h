@@ -137,7 +137,7 @@ hr_status hr_loader_attach(hr_loader *loader, size_t slot, int socket, hr_error 
 /* What a loader sends to its fetcher over a stream socket. The pickled key follows, if it has one.
  */
 typedef struct hr_fetch_order {
-    uint64_t slot, cancels, tries;
+    uint64_t slot, cancels, tries, allowance;
     int64_t key;
     uint64_t name_size;
 } hr_fetch_order;
@@ -145,7 +145,9 @@ typedef struct hr_fetch_order {
 /* `size` bytes follow, as datasets/fetched.h describes them. */
 typedef struct hr_fetch_reply {
     uint64_t slot, answer; /* an hr_answer */
-    uint64_t requests, downloaded, size;
+    uint64_t requests, downloaded;
+    uint64_t needed; /* by what was too large */
+    uint64_t size;
 } hr_fetch_reply;
 
 /* Keys that are submitted from now on are fetched first. Takes over the socket, even on failure. */

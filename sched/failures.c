@@ -56,6 +56,7 @@ void hr_sched_resolve_failure(hr_sched *sched, hr_ticket *ticket, bool again) {
     } else if (again) {
         ticket->needs_process = ticket->is_fetched = false;
         ticket->tries = 0;
+        ticket->needed_bytes = 0;
         hr_sched_enqueue(sched, ticket);
     } else {
         sched->open_finished++;

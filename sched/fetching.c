@@ -85,15 +85,30 @@ void hr_fetching_hold(hr_sched *sched, hr_ticket *ticket, uint64_t bytes) {
     hr_sched_hold(sched, &ticket->fetched_bytes, bytes);
 }
 
+static bool is_for_next_batch(const hr_sched *sched, const hr_ticket *ticket) {
+    return ticket->home <= hr_sched_front(sched)->number || ticket->group == hr_sched_front(sched);
+}
+
+static uint64_t expected_bytes(const hr_sched *sched, const hr_ticket *ticket) {
+    return ticket->needed_bytes ? ticket->needed_bytes : sched->fetching.expected_bytes;
+}
+
 /* The next batch may always be fetched, so later ones can never crowd it out. */
 static bool may_start(const hr_sched *sched, const hr_ticket *ticket) {
     const hr_fetching *self = &sched->fetching;
-    if (ticket->home <= hr_sched_front(sched)->number || ticket->group == hr_sched_front(sched))
-        return true;
-    return self->knows_size && hr_sched_in_window(sched, ticket) &&
-           self->expected_bytes < hr_sched_sample_room(sched) &&
-           self->held + self->reserved + self->expected_bytes <=
-               sched->settings.memory_budget / BUDGET_SHARE;
+    uint64_t bytes = expected_bytes(sched, ticket);
+    return is_for_next_batch(sched, ticket) ||
+           (self->knows_size && hr_sched_in_window(sched, ticket) &&
+            bytes < hr_sched_sample_room(sched) &&
+            self->held + self->reserved + bytes <= sched->settings.memory_budget / BUDGET_SHARE);
+}
+
+/* Hundreds may be in flight when objects suddenly get larger. Even then they fit the budget. */
+static uint64_t allowance(const hr_sched *sched, const hr_ticket *ticket) {
+    if (ticket->needed_bytes || is_for_next_batch(sched, ticket))
+        return UINT64_MAX;
+    return (BUDGET_SHARE - 1) * sched->fetching.expected_bytes +
+           sched->settings.memory_budget / BUDGET_SHARE / HR_MOST_TRANSFERS;
 }
 
 static hr_transfer *start(hr_sched *sched, hr_ticket *ticket, bool is_hedge, double began) {
@@ -104,7 +119,8 @@ static hr_transfer *start(hr_sched *sched, hr_ticket *ticket, bool is_hedge, dou
     transfer->is_hedge = is_hedge;
     transfer->is_out = true;
     transfer->began = began;
-    transfer->reserved = self->expected_bytes;
+    transfer->reserved = expected_bytes(sched, ticket);
+    transfer->allowance = allowance(sched, ticket);
     self->reserved += transfer->reserved;
     sched->reserved += transfer->reserved;
     ticket->transfers[is_hedge] = transfer;
@@ -183,6 +199,13 @@ hr_ticket *hr_sched_transfer_done(hr_sched *sched, size_t slot, double now, hr_a
     if (ticket)
         detach(sched, transfer);
     release(sched, transfer);
+    if (ticket && answer == HR_ANSWER_TOO_LARGE) {
+        ticket->needed_bytes = bytes;
+        hr_sched_expect(&self->expected_bytes, bytes);
+        if (!ticket->transfers[!transfer->is_hedge])
+            hr_queue_insert(&self->due, ticket);
+        return NULL;
+    }
     bool may_help = answer >= HR_ANSWER_FAULT;
     if (!ticket ||
         (may_help && (ticket->transfers[!transfer->is_hedge] || !try_later(sched, ticket, now))))

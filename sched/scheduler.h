@@ -54,6 +54,7 @@ typedef struct hr_ticket {
     uint64_t home;     /* the number of the group that it was submitted in */
     uint64_t origin;   /* the number that the sampler's place for it has */
     uint64_t bytes, fetched_bytes;
+    uint64_t needed_bytes; /* to fetch it, once that has proved too large for an allowance */
     double expected;
     struct hr_transfer *transfers[2]; /* the one in flight, and its hedge */
     struct hr_group *group;
@@ -139,6 +140,7 @@ typedef struct hr_transfer {
     bool is_hedge, is_out;
     double began; /* its try did */
     uint64_t reserved;
+    uint64_t allowance; /* the most bytes that it may bring */
     hr_link link;
 } hr_transfer;
 
@@ -230,7 +232,8 @@ void hr_sched_end_fetching(hr_sched *sched);
 /* A transfer to start, or if it has no ticket to cancel; or NULL. Call it after each event until
  * NULL. Each that is started must be reported once, cancelled or not. */
 hr_transfer *hr_sched_next_transfer(hr_sched *sched, double now);
-/* The ticket that is to keep the result, which may be an error; or NULL if none is. */
+/* The ticket that is to keep the result, which may be an error; or NULL if none is. `bytes` are
+ * those of the result, or those that were too many. */
 hr_ticket *hr_sched_transfer_done(hr_sched *sched, size_t slot, double now, hr_answer answer,
                                   uint64_t bytes);
 

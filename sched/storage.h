@@ -18,6 +18,7 @@ typedef enum hr_answer {
     HR_ANSWER_REFUSED,    /* asking again would not help */
     HR_ANSWER_FAULT,      /* it may */
     HR_ANSWER_OVERLOADED, /* it may, and fewer should ask at once */
+    HR_ANSWER_TOO_LARGE,  /* for its allowance, so it was not read */
     HR_ANSWER_CANCELLED
 } hr_answer;
 

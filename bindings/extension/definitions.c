@@ -136,14 +136,16 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
     [TUPLE_KEY_REQUEST] = STRUCT("KeyRequest", F(dataset), F(epoch)),
 #undef T
 #define T hr_fetch_order
-    [TUPLE_FETCH_ORDER] = STRUCT("FetchOrder", F(slot), F(cancels), F(tries), F(key), F(name_size)),
+    [TUPLE_FETCH_ORDER] = STRUCT("FetchOrder",
+        F(slot), F(cancels), F(tries), F(allowance), F(key), F(name_size)),
 #undef T
 #define T hr_fetch_reply
     [TUPLE_FETCH_REPLY] = STRUCT("FetchReply",
-        F(slot), F(answer), F(requests), F(downloaded), F(size)),
+        F(slot), F(answer), F(requests), F(downloaded), F(needed), F(size)),
 #undef T
 #define T hr_part_head
-    [TUPLE_PART_HEAD] = STRUCT("PartHead", F(kind), F(name_size), F(size)),
+    [TUPLE_PART_HEAD] = STRUCT("PartHead",
+        F(kind), F(name_size), F(size), F(url_check), F(offset)),
 #undef T
 #define T hr_storage_totals
     [TUPLE_FETCHES] = STRUCT("Fetches",
@@ -191,7 +193,8 @@ static const struct {
         C(HR_CAUSE_, COPYING), C(HR_CAUSE_, EPOCH_START), C(HR_CAUSE_, SAMPLER),
         C(HR_CAUSE_, FETCHING)),
     ENUM("Answer", C(HR_ANSWER_, FETCHED), C(HR_ANSWER_, LOCAL), C(HR_ANSWER_, REFUSED),
-        C(HR_ANSWER_, FAULT), C(HR_ANSWER_, OVERLOADED), C(HR_ANSWER_, CANCELLED)),
+        C(HR_ANSWER_, FAULT), C(HR_ANSWER_, OVERLOADED), C(HR_ANSWER_, TOO_LARGE),
+        C(HR_ANSWER_, CANCELLED)),
     ENUM("PartKind", C(HR_PART_, NONE), C(HR_PART_, BYTES), C(HR_PART_, FILE), C(HR_PART_, ERROR)),
     ENUM("Doing", C(HR_DOING_, SAMPLES), C(HR_DOING_, COLLATION), C(HR_DOING_, ASSEMBLY)),
     ENUM("Policy", C(HR_POLICY_, HEADRACE), C(HR_POLICY_, HEADRACE_STRICT), C(HR_POLICY_, TORCH),

@@ -445,6 +445,18 @@ static void fetched_bytes_stay_within_the_budget(void **state) {
     assert_true(run(&plan).peak_bytes > 200000);
 }
 
+static void so_they_do_when_objects_suddenly_get_larger(void **state) {
+    (void)state;
+    scenario plan = from_a_store(HR_ORDER_STRICT);
+    plan.settings.memory_budget = 20000000;
+    plan.epochs = 1;
+    for (size_t key = MOST_KEYS / 2; key < MOST_KEYS; key++)
+        facts[key].bytes = 400000;
+    /* The batch in the making may pass it, as samples and as fetched bytes. */
+    assert_in_range(run(&plan).peak_bytes, 0,
+                    plan.settings.memory_budget + 2 * plan.batch_size * 400000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(promises_hold_in_random_scenarios),
@@ -452,6 +464,7 @@ int main(void) {
         cmocka_unit_test(latency_is_hidden_for_few_more_requests),
         cmocka_unit_test(a_store_that_is_overloaded_is_asked_less),
         cmocka_unit_test(fetched_bytes_stay_within_the_budget),
+        cmocka_unit_test(so_they_do_when_objects_suddenly_get_larger),
         cmocka_unit_test(bound_batches_keep_the_promises),
         cmocka_unit_test(a_bound_worker_gets_as_far_ahead_as_it_stalls),
         cmocka_unit_test(remote_workers_make_up_for_too_few_local_ones),

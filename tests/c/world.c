@@ -212,6 +212,8 @@ static void start_transfer(world *self, const hr_transfer *transfer) {
                       : one_in(self, plan->fault_every) ? fault
                                                         : HR_ANSWER_FETCHED,
                       facts_of(self, transfer->ticket)->bytes};
+    if (next->answer == HR_ANSWER_FETCHED && next->bytes > transfer->allowance)
+        next->answer = HR_ANSWER_TOO_LARGE;
     self->in_flight++;
     if (++self->costs.storage.totals.requests == plan->outage) {
         hr_sched_end_fetching(self->sched);

@@ -342,6 +342,25 @@ def test_a_crop_that_is_changed_later_acts_as_changed(kind, change):
     under_both(2, make)
 
 
+@pytest.mark.parametrize("kind", [transforms, v2])
+def test_a_tensor_that_schedules_a_flip_and_a_hook_on_every_module_act_too(kind):
+    transform, file = cropping(kind), jpeg()
+    transform.transforms[1].p = torch.tensor(0.0)
+
+    def scheduled(key):
+        transform.transforms[1].p.fill_(key)
+        return [what_is_drawn(transform, opened(file).convert("RGB")) for _ in range(25)]
+
+    def hooked(key):
+        if not key:
+            torch.nn.modules.module.register_module_forward_hook(lambda *given: given[2].rotate(9))
+        return [what_is_drawn(plain, opened(file).convert("RGB")) for _ in range(25)]
+
+    plain = cropping(kind)
+    under_both(2, scheduled)
+    under_both(2, hooked)
+
+
 def test_a_daemons_workers_defer_too(daemons):
     def make(key):
         image = opened(jpeg()).convert("RGB").resize((9, 9 + key))

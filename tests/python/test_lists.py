@@ -1,6 +1,7 @@
 """Lists of paths and labels."""
 
 import csv
+import gc
 import json
 import os
 import threading
@@ -133,6 +134,7 @@ def test_a_worker_does_not_copy_the_paths(root):
     dataset = FileList(root / "list.csv")
 
     def growth(_):
+        gc.disable()  # a collection would copy what the whole program has made
         before = private_bytes()
         assert all(dataset.path(key) for key in range(0, count, 8))
         return private_bytes() - before
@@ -273,3 +275,35 @@ def test_lists_with_different_roots_run_on_the_threads_together(root):
     (root / "b/list").write_text("4.jpg,3\n")
     parts = [FileList(root / "a/list", CROP), Folder(root, CROP), FileList(root / "b/list", CROP)]
     assert compare_with_python(data.ConcatDataset(parts), batch_size=3) == 9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "top",
+    [
+        "Folder,a/\npath,label",
+        "Source,https://example.org/set\npath,label",
+        "a/b split\npath,label",
+        "picture,a/b",
+    ],
+)
+def test_a_title_or_header_may_name_a_folder(root, top):
+    assert_same(listed(root, f"{top}\na/0.jpg,1\na/1.png,2\n"), (["a/0.jpg", "a/1.png"], [1, 2]))
+
+
+@pytest.mark.parametrize("between", ["\t", "|", ";"])
+def test_a_first_label_may_hold_commas(root, between):
+    content = f"a/0.jpg{between}one, two, three\na/1.png{between}four\n"
+    assert listed(root, content, label_type="text")[1] == ["one, two, three", "four"]
+
+
+def test_a_quotation_that_spans_rows_loses_none(root):
+    content = 'path\ttext\na/0.jpg\t"Hello.\na/1.png\tAnd then\na/2.jpg\tGoodbye."\n'
+    assert listed(root, content)[1] == ['"Hello.', "And then", 'Goodbye."']
+    with pytest.raises(ValueError, match="line 2: a quotation mark is out of place"):
+        listed(root, content.replace("\t", ","))
+
+
+def test_many_missing_files_at_the_end_are_no_totals(root):
+    (root / "list").write_text("a/0.jpg,1\n" + "".join(f"gone{n},2\n" for n in range(50)))
+    assert len(FileList(root / "list")) == 51

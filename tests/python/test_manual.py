@@ -1,8 +1,10 @@
 """The manual's examples do what it says, and its links lead somewhere."""
 
+import contextlib
 import glob
 import io
 import json
+import os
 import re
 import shutil
 import tarfile
@@ -13,6 +15,7 @@ import numpy as np
 import pytest
 import soundfile
 import stand_ins
+import stores
 import torch
 from PIL import Image
 from support import Computed, assert_same, draw_randomness
@@ -20,6 +23,7 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 import headrace
+from headrace._remote import client
 
 PAGES = sorted([stand_ins.PROJECT / "README.md", *stand_ins.PROJECT.glob("docs/*.md")])
 PHOTOS = 130
@@ -255,6 +259,38 @@ def check_workloads_1(example):
 def check_workloads_2(example):
     image, mask = example.run().dataset[0]
     assert (image.shape, int(mask.sum())) == ((1, 128, 128, 128), 64)
+
+
+@contextlib.contextmanager
+def served_on_loopback(example):
+    example.monkeypatch.setenv("XDG_CACHE_HOME", str(example.daemons.folder))
+    with stores.rclone("webdav", os.getcwd()) as port:
+        url = f"http://127.0.0.1:{port}"
+        places = {
+            "s3://bucket": url,
+            "https://example.org/data": url,
+            "gs://bucket": f"{url}/shards",
+        }
+        for shown, real in {**places, "/scratch": str(example.daemons.folder)}.items():
+            example.code = example.code.replace(shown, real)
+        assert set(re.findall(r"\w+://[^/:]*", example.code)) <= {"http://127.0.0.1"}
+        yield url
+        client.stop()
+
+
+def check_remote_0(example):
+    with served_on_loopback(example):
+        example.code = example.code.replace("{000..146}", "{000..002}")
+        made = example.run()
+        assert (sizes(made.loader), len(made.val), len(made.web)) == ([PHOTOS], 1, 3)
+
+
+def check_remote_1(example):
+    with served_on_loopback(example) as url:
+        photos = example.run(io=io, Image=Image).Photos
+        dataset = photos([(f"{url}/train/cat/a.jpg", 0)] * 3, example.transform)
+        loader = headrace.DataLoader(dataset, 3, num_workers=1)
+        assert (sizes(loader), loader.stats().fetches["requests"] >= 3) == ([3], True)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -1,5 +1,6 @@
 """Datasets in remote storage, through a real S3 server and a real web server."""
 
+import contextlib
 import io
 import json
 import os
@@ -414,19 +415,17 @@ def cache_bytes(folder):
 
 
 def test_the_cache_serves_later_epochs_and_runs_until_an_object_changes(bucket, web, tmp_path):
-    def dataset():
-        return Folder(f"{web.root}/train", CROP, storage_options={"cache": tmp_path / "cache"})
-
-    first = dataset()
+    first = Folder(f"{web.root}/train", CROP, storage_options={"cache": tmp_path / "cache"})
     expected = in_order(first)
     web.seen.clear()
-    assert_same(in_order(pickle.loads(pickle.dumps(first))), expected)
+    assert_same(in_order(first), expected)
     assert web.seen == []
     web.downloads.clear()
     noise(30, 30).save(bucket.folder / "train/a/00.jpg")
     damaged = max(tmp_path.glob("cache/objects-1/*/*"), key=lambda path: path.stat().st_size)
     os.truncate(damaged, 300)
-    assert_same(in_order(dataset()), in_order(Folder(bucket.folder / "train", CROP)))
+    copy = pickle.loads(pickle.dumps(first))
+    assert_same(in_order(copy), in_order(Folder(bucket.folder / "train", CROP)))
     assert len(set(web.downloads)) == 2
 
 
@@ -501,3 +500,59 @@ def test_the_daemon_fetches_ahead_for_its_jobs(bucket, daemons, is_own):
     else:
         assert torch.cat([labels for _, labels in batches]).tolist() == dataset.targets.tolist()
     assert not barrier.broken
+
+
+def test_bytes_and_label_are_of_one_sample_whatever_a_subset_holds(bucket):
+    def loaders(*datasets):
+        options = {"num_workers": 1, "persistent_workers": True, "batch_size": 4}
+        subsets = (data.Subset(data.ConcatDataset([one, one]), indices) for one in datasets)
+        return [DataLoader(subset, **options) for subset in subsets]
+
+    indices = torch.tensor([30, 2, -1, -14]).share_memory_()
+    resize = tv.Compose([tv.Resize((8, 8)), tv.PILToTensor()])
+    remote = Folder(f"{bucket.s3}/train", resize, storage_options=bucket.options)
+    local = Folder(bucket.folder / "train", resize)
+    known = {local[key][0].numpy().tobytes(): local[key][1] for key in range(24)}
+    ours, theirs = loaders(remote, local)
+    assert_same(list(ours), list(theirs))
+    indices += 12
+    ((images, labels),) = ours
+    assert [known[image.numpy().tobytes()] for image in images] == labels.tolist()
+
+
+def test_a_dataset_that_tries_again_reaches_the_store(bucket):
+    class Patient(Own):
+        def __getitem__(self, key):
+            for _ in range(3):
+                with contextlib.suppress(FileNotFoundError):
+                    return super().__getitem__(key)
+            return None
+
+    bucket.fault = lambda path, earlier, _: None if earlier or "/04." not in path else 404
+    assert list(DataLoader(Patient(bucket), None, num_workers=1)) == sums(bucket)
+
+
+def test_objects_that_suddenly_get_larger_stay_within_the_budget(bucket):
+    class Sizes(Own):
+        def __len__(self):
+            return 140
+
+        def locate(self, key):
+            return [f"{bucket.s3}/{'small' if key < 100 else 'large'}"]
+
+        def __getitem__(self, key):
+            return len(headrace.read(*self.locate(key), storage_options=self.storage_options))
+
+    (bucket.folder / "small").write_bytes(bytes(10))
+    (bucket.folder / "large").write_bytes(bytes(1 << 20))
+    options = {"num_workers": 1, "prefetch_factor": 70, "memory_budget": 8 << 20}
+    loader = DataLoader(Sizes(bucket), 2, **options)
+    assert torch.cat(list(loader)).tolist() == [10] * 100 + [1 << 20] * 40
+    assert loader.stats().peak_bytes <= 8 << 20
+
+
+def test_an_error_is_the_same_whatever_the_object_is_called(bucket):
+    for name in ("4", "40", "status", "token", "x?X-Amz-Signature=hush"):
+        with pytest.raises(FileNotFoundError, match="cannot be read: it does not exist") as caught:
+            headrace.read(f"{bucket.s3}/{name}", storage_options=bucket.options)
+        assert "hush" not in str(caught.value)

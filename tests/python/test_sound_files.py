@@ -142,3 +142,10 @@ def test_mp3s_joined_by_cat_are_whole_or_an_error(mp3):
     assert len(read(content + b"TAG" + bytes(125) + tag(bytes(9)) + content, rate)) >= 120_000
     with pytest.raises(ValueError, match="changes its rate or channels"):
         read(content + encode(sound(9000), 48000, format="MP3"), rate)
+
+
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "AIFF", "OGG"])
+def test_other_formats_may_have_an_mp3s_tags(kind):
+    content = encode(sound(5000), format=kind)
+    tagged = tag(bytes(32)) + content + b"TAG" + bytes(125)
+    np.testing.assert_array_equal(read(tagged), read(content))

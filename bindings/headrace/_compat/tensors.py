@@ -10,7 +10,10 @@ from headrace._compat.probe import Probe, find
 TREES = Probe("", {"torch.utils._pytree": "tree_map_only"})
 HOOKS = Probe(
     "torchvision's transforms run in Python",
-    {"torch.nn.modules.module": "self._forward_hooks self._forward_pre_hooks"},
+    {
+        "torch.nn.modules.module": "self._forward_hooks self._forward_pre_hooks "
+        "_global_forward_hooks _global_forward_pre_hooks"
+    },
 )
 CONTEXTS = Probe("", {"torch": "_C._cuda_hasPrimaryContext"})
 
@@ -55,7 +58,11 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> 
 def may_have_hooks(value: object) -> bool:
     if not isinstance(value, torch.nn.Module):
         return False
-    return not HOOKS.passes() or bool(value._forward_hooks or value._forward_pre_hooks)
+    if not HOOKS.passes():
+        return True
+    every = torch.nn.modules.module
+    own = value._forward_hooks or value._forward_pre_hooks
+    return bool(own or every._global_forward_hooks or every._global_forward_pre_hooks)
 
 
 def has_context(gpu: int) -> bool:

@@ -15,7 +15,7 @@ from headrace._formats import catalog, folders, labels, lists, shards
 from headrace._formats.catalog import Catalog
 from headrace._formats.listing import Listing, UnclearLabelsError
 from headrace._formats.place import Place
-from headrace._formats.remote_shards import open_archive
+from headrace._formats.remote_shards import open_archives
 from headrace._formats.text import open_text
 from headrace._ops.images import ImagePipeline
 from headrace._ops.routine import DeclinedError, run, run_or_raise
@@ -109,7 +109,7 @@ class Survey:
 
     def _add_shard(self, path: str) -> None:
         if urls.is_url(path):
-            spans, stamp = open_archive(path, Access(None, path), ()).members, 0
+            spans, stamp = open_archives([path], Access(None, path), ())[0].members, 0
         else:
             with shards.opened(path) as archive:
                 spans, stamp = archive.members, archive.stamp

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -37,6 +38,13 @@ _TRIALS = 4
 def _is_stock(function: Any) -> bool:
     homes = tuple(os.path.dirname(sys.modules[one].__file__ or "") for one in ("torch", _PACKAGE))
     return hasattr(function, "__code__") and function.__code__.co_filename.startswith(homes)
+
+
+def _may_change_unseen(field: Any) -> bool:
+    """As a tensor may, that schedules an augmentation from shared memory."""
+    if isinstance(field, list | tuple):
+        return any(map(_may_change_unseen, field))
+    return isinstance(field, torch.Tensor | np.ndarray)
 
 
 class _Run:
@@ -82,7 +90,13 @@ class _Run:
         self._watch([type(step) for step in steps], _METHODS)
         self._watch([one for name, one in modules if name.startswith(_PACKAGE)], _FUNCTIONS)
         prefix = recipe.split(*steps)
-        if not prefix.rest and all(map(_is_stock, self._functions)):
+        is_plain = not any(
+            _may_change_unseen(one)
+            for own in self._fields
+            for name, one in own.items()
+            if not name.startswith("_")
+        )
+        if is_plain and not prefix.rest and all(map(_is_stock, self._functions)):
             self._routine = _core.image_routine(prefix.recipe)
             with torch.random.fork_rng([]):
                 if not all(self._agrees(steps, seed) for seed in range(_TRIALS)):

@@ -14,6 +14,7 @@ import numpy as np
 
 from headrace import _core
 from headrace._core import ShapeKind
+from headrace._formats.listing import NOT_IN_PATHS
 from headrace._formats.text import open_text
 from headrace._remote import urls
 from headrace._remote.requests import Access
@@ -147,7 +148,7 @@ class Annotations:
         number = _id(record, "id")
         # LVIS names its images only by their address.
         file = record.get("file_name") or "/".join(str(record.get("coco_url", "")).split("/")[-2:])
-        if not file or not isinstance(file, str) or not file.isprintable():
+        if not file or not isinstance(file, str) or NOT_IN_PATHS.search(file):
             raise ValueError("it has no 'file_name' that is a path")
         if number in self.scenes:
             raise ValueError("an earlier image has the same id")

@@ -24,7 +24,7 @@ PATH_NAMES = (
 # Fewer lists than this at a time do not wake Python's garbage collector.
 ROWS_AT_ONCE = 600
 
-_NOT_IN_PATHS = re.compile(r"[\0\r\n\ud800-\udc7f\udd00-\udfff]")
+NOT_IN_PATHS = re.compile(r"[\0\r\n\ud800-\udc7f\udd00-\udfff]")
 
 
 class UnclearLabelsError(ValueError):
@@ -39,7 +39,7 @@ def _are_paths(paths: Sequence[str]) -> bool:
     text = "".join(paths)
     if text.isascii():
         return all(paths) and "\0" not in text and "\r" not in text and "\n" not in text
-    return all(paths) and not _NOT_IN_PATHS.search(text)
+    return all(paths) and not NOT_IN_PATHS.search(text)
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Listing:
         if self.has_extension(cell) or not isinstance(cell, str) or "\0" in cell:
             return self.has_extension(cell)
         if urls.is_url(cell.strip()):
-            return True
+            return len(cell.split()) == 1
         path = self._path_of(cell)
         return os.path.isfile(path) and (
             urls.is_url(self.file) or not os.path.samefile(path, self.file)

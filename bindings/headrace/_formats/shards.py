@@ -11,7 +11,6 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,14 +19,13 @@ from headrace._core import stamp_of
 from headrace._formats import catalog, folders, tar
 from headrace._formats.labels import CLASS_NAMES, TEXT_NAMES, Labels, Texts
 from headrace._formats.place import FilePath
-from headrace._formats.remote_shards import open_archive
+from headrace._formats.remote_shards import open_archives
 from headrace._formats.text import encoding_of, warn_if_guessed
 from headrace._remote import urls
 from headrace._remote.requests import Access
 
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 _CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_OPENED_AT_ONCE = 16  # of remote archives
 
 _Files = dict[str, tuple[bytes, int, int]]  # by extension: the name, the offset and the size
 # The options of an Index; and for each archive its digest, the stamp last seen, and whether that
@@ -192,19 +190,13 @@ class Index:
     def add(self, paths: Sequence[str], access: Access) -> None:
         names = (*CLASS_NAMES, *TEXT_NAMES) if self.label == "auto" else filter(None, [self.label])
         kept = [f".{name.lower().lstrip('.')}" for name in names]
-        pool = ThreadPoolExecutor(_OPENED_AT_ONCE)
-        try:
-            remote = pool.map(
-                lambda url: open_archive(url, access, kept), filter(urls.is_url, paths)
-            )
-            for path in paths:
-                if urls.is_url(path):
-                    self.versions[path] = (archive := next(remote)).version
-                    self._add_labels(self._note(path, Archive(archive.members, archive.read)))
-                else:
-                    self._add_labels(self.scan(path)[1])
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        remote = iter(open_archives(list(filter(urls.is_url, paths)), access, kept))
+        for path in paths:
+            if urls.is_url(path):
+                self.versions[path] = (archive := next(remote)).version
+                self._add_labels(self._note(path, Archive(archive.members, archive.read)))
+            else:
+                self._add_labels(self.scan(path)[1])
 
     def result(self) -> tuple[catalog.Catalog, Labels]:
         if not self._members:

@@ -6,15 +6,16 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, compress, islice, repeat
+from itertools import accumulate, chain, compress, islice, product, repeat
 from operator import contains, itemgetter
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from headrace._compat.warning import warn
 from headrace._formats.listing import PATH_NAMES, ROWS_AT_ONCE, Listing, plain
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+_MOST_TOTALS = 10  # rows at the end that only their place tells from samples
 _HINT = re.compile(r'\A\ufeff?("?sep=.?"?[,;]*)?')  # Excel's
 _LINE_END = re.compile(r"\r\n?|\n")
 _OTHER_FILE = re.compile(r"\S[/\\]\S+\.\w{2,4}$|^\S+\.[A-Za-z]\w{1,3}$")
@@ -32,6 +33,17 @@ def _numbered(rows: list[list[str]], first: int) -> list[int]:
     """The line on which each row starts, and then the line after them."""
     spans = (1 + sum(len(_LINE_END.findall(cell)) for cell in cells) for cells in rows)
     return list(accumulate(spans, initial=first))
+
+
+def _check_quotations(
+    listing: Listing, numbers: Sequence[int], rows: list[list[str]], delimiter: str
+) -> None:
+    """Two stray marks would make one cell of the rows between them."""
+    for line, cells in zip(numbers, rows, strict=True):
+        inner = (text for cell in cells for text in _LINE_END.split(cell)[1:] if delimiter in text)
+        if any(listing.has_extension(part) for text in inner for part in text.split(delimiter)):
+            problem = "a quotation mark is out of place, and takes in the rows after it"
+            raise listing.fault(line, problem, _QuotationError)
 
 
 def _chunks(
@@ -52,6 +64,8 @@ def _chunks(
         numbers: Sequence[int] = range(first, reader.line_num + 1)
         if len(numbers) != len(rows):
             numbers = _numbered(rows, first)[:-1]
+            if options.get("strict"):
+                _check_quotations(listing, numbers, rows, delimiter)
         if not all(rows):
             numbers, rows = list(compress(numbers, rows)), list(filter(None, rows))
         yield numbers, rows
@@ -67,35 +81,47 @@ def _tidy(chunks: Iterable[_Chunk]) -> Iterator[_Row]:
                 yield line, cells
 
 
-def _find_start(listing: Listing, rows: list[_Row]) -> tuple[_Row | None, int]:
-    """The header, if there is one, and the place of the first row of data."""
+class _Start(NamedTuple):
+    certainty: int  # 0 if no row names a file
+    header: _Row | None
+    place: int  # of the first row of data
+
+
+def _find_start(listing: Listing, rows: list[_Row]) -> _Start:
     wanted = PATH_NAMES if listing.path == "auto" else [plain(listing.path)]
-    header = None
-    for place, row in enumerate(rows):
-        cells = row[1]
-        if any(map(listing.has_extension, cells)):
-            return header, place
-        if any(plain(cell) in wanted for cell in cells):
-            return row, place + 1
-        if not cells[0].startswith("#") and any(map(listing.may_be_file, cells)):
-            return header, place
-        # Any other row may be a header with unusual names, a title or a comment.
-        header = None if cells[0].startswith("#") else row
-    return None, len(rows)
+    signs = {3: listing.has_extension, 2: listing.is_file, 1: listing.may_be_file}
+    for (certainty, is_path), (place, (_, cells)) in product(signs.items(), enumerate(rows)):
+        column = next((column for column, cell in enumerate(cells) if is_path(cell)), None)
+        if column is None and certainty == 3 and any(plain(cell) in wanted for cell in cells):
+            return _Start(certainty, rows[place], place + 1)
+        if column is None or (certainty < 3 and cells[0].startswith("#")):
+            continue
+        # The rows above may name files less clearly. Any other may be a header with unusual names,
+        # a title or a comment.
+        for first in range(place, 0, -1):
+            above = rows[first - 1][1]
+            if above[0].startswith("#"):
+                return _Start(certainty, None, first)
+            if len(above) != len(cells) or not listing.may_be_file(above[column]):
+                return _Start(certainty, rows[first - 1], first)
+        return _Start(certainty, None, 0)
+    return _Start(0, None, len(rows))
 
 
 def _choose_delimiter(listing: Listing, text: str) -> tuple[str, _Row | None, list[_Row]]:
     """With the header, and the rows up to the first of data."""
-    best, widest = None, 0
+    best, best_rank = None, (0, 0)
     for delimiter in _DELIMITERS + " ":
         chunks = _chunks(listing, io.StringIO(text, newline=""), delimiter)
         rows = list(islice(_tidy(chunks), _MOST_TITLE_ROWS))
-        header, start = _find_start(listing, rows)
-        width = len((header or rows[start])[1]) if start < len(rows) else 0
-        # A whole line, with its label, passes for a missing file of a folder that is there.
-        is_sure = width > 1 or (width and listing.is_file(rows[start][1][0]))
-        if (rank := width + bool(is_sure)) > widest and (delimiter != " " or widest < 2):
-            best, widest = (delimiter, header, rows[: start + 1]), rank
+        certainty, header, start = _find_start(listing, rows)
+        if start == len(rows):
+            continue
+        # Names may hold spaces, so these part cells only where nothing else does as well.
+        width = len((header or rows[start])[1])
+        rank = certainty, width if delimiter != " " else 0
+        if rank > best_rank:
+            best, best_rank = (delimiter, header, rows[: start + 1]), rank
     if best is None:
         raise ValueError(
             f"{listing.name} lists no files: expected rows under a header such as 'path,label', "
@@ -171,8 +197,10 @@ class _Table:
                 )
             cells.extend([""] * (len(names) - len(cells)))
             path = cells[self._path].strip()
-            if _is_bare(path):
+            if _is_bare(path) and not any(map(listing.has_extension, cells)):
                 has_word = any(map(_TOTALS.search, [path] if self._has_bare_names else cells))
+                is_few = len(self._doubtful) < _MOST_TOTALS
+                self._has_bare_names |= not is_few
                 may_be_totals = has_word or (path and not self._has_bare_names)
                 if may_be_totals and not listing.is_file(path):
                     (self._totals if has_word else self._doubtful).append((line, cells))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from headrace import _core
-from headrace._formats.place import NOWHERE, FilePath, Place, place_of
+from headrace._formats.place import FilePath, Place, place_of
 from headrace._ops.routine import Pipeline, Store, Work, run_or_raise
 
 # For where each mask's foreground is, and where each compressed file can be entered.
@@ -120,5 +120,4 @@ class VolumePipeline(Pipeline):
         second = _place_of(mask, arrays)
         if second.path is None and not second.head:
             raise ValueError("the mask is empty")
-        detail = b"" if second.path is None else second.path + b"\0"
-        return run_or_raise(self._work().routine, place, detail, NOWHERE if detail else second)
+        return run_or_raise(self._work().routine, place, mask=second)

@@ -40,6 +40,7 @@ def requests_of(dataset: Any, key: Any, trusted_since: float) -> Iterator[Reques
         if isinstance(dataset, data.Subset):
             key = dataset.indices[key]
         elif isinstance(dataset, data.ConcatDataset):
+            key = key + len(dataset) if key < 0 else key  # not in place, since it may be a tensor
             part = bisect.bisect_right(dataset.cumulative_sizes, key)
             parts, key = [parts[part]], key - [0, *dataset.cumulative_sizes][part]
         for one in parts:

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from headrace import _core
 from headrace._core import Answer
 from headrace._remote import urls
-from headrace._remote.helper import Helper
+from headrace._remote.helper import Helper, Order
 from headrace._remote.requests import Part, Request, parts_in, require_extra
 
 _IDLE_SECONDS = 20  # after which the helper ends
@@ -88,7 +88,7 @@ class _Line:
             self._waiting[slot := next(self._slots)] = future
         try:
             with self._sending:
-                self._helper.send([(slot, tries, [request])])
+                self._helper.send([Order(slot, [request], tries)])
         except BaseException as error:  # half an order would garble the next
             self._helper.process.kill()
             if not isinstance(error, OSError | ValueError):

@@ -1,5 +1,6 @@
 """Starting the helper process of transfers.py, and giving it orders."""
 
+import math
 import os
 import pickle
 import socket
@@ -7,13 +8,19 @@ import struct
 import subprocess
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from headrace._remote.requests import Request
 
-# Its slot, its failed tries, and what to fetch; or None there to cancel what that slot fetches.
-Order = tuple[int, int, Sequence[Request | None] | None]
-
 LENGTH = struct.Struct("Q")
+
+
+class Order(NamedTuple):
+    slot: int
+    requests: Sequence[Request | None] | None  # None cancels what that slot fetches
+    tries: int = 0  # that have failed
+    allowance: float = math.inf  # in bytes, for each request
+
 
 # The package's own __init__ would import torch.
 _PROGRAM = """

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from headrace._core import PartKind
 from headrace._remote import client, urls
 from headrace._remote.requests import Access, Part, Request, Storage, parts_in
 
@@ -22,6 +23,8 @@ def forget() -> None:
 
 def fetch(request: Request) -> bytes:
     part = _in_hand.get(request.name()) if _in_hand else None
+    if part and part.kind == PartKind.ERROR:  # a caller that tries again must reach the store
+        _in_hand.pop(request.name(), None)
     content = part.open() if part else None
     return client.fetch(request) if content is None else content
 

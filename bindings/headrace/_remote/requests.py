@@ -7,10 +7,12 @@ import hashlib
 import importlib.util
 import io
 import json
+import multiprocessing.context
 import os
 import pickle
 import struct
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +21,7 @@ from headrace._core import WHOLE_FILE, PartKind
 from headrace._remote import urls
 
 CHANGED = "has changed since it was indexed; make the dataset again"
+NO_VERSION = "unknown"  # starts the version of an object that has neither an ETag nor a date
 
 _USUAL_CACHE_SIZE = 16 << 30
 _PART_HEAD = struct.Struct("".join(_core.PART_HEAD_LAYOUT["formats"]))
@@ -67,6 +70,17 @@ class Access:
         for path in named:
             self.add(path)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker belongs to this run. Any other copy may be opened in a later one."""
+        is_for_worker = multiprocessing.context.get_spawning_popen() is not None
+        return {**vars(self), "is_for_worker": is_for_worker}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        if not vars(self).pop("is_for_worker"):
+            self._own = self._own._replace(trusted_since=time.time())
+            self._others = self._own._replace(settings=b"")
+
     def add(self, path: Any) -> None:
         if urls.is_url(path):
             require_extra(path)
@@ -112,8 +126,14 @@ class Part(NamedTuple):
     def of_error(cls, kind: type[Exception], text: str) -> Part:
         return cls(PartKind.ERROR, json.dumps([kind.__name__, text]).encode())
 
-    def pieces(self, name: bytes) -> list[Any]:
-        return [_PART_HEAD.pack(self.kind, len(name), len(self.content)), name, self.content]
+    def pieces(self, request: Request | None) -> list[Any]:
+        name = request.name() if request else b""
+        place = (zlib.crc32(os.fsencode(request.url)), request.offset) if request else (0, 0)
+        return [
+            _PART_HEAD.pack(self.kind, len(name), len(self.content), *place),
+            name,
+            self.content,
+        ]
 
     def open(self) -> bytes | None:
         """None if its file has left the cache meanwhile."""

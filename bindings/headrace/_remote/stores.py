@@ -17,7 +17,7 @@ from obstore import exceptions, store
 
 from headrace._core import WHOLE_FILE, Answer
 from headrace._remote import urls
-from headrace._remote.requests import CHANGED, Request
+from headrace._remote.requests import CHANGED, NO_VERSION, Request
 
 _CLIENT = {"allow_http": True, "connect_timeout": "10s", "read_timeout": "30s", "timeout": "1h"}
 _BUCKETS = {"s3": store.S3Store, "gs": store.GCSStore, "az": store.AzureStore}
@@ -43,6 +43,11 @@ _CAUSES = {
 class FetchError(Exception):
     def __init__(self, answer: Answer, cause: str, kind: type[Exception] = OSError) -> None:
         self.answer, self.cause, self.kind = answer, cause, kind
+
+
+class TooLargeError(Exception):
+    def __init__(self, size: int) -> None:
+        self.size = size
 
 
 class Fetched(NamedTuple):
@@ -121,7 +126,8 @@ def _site(opened: Any) -> str:
 
 
 def _version(meta: Any) -> str:
-    return str(meta["e_tag"] or f"{meta['last_modified'].timestamp():.0f}/{meta['size']}")
+    date = round(meta["last_modified"].timestamp()) or NO_VERSION
+    return str(meta["e_tag"] or f"{date}/{meta['size']}")
 
 
 def _is_strong(version: str) -> bool:
@@ -155,7 +161,7 @@ async def _ask(request: Request, options: Any) -> Any:
     return result
 
 
-async def _get(request: Request, known: str) -> Fetched:
+async def _get(request: Request, known: str, allowance: float) -> Fetched:
     options: Any = {"if_none_match": known} if known.endswith('"') else {}
     if _is_strong(request.version):
         options["if_match"] = request.version
@@ -169,6 +175,8 @@ async def _get(request: Request, known: str) -> Fetched:
     if end - start > request.most:
         problem = f"it is larger than the limit of {request.most >> 30} GiB"
         raise FetchError(Answer.REFUSED, problem, ValueError)
+    if end - start > allowance:
+        raise TooLargeError(end - start)
     content = memoryview(await result.bytes_async())
     if len(content) != (end - start if request.size == WHOLE_FILE else request.size):
         raise FetchError(Answer.FAULT, "the reply was cut short")
@@ -185,9 +193,11 @@ async def _list(request: Request) -> list[str]:
     return names
 
 
-async def _act(request: Request, known: str) -> Fetched:
+async def _act(request: Request, known: str, allowance: float) -> Fetched:
     if request.action == "get":
-        return await _get(request, known) if request.size else Fetched(request.version, b"")
+        return (
+            await _get(request, known, allowance) if request.size else Fetched(request.version, b"")
+        )
     if request.action == "list":
         return Fetched("", json.dumps(await _list(request)).encode())
     opened, path = _open(request)
@@ -210,7 +220,7 @@ def _renew_credentials() -> None:
 
 
 def _explain(error: Exception, request: Request, tries: int) -> FetchError:
-    text = re.sub(r"\w+://\S+", "", str(error)).replace(request.url.rpartition("/")[2], "")
+    text = re.sub(r"\w+://\S+", "", str(error))
     status = int(found[1]) if (found := _STATUS.search(text)) else 0
     cause = f"HTTP {status}" + "".join(f" ({code})" for code in _CODE.findall(text)[:1])
     if isinstance(error, exceptions.PreconditionError) or (status == 416 and request.version):
@@ -229,15 +239,16 @@ def _explain(error: Exception, request: Request, tries: int) -> FetchError:
         return FetchError(Answer.FAULT if status >= 500 or status == 408 else Answer.REFUSED, cause)
     if isinstance(error, exceptions.InvalidPathError | ValueError):
         return FetchError(Answer.REFUSED, "its name has an empty part, . or .., or a control code")
+    text = text.replace(request.url.rpartition("/")[2], "")  # its name may hold any word
     known = (pair for pattern, pair in _CAUSES.items() if re.search(pattern, text))
     return FetchError(*next(known, (Answer.FAULT, f"the request failed ({type(error).__name__})")))
 
 
-async def fetch(request: Request, tries: int, known: str = "") -> Fetched:
-    """`known` is a version that the caller has. It raises only FetchError."""
+async def fetch(request: Request, tries: int, known: str, allowance: float) -> Fetched:
+    """`known` is a version that the caller has. It raises only this module's errors."""
     try:
-        return await _act(request, known)
-    except FetchError:
+        return await _act(request, known, allowance)
+    except (FetchError, TooLargeError):
         raise
     except Exception as error:
         raise _explain(error, request, tries) from None

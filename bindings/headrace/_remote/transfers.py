@@ -20,9 +20,10 @@ from headrace._core import WHOLE_FILE, Answer, PartKind
 from headrace._remote import stores, urls
 from headrace._remote.disk_cache import DiskCache, Entry
 from headrace._remote.helper import LENGTH, Order
-from headrace._remote.requests import Part, Request
+from headrace._remote.requests import NO_VERSION, Part, Request
 
 _CACHES = functools.cache(DiskCache)
+_STARTED = time.time()
 _NOTHING = Part(PartKind.NONE)
 
 
@@ -31,10 +32,11 @@ class _Item:
 
     def __init__(self, request: Request | None) -> None:
         self.request, self.part = request, None if request else _NOTHING
-        self.answer, self.downloaded = Answer.LOCAL, 0
+        self.answer, self.downloaded, self.needed = Answer.LOCAL, 0, 0
         self._cache: DiskCache | None = None
         self._entry: Entry | None = None
-        if request and request.storage.cache and request.action == "get":
+        is_sure = request and not request.version.startswith(NO_VERSION)
+        if request and is_sure and request.storage.cache and request.action == "get":
             self._look_in_cache(request, _CACHES(request.storage.cache, request.storage.cache_size))
 
     def _look_in_cache(self, request: Request, cache: DiskCache) -> None:
@@ -54,13 +56,18 @@ class _Item:
             cache.confirm(entry.path)
         self.part = Part(PartKind.FILE, os.fsencode(entry.path) + b"\0")
 
-    async def fetch(self, tries: int) -> None:
-        request, cache, entry = self.request, self._cache, self._entry
+    async def fetch(self, order: Order) -> None:
+        request, cache, entry, tries = self.request, self._cache, self._entry, order.tries
         if self.part or not request:
             return
         self.answer = Answer.CANCELLED
         try:
-            version, content = await stores.fetch(request, tries, entry.version if entry else "")
+            version, content = await stores.fetch(
+                request, tries, entry.version if entry else "", order.allowance
+            )
+        except stores.TooLargeError as error:
+            self.answer, self.part, self.needed = Answer.TOO_LARGE, _NOTHING, error.size
+            return
         except stores.FetchError as error:
             again = f", in {tries + 1} tries" * bool(tries)
             text = f"{urls.shown(request.url)} cannot be read{again}: {error.cause}"
@@ -72,12 +79,12 @@ class _Item:
             return
         self.part, self.downloaded = Part(PartKind.BYTES, content), len(content)
         if cache:
-            cache.keep(self._path, version, content, self._since)
+            cache.keep(self._path, version, content, request.storage.trusted_since or _STARTED)
 
 
 def _answer(items: Sequence[_Item]) -> Answer:
     answers = {item.answer for item in items}
-    ranked = Answer.OVERLOADED, Answer.FAULT, Answer.REFUSED, Answer.FETCHED
+    ranked = Answer.OVERLOADED, Answer.FAULT, Answer.TOO_LARGE, Answer.REFUSED, Answer.FETCHED
     return next((answer for answer in ranked if answer in answers), Answer.LOCAL)
 
 
@@ -93,13 +100,14 @@ class _Server:
             piece
             for item in items
             if is_whole and item.part
-            for piece in item.part.pieces(item.request.name() if item.request else b"")
+            for piece in item.part.pieces(item.request)
         ]
         reply = _core.FetchReply(
             slot,
             _answer(items) if is_whole else Answer.CANCELLED,
             sum(item.answer is not Answer.LOCAL for item in items),
             sum(item.downloaded for item in items),
+            sum(item.needed for item in items),
             sum(map(len, pieces)),
         )
         self._replies.writelines([_core.pack(reply), *pieces])
@@ -111,14 +119,14 @@ class _Server:
         self._reply(slot, items)
         self._replies.flush()
 
-    async def _fetch(self, items: list[_Item], tries: int) -> None:
+    async def _fetch(self, items: list[_Item], order: Order) -> None:
         if len(items) == 1:
-            await items[0].fetch(tries)
+            await items[0].fetch(order)
         else:
-            await asyncio.gather(*(item.fetch(tries) for item in items))
+            await asyncio.gather(*(item.fetch(order) for item in items))
 
     def _obey(self, order: Order) -> None:
-        slot, tries, requests = order
+        slot, requests = order.slot, order.requests
         if requests is None:
             if slot in self._running:  # or its reply is on its way
                 self._running[slot].cancel()
@@ -127,7 +135,7 @@ class _Server:
         if all(item.part for item in items):
             self._reply(slot, items)
             return
-        task = self._running[slot] = asyncio.ensure_future(self._fetch(items, tries))
+        task = self._running[slot] = asyncio.ensure_future(self._fetch(items, order))
         task.add_done_callback(functools.partial(self._finish, slot, items))
 
     def read(self) -> None:

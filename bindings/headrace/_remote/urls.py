@@ -18,8 +18,12 @@ def is_web(url: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """A web address may hold a password before its host, or a signature in its query."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url, flags=re.DOTALL) if is_web(url) else url
+    """A URL may hold a password before its host, or a signature in its query. A bucket's key may
+    have a question mark of its own."""
+    if not is_url(url):
+        return url
+    query = r"[?#].*" if is_web(url) else r"\?.*(sig|Signature)=.*"
+    return re.sub(rf"(?<=://)[^/]*@|{query}", "", url, flags=re.DOTALL)
 
 
 def store_of(url: str) -> str:

@@ -39,7 +39,7 @@ _POLL_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62
 _MOST_WORKERS_DESCRIBED = 3
 _TRIES_TO_START = 10
-_MOST_FETCHERS = 10  # one after another
+_MOST_FETCHERS = 10  # of which none has lasted a minute
 _LARGEST_WINDOW = 2**40
 _MOST_AUTO_WORKERS = 64  # or four for each core
 
@@ -181,7 +181,7 @@ class Session:
         return runtime
 
     def _start_fetcher(self, runtime: _core.Runtime) -> None:
-        self._fetchers += 1
+        self._fetchers, self._fetcher_started = self._fetchers + 1, time.monotonic()
         channel = self._start_worker(locator.SLOT).channel
         assert channel is not None
         with self._explaining_shortage():
@@ -193,6 +193,8 @@ class Session:
 
     def _replace_fetcher(self, runtime: _core.Runtime) -> None:
         ending = self._finish(locator.SLOT).describe_exit()
+        if time.monotonic() > self._fetcher_started + 60:
+            self._fetchers = 0
         if self._fetchers == _MOST_FETCHERS:
             self._failed = True
             raise RuntimeError(f"the DataLoader's fetcher has ended {self._fetchers} times")

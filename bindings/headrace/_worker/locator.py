@@ -63,7 +63,7 @@ def serve(config: WorkerConfig, channel: socket.socket) -> None:
                     break
                 name, at = received[at + _ORDER.size : end], end
                 requests = None if order.cancels else _locate(config, order, name)
-                orders.append((order.slot, order.tries, requests))
+                orders.append(Order(order.slot, requests, order.tries, order.allowance))
             received = received[at:]
             helper.send(orders)
     except ConnectionError:  # the runtime or the helper has ended
