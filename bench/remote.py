@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import io
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -22,12 +24,14 @@ from torch.utils import data
 
 import headrace
 from headrace import _core
+from headrace._remote import client
 from headrace.datasets import FileList, Shards
 
 from . import store
 from .context import Context
 from .loaders import against_limits
 from .photos import BATCH_SIZE, WORKERS, imagenet_recipe
+from .processes import cpu_seconds, family
 
 DEMAND = 0.4  # of the rate from local disk
 BUDGET = 256 << 20
@@ -35,6 +39,7 @@ BUDGET = 256 << 20
 _SAMPLES, _SHARDS, _THREADS = 4000, 10, 25
 # Each of eight ranks, with ImageNet's photos: samples a second, and the link's share of 100 Gbit/s.
 _SIMULATED_RATES = (2500, 5000, 10_000, 13_000, 16_000)
+_SIMULATED_KEYS = 160_000  # an eighth of ImageNet
 _PHOTO_BYTES, _LINK_BYTES, _PHOTO_SECONDS = 110_000, 100e9 / 8 / 8, 0.8e-3
 
 
@@ -132,15 +137,47 @@ def _web_dataset(server: _Server) -> Any:
     return data.DataLoader(stream, BATCH_SIZE, num_workers=WORKERS, persistent_workers=True)
 
 
+def _mosaic(server: _Server, folder: Path) -> Any:
+    """It downloads whole shards, to a folder that later epochs read."""
+    import streaming
+
+    written, photos = folder.with_name("mosaic"), _Photos(server)
+    columns = {"photo": "bytes", "key": "int"}
+    with streaming.MDSWriter(out=str(written), columns=columns) as writer:
+        for key in range(_SAMPLES):
+            writer.write({"photo": (folder / f"{key}.jpg").read_bytes(), "key": key})
+    shutil.copytree(written, folder, dirs_exist_ok=True)
+
+    def get(self: Any, key: int) -> Any:
+        row = streaming.StreamingDataset.__getitem__(self, key)
+        return photos.sample(row["photo"], row["key"])
+
+    kind = type("Decoding", (streaming.StreamingDataset,), {"__getitem__": get})
+    local = str(folder.with_name("downloaded"))
+    stream = kind(remote="s3://store", local=local, shuffle=True, batch_size=BATCH_SIZE)
+    return data.DataLoader(stream, BATCH_SIZE, num_workers=WORKERS, persistent_workers=True)
+
+
+def _helpers_seconds() -> float:
+    def is_helper(pid: int) -> bool:
+        with contextlib.suppress(OSError):  # it has just ended
+            return b"_remote.transfers" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        return False
+
+    return cpu_seconds(list(filter(is_helper, family())))
+
+
 def _train(make: Callable[[], Any], server: _Server, step: float, epochs: int) -> dict[str, Any]:
     loader = make()
-    before = server.counts()["requests"]
+    client.stop()  # the one that made the dataset
+    before, helpers = server.counts()["requests"], _helpers_seconds()
     first, *later = (_epoch(loader, step) for _ in range(1 + epochs))
     found = {
         "first_idleness": first[1],
         "idleness": statistics.median(idleness for _, idleness in later),
         "rate": statistics.median(rate for rate, _ in later),
         "requests": (server.counts()["requests"] - before) / _SAMPLES / (1 + epochs),
+        "helper_seconds": (_helpers_seconds() - helpers) / _SAMPLES / (1 + epochs),
     }
     is_ours = isinstance(loader, headrace.DataLoader)
     return found | {"peak_bytes": loader.stats().peak_bytes if is_ours else None}
@@ -158,9 +195,15 @@ def _simulate(rate: int) -> dict[str, Any]:
         slow_share=store.SLOW_SHARE,
         download=_PHOTO_BYTES / _LINK_BYTES,
     )
-    found = _core.simulate(scenario, np.full(160_000, _PHOTO_SECONDS).tobytes())
+    found = _core.simulate(scenario, np.full(_SIMULATED_KEYS, _PHOTO_SECONDS).tobytes())
     link = rate * scenario.download
-    return {"rate": rate, "workers": scenario.workers, "link": link, **found._asdict()}
+    return {
+        "rate": rate,
+        "workers": scenario.workers,
+        "link": link,
+        "later": found.later,
+        "requests": found.requests / scenario.epochs / _SIMULATED_KEYS,
+    }
 
 
 def run(context: Context) -> dict[str, Any]:
@@ -191,11 +234,16 @@ def run(context: Context) -> dict[str, Any]:
                 _Threaded(server), BATCH_SIZE, True, num_workers=WORKERS, persistent_workers=True
             ),
             "torch, WebDataset": lambda: _web_dataset(server),
+            "torch, Mosaic": lambda: _mosaic(server, folder),
         }
+        variables = {"S3_ENDPOINT_URL": server.url, "XDG_CACHE_HOME": str(context.scratch)}
+        variables |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "made-up")
+        variables |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
         found = {}
         for name, make in ways.items():
             context.announce(name)
-            found[name] = _train(make, server, step, repeats if "headrace" in name else 1)
+            with mock.patch.dict(os.environ, variables), contextlib.suppress(ImportError):
+                found[name] = _train(make, server, step, 1 if "threads" in name else repeats)
     ours = found["headrace, FileList"]
     most = {
         "idleness of FileList, %": (100 * ours["idleness"], 5),

@@ -40,11 +40,12 @@ class _Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(delay, self._answer, head.decode())
 
     def _send(self, status: str, body: Any, more: str = "", is_sent: bool = True) -> None:
-        if not self._transport.is_closing():
-            head = f'HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nETag: "1"\r\n{more}\r\n'
-            self._transport.write(head.encode() + (body if is_sent else b""))
+        head = f'HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nETag: "1"\r\n{more}\r\n'
+        self._transport.write(head.encode() + (body if is_sent else b""))
 
     def _answer(self, head: str) -> None:
+        if self._transport.is_closing():  # the client has given it up
+            return None
         method, path = head.split()[:2]
         try:
             content = _content(self._folder / Path(unquote(path)).name)

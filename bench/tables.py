@@ -234,14 +234,21 @@ def remote_tables(results: dict[str, Any]) -> list[Table]:
         "accelerator is simulated, and asks for 40% of that."
     )
     columns = "loader", "idleness, %", "in the first epoch", "samples/s", "requests for each sample"
-    measured = _table("From remote storage", caption, *columns)
+    measured = _table("From remote storage", caption, *columns, "the helper's CPU a sample, ms")
     for name, way in results["ways"].items():
         shares = (f"{100 * way[part]:.1f}" for part in ("idleness", "first_idleness"))
-        measured.add_row(name, *shares, f"{way['rate']:,.0f}", f"{way['requests']:.3f}")
-    columns = "samples/s", "the link's load, %", "workers", "most in flight", "idleness, %"
+        helper = f"{1000 * way['helper_seconds']:.2f}" if way["helper_seconds"] else ""
+        measured.add_row(name, *shares, f"{way['rate']:,.0f}", f"{way['requests']:.3f}", helper)
+    columns = (
+        "samples/s",
+        "the link's load, %",
+        "workers",
+        "requests for each sample",
+        "idleness, %",
+    )
     simulated = _table("One of eight ranks on 100 Gbit/s", "All is simulated.", *columns)
     for one in results["simulated"]:
-        counts = f"{one['workers']}", f"{one['most_in_flight']}"
+        counts = f"{one['workers']}", f"{one['requests']:.3f}"
         load, idleness = f"{100 * one['link']:.0f}", f"{100 * one['later']:.1f}"
         simulated.add_row(f"{one['rate']:,}", load, *counts, idleness)
     return [measured, figures_table("Its targets", "", results["figures"]), simulated]

@@ -18,7 +18,7 @@ static void drop_secrets(char *path) {
     char *host = strchr(path, '/') + 2;
     const char *at = memrchr(host, '@', strcspn(host, "/"));
     if (at)
-        memmove(host, at + 1, strlen(at));
+        memmove(host, at + 1, strlen(at + 1) + 1);
 }
 
 static void explain(const hr_source *source, int64_t key, hr_error *error) {

@@ -97,6 +97,10 @@ static uint64_t expected_bytes(const hr_sched *sched, const hr_ticket *ticket) {
 static bool may_start(const hr_sched *sched, const hr_ticket *ticket) {
     const hr_fetching *self = &sched->fetching;
     uint64_t bytes = expected_bytes(sched, ticket);
+    /* The next epoch may never come, so no more is fetched for it than hides the latency. */
+    double ahead = (double)ticket->home - (double)sched->delivered;
+    if (ticket->group->guessed && ahead > 2 + 1.5 * hr_fetching_depth(sched))
+        return false;
     return is_for_next_batch(sched, ticket) ||
            (self->knows_size && hr_sched_in_window(sched, ticket) &&
             bytes < hr_sched_sample_room(sched) &&

@@ -17,7 +17,7 @@
 #define JITTER 5e-3
 #define FORGETTING 1.005 /* for each refresh, since the store may simply have become slower */
 
-#define HEDGE_SHARE 0.035 /* of requests */
+#define HEDGE_SHARE 0.03 /* of requests */
 #define MOST_HEDGES_OWED 4
 #define MOST_HEDGES_SAVED 16
 #define LEAST_HEDGE_AGE 0.02

@@ -130,7 +130,7 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
 #undef T
 #define T hr_sim_result
     [TUPLE_IDLENESS] = STRUCT("Idleness", AS("first", first_idleness), AS("later", idleness),
-        F(requests), F(most_in_flight)),
+        F(requests)),
 #undef T
 #define T hr_draw_request
     [TUPLE_KEY_REQUEST] = STRUCT("KeyRequest", F(dataset), F(epoch)),

@@ -413,7 +413,6 @@ class Idleness(NamedTuple):
     first: float
     later: float
     requests: int
-    most_in_flight: int
 
 class KeyRequest(NamedTuple):
     dataset: int

@@ -241,7 +241,6 @@ bool hr_sim_headrace(hr_sim_trainer *trainer, size_t *order) {
     if (able)
         run(&self);
     trainer->result->requests = self.store.started;
-    trainer->result->most_in_flight = self.costs.storage.totals.most_in_flight;
     hr_sim_store_close(&self.store);
     hr_heap_free(&self.running);
     hr_sched_destroy(self.sched);

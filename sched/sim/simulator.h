@@ -32,7 +32,7 @@ typedef struct hr_scenario {
 
 typedef struct hr_sim_result {
     double first_idleness, idleness; /* of the first epoch, and of those after it */
-    size_t requests, most_in_flight;
+    size_t requests;
 } hr_sim_result;
 
 /* All counts must be above 0. False if memory is short. */

@@ -16,7 +16,7 @@ def test_only_the_intended_names_are_public():
 
     assert public(headrace) == set(headrace.__all__)
     assert public(headrace) == {
-        *("DataLoader", "attach", "connect", "datasets", "ops", "patch", "ray", "verify")
+        *("DataLoader", "attach", "connect", "datasets", "ops", "patch", "ray", "read", "verify")
     }
     for module in (headrace.datasets, headrace.ops, headrace.ray):
         assert public(module) == set(module.__all__)
