@@ -361,6 +361,20 @@ def test_a_tensor_that_schedules_a_flip_and_a_hook_on_every_module_act_too(kind)
     under_both(2, hooked)
 
 
+def test_a_photo_after_many_thumbnails_is_still_deferred():
+    def make(key):
+        if not key:
+            return sum(len(Image.new("RGB", (2, 2)).copy().tobytes()) for _ in range(1500))
+        return np.array(opened(jpeg()).convert("RGB").resize((9, 9)))
+
+    def is_guarded(key):
+        make(key)
+        return "headrace" in vars(Image.Image)["im"].fget.__module__
+
+    assert under_both(2, make).stats().images_in_c == 1
+    assert list(DataLoader(Computed(2, is_guarded), None, num_workers=1)) == [False, True]
+
+
 def test_a_daemons_workers_defer_too(daemons):
     def make(key):
         image = opened(jpeg()).convert("RGB").resize((9, 9 + key))

@@ -32,10 +32,11 @@ core_of: Callable[[Any], Any] = operator.attrgetter("_im")  # None until it is l
 
 
 def core_getter(
-    real: Any, least: int, otherwise: Callable[[Any, Any, Any], Any]
+    real: Any, least: int, otherwise: Callable[[Any, Any, Any], Any], note: Callable[[], None]
 ) -> Callable[[Any], Any]:
     """Gives a real core of under `least` pixels about as quickly as Pillow does, which asks ten
-    times for each thumbnail. `otherwise` gets the image, any other core, and the asking frame."""
+    times for each thumbnail. `otherwise` gets the image, any other core, and the asking frame.
+    `note` is called for each new small one."""
     small = object()  # the latest such core
 
     def get(image: Any) -> Any:
@@ -43,6 +44,7 @@ def core_getter(
         if (core := image._im) is small:
             return core
         if type(core) is real and (size := core.size)[0] * size[1] < least:
+            note()
             return (small := core)
         return otherwise(image, core, inspect.currentframe().f_back or inspect.currentframe())  # type: ignore[union-attr]
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -20,6 +21,7 @@ from headrace._deferred.cores import Decoded, Deferred
 
 _LARGEST_FILE = 64 << 20
 _LEAST_PIXELS = 64 * 64  # of a decoded image, for a copy into C to pay
+_PATIENCE = 1000  # small images, after which a worker that has had no other stops looking
 _REAL_CORE = type(Image.new("L", (1, 1)).im)
 _HOME = os.path.dirname(Image.__file__)
 _MAY_BE_CHANGED = {"PIL.Image.open", "the reading of JPEG"}  # those are over by the first load
@@ -34,10 +36,42 @@ _KEEPING_INFO = (ImageEnhance.Color, ImageEnhance.Sharpness)
 _Function = Callable[..., Any]
 
 
+class _Guards:
+    """The hooks that every image passes, and that a deferred one cannot do without. A dataset of
+    thumbnails would only pay for them, so they are taken out until an image is deferred."""
+
+    def __init__(self) -> None:
+        self.pairs: dict[str, tuple[Any, Any]] = {}  # Pillow's, and the hook
+        self._lock, self._small, self._is_needed = threading.Lock(), 0, False
+
+    def _exchange(self, before: int) -> None:
+        for name, pair in self.pairs.items():
+            if name == "im" or vars(Image.Image)[name] is pair[before]:
+                setattr(Image.Image, name, pair[1 - before])
+
+    def note_small(self) -> None:
+        self._small += 1
+        if self._small == _PATIENCE:
+            with self._lock:
+                if not self._is_needed:
+                    self._exchange(1)
+
+    def require(self) -> None:
+        if not self._is_needed:
+            with self._lock:
+                self._exchange(0)
+                self._is_needed = True
+
+
+_guards = _Guards()
+
+
 def _obstacle() -> str | None:
+    """Nothing is deferred without asking this first."""
     for name in pillow.changed_functions():
         if name not in _MAY_BE_CHANGED or "jpeg" in Image.DECODERS:
             return f"{name} has been replaced"
+    _guards.require()
     return None if switch.is_on() else switch.why_off()
 
 
@@ -128,7 +162,9 @@ def _guard_core(stock: property) -> property:
         return core
 
     return property(
-        pillow.core_getter(_REAL_CORE, _LEAST_PIXELS, get), stock.fset, doc=stock.__doc__
+        pillow.core_getter(_REAL_CORE, _LEAST_PIXELS, get, _guards.note_small),
+        stock.fset,
+        doc=stock.__doc__,
     )
 
 
@@ -272,10 +308,12 @@ def install() -> None:
     if not isinstance(stock, property) or not pillow.is_unchanged(stock.fget):
         return
     Image.Image.im = _guard_core(stock)  # type: ignore[assignment, method-assign]
+    _guards.pairs["im"] = stock, vars(Image.Image)["im"]
     if "load" not in vars(JpegImageFile):
         JpegImageFile.load = _load_jpeg  # type: ignore[assignment, method-assign]
-    if pillow.is_unchanged(Image.Image.tobytes):
+    if pillow.is_unchanged(tobytes := Image.Image.tobytes):
         replace(Image.Image, "tobytes", _tobytes)
+        _guards.pairs["tobytes"] = tobytes, Image.Image.tobytes
     hooks: list[tuple[Any, str, _Function]] = [(Image.Image, "transform", _transform)]
     for kind in _ENHANCERS:
         if pillow.is_unchanged(kind.__init__) and pillow.is_unchanged(kind.enhance):

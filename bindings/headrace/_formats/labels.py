@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -166,6 +166,12 @@ def _with_plain_numbers(
     return catalog.with_numbers(files, (part.astype("i8") for part in parts), LabelKind.INTEGER)
 
 
+def _as_details(texts: list[str]) -> list[bytes]:
+    at_once = _BETWEEN.join(map(str.strip, texts)).encode(errors="replace").split(b"\0")
+    is_whole = len(at_once) == len(texts)
+    return at_once if is_whole else [text.strip().encode(errors="replace") for text in texts]
+
+
 def check_options(label_type: str, classes: Sequence[str] | None) -> None:
     if label_type not in _TYPES:
         raise ValueError(f"label_type should be one of {_TYPES}, but got {label_type!r}")
@@ -190,10 +196,7 @@ def attach(
     if classes is not None:
         label_type = "class"
     if label_type == "text" or (label_type == "auto" and labels.column in TEXT_NAMES):
-        chunks = (
-            list(map(str.encode, map(str.strip, texts), repeat("utf-8"), repeat("replace")))
-            for texts in labels.texts.chunks()
-        )
+        chunks = map(_as_details, labels.texts.chunks())
         return catalog.with_details(files, chunks, LabelKind.TEXT), []
     if label_type != "class" and (
         plain := _with_plain_numbers(files, labels.texts, labels.from_semicolons, label_type)

@@ -104,7 +104,7 @@ def _open(request: Request, retries: int = 0, span: str = "") -> tuple[Any, str]
         connect = _connect.__wrapped__ if span else _connect
         return connect(base, request.storage.settings, retries, span), path
     except Exception as error:
-        unknown = re.search(r"[Cc]onfiguration key: '(\w{1,60})'", str(error))
+        unknown = re.search(r"(?:[Cc]onfiguration|Invalid) key: '?(\w{1,60})", str(error))
         cause = f"there is no option {unknown[1]}" if unknown else type(error).__name__
         problem = f"its storage_options or credentials are at fault ({cause})"
         raise FetchError(Answer.REFUSED, problem, ValueError) from None
