@@ -15,6 +15,7 @@ bool hr_sched_begin_fetching(hr_sched *sched) {
             self->transfers[slot].slot = slot;
             hr_list_append(&self->free, &self->transfers[slot].link);
         }
+    self->up_since = self->is_on ? self->up_since : INFINITY;
     self->is_on = self->transfers && hr_heap_reserve(&self->paused, sched->tickets);
     return self->is_on;
 }
@@ -99,7 +100,7 @@ static bool may_start(const hr_sched *sched, const hr_ticket *ticket) {
     uint64_t bytes = expected_bytes(sched, ticket);
     /* The next epoch may never come, so no more is fetched for it than hides the latency. */
     double ahead = (double)ticket->home - (double)sched->delivered;
-    if (ticket->group->guessed && ahead > 2 + 1.5 * hr_fetching_depth(sched))
+    if (ticket->group->guessed && ahead > 2 + hr_fetching_depth(sched))
         return false;
     return is_for_next_batch(sched, ticket) ||
            (self->knows_size && hr_sched_in_window(sched, ticket) &&
@@ -198,6 +199,7 @@ hr_ticket *hr_sched_transfer_done(hr_sched *sched, size_t slot, double now, hr_a
         return NULL;
     hr_transfer *transfer = &self->transfers[slot];
     hr_ticket *ticket = transfer->ticket;
+    self->up_since = fmin(self->up_since, now);
     if (answer == HR_ANSWER_OVERLOADED)
         hr_storage_overloaded(storage, transfer->began, now);
     if (ticket)
@@ -214,7 +216,7 @@ hr_ticket *hr_sched_transfer_done(hr_sched *sched, size_t slot, double now, hr_a
     if (!ticket ||
         (may_help && (ticket->transfers[!transfer->is_hedge] || !try_later(sched, ticket, now))))
         return NULL;
-    if (answer == HR_ANSWER_FETCHED)
+    if (answer == HR_ANSWER_FETCHED && transfer->began >= self->up_since)
         hr_storage_observe(storage, now - transfer->began, self->full_at >= transfer->began);
     storage->totals.local += answer == HR_ANSWER_LOCAL;
     storage->totals.failures += answer >= HR_ANSWER_REFUSED;

@@ -31,7 +31,9 @@ typedef struct hr_fetching {
     hr_link free, alone,
         unwanted; /* `alone` have no hedge, oldest first; `unwanted` are to cancel */
     uint64_t held, reserved, expected_bytes; /* the first two are parts of the scheduler's */
-    double full_at;                          /* when the limit last held a request back */
+    double
+        up_since; /* its first answer; what began before has also waited for the fetcher to start */
+    double full_at; /* when the limit last held a request back */
 } hr_fetching;
 
 struct hr_sched {
