@@ -31,8 +31,8 @@ typedef struct hr_fetching {
     hr_link free, alone,
         unwanted; /* `alone` have no hedge, oldest first; `unwanted` are to cancel */
     uint64_t held, reserved, expected_bytes; /* the first two are parts of the scheduler's */
-    double
-        up_since; /* its first answer; what began before has also waited for the fetcher to start */
+    /* The first answer: a request begun before it has also waited for the fetcher to start. */
+    double up_since;
     double full_at; /* when the limit last held a request back */
 } hr_fetching;
 
