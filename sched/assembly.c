@@ -191,27 +191,31 @@ void hr_sched_trade(hr_sched *sched, double now) {
     }
 }
 
-static hr_group *next_delivery(const hr_sched *sched) {
-    hr_group *group = hr_sched_first(&sched->ready);
-    if (!group || group->guessed)
-        return NULL;
+bool hr_sched_may_go_next(const hr_sched *sched, const hr_group *group) {
+    if (group->guessed)
+        return false;
     if (group == hr_sched_front(sched) || sched->supplies_only)
-        return group;
+        return true;
     if (sched->settings.order == HR_ORDER_STRICT || group->firm)
-        return NULL;
+        return false;
     /* Where batches have no identity, users still expect the short one to be the last. Only a
      * batch that is stuck, and cannot trade, is reason enough to surprise them. */
     if (sched->settings.order == HR_ORDER_SAMPLES && group->count < sched->batch_size &&
         !hr_sched_front(sched)->overran)
-        return NULL;
+        return false;
     uint64_t index = sched->delivered;
     for (hr_link *link = sched->window.next; link != &group->in_window; link = link->next) {
         const hr_group *passed = HR_OWNER(link, hr_group, in_window);
         bool is_sibling = sched->settings.bound && passed->maker == group->maker;
         if (passed->firm || is_sibling || !hr_sched_in_time(sched, passed->oldest, ++index))
-            return NULL;
+            return false;
     }
-    return group;
+    return true;
+}
+
+static hr_group *next_delivery(const hr_sched *sched) {
+    hr_group *group = hr_sched_first(&sched->ready);
+    return group && hr_sched_may_go_next(sched, group) ? group : NULL;
 }
 
 bool hr_sched_deliverable(const hr_sched *sched) {

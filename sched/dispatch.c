@@ -272,20 +272,26 @@ static hr_worker *assign_collation(hr_sched *sched, double now) {
     return start_collation(sched, worker, group, now);
 }
 
+/* Only a few batches are assembled at a time. Later ones that wait for their turn, or for the next
+ * epoch, must not keep one from the trainer that it could have now. */
+static bool is_due_for_assembly(const hr_sched *sched, const hr_group *group) {
+    size_t ahead = hr_sched_assemble_ahead(sched);
+    if (sched->assembled < ahead || group->number < hr_sched_front(sched)->number + ahead)
+        return true;
+    const hr_group *ready = hr_sched_first(&sched->ready);
+    return ready && ready->number > group->number && hr_sched_may_go_next(sched, group);
+}
+
 static hr_worker *assign_assembly(hr_sched *sched, double now) {
     hr_group *group = hr_sched_first(&sched->to_assemble);
-    if (!group)
-        return NULL;
-    const hr_group *front = hr_sched_front(sched);
-    size_t ahead = hr_sched_assemble_ahead(sched);
-    if ((sched->assembled >= ahead && group->number >= front->number + ahead) ||
+    if (!group || !is_due_for_assembly(sched, group) ||
         !hr_sched_may_finish(sched, group, sched->assembled_bytes))
         return NULL;
     /* A waiting trainer saves waking a thread. A thread that has just made a sample is awake. */
     hr_worker *worker = idle_worker(sched, HR_DUTY_ASSEMBLY, HR_TIER_MAIN);
     hr_worker *trainer = idle_worker(sched, HR_DUTY_ASSEMBLY, HR_TIER_TRANSIENT);
     bool awake = worker && hr_roles[worker->role].duties & hr_sched_sample_duty(sched);
-    if (trainer && (group == front || !sched->assembled) && !awake)
+    if (trainer && (group == hr_sched_front(sched) || !sched->assembled) && !awake)
         worker = trainer;
     if (!worker)
         return NULL;

@@ -131,6 +131,8 @@ void hr_sched_route(hr_sched *sched, hr_group *group, bool collate);
 /* When the first open group should stop waiting for its late members; may be INFINITY. */
 double hr_sched_trade_time(const hr_sched *sched);
 void hr_sched_trade(hr_sched *sched, double now);
+/* Whether the order lets it be the next delivery, once it is ready. */
+bool hr_sched_may_go_next(const hr_sched *sched, const hr_group *group);
 
 /* failures.c */
 void hr_sched_add_failure(hr_sched *sched, hr_ticket *ticket);

@@ -204,6 +204,27 @@ static void a_stuck_sample_is_passed_under_a_tiny_budget(void **state) {
     assert_int_equal(run(&plan).longest_delay, 64);
 }
 
+/* Batches that cannot be delivered, such as guesses, must not keep the others from being made. */
+static void every_other_batch_passes_a_stuck_one(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < SCENARIOS / 10; seed++) {
+        uint64_t random = hr_scramble(seed);
+        scenario plan = ordinary(seed % 2 ? HR_ORDER_SAMPLES : HR_ORDER_BATCHES);
+        plan.keys = 160;
+        plan.step = 1e-3 * (double)random_below(&random, 3);
+        plan.guess = (unsigned)random_below(&random, 4);
+        plan.settings.collate = random_below(&random, 2);
+        plan.settings.whole_batches = random_below(&random, 2);
+        size_t late = random_below(&random, plan.keys);
+        size_t stuck = random_below(&random, plan.keys);
+        facts[late].cost = 5;
+        facts[stuck].cost = 1e4;
+        findings found = world_run(&plan);
+        assert_int_equal(found.batch_of[stuck], plan.keys / plan.batch_size - 1);
+        free(found.batch_of);
+    }
+}
+
 static void a_rare_slow_sample_is_hidden_in_strict_order_once_known(void **state) {
     (void)state;
     scenario plan = ordinary(HR_ORDER_STRICT);
@@ -472,6 +493,7 @@ int main(void) {
         cmocka_unit_test(nothing_moves_while_the_trainer_has_batches),
         cmocka_unit_test(a_stuck_sample_is_passed_until_max_delay),
         cmocka_unit_test(a_stuck_sample_is_passed_under_a_tiny_budget),
+        cmocka_unit_test(every_other_batch_passes_a_stuck_one),
         cmocka_unit_test(a_rare_slow_sample_is_hidden_in_strict_order_once_known),
         cmocka_unit_test(known_slow_samples_do_not_gather_at_the_end),
         cmocka_unit_test(slow_samples_do_not_start_first_on_an_empty_queue),
