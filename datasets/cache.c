@@ -22,7 +22,7 @@ static hr_region whole_of(const hr_header *header, int halvings) {
 }
 
 static size_t size_of(hr_region whole) {
-    return sizeof(item) + 3 * (size_t)whole.width * (size_t)whole.height;
+    return sizeof(item) + 3 * (size_t)whole.width * (size_t)whole.height + HR_SCRATCH_SLACK;
 }
 
 static hr_pixels part_of(uint8_t *data, size_t stride, hr_region region) {

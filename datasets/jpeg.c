@@ -14,6 +14,7 @@
 
 #define MAX_SCANS 256 /* each scan of a progressive file costs a pass over the whole image */
 #define ROWS_AT_ONCE 16
+#define STRETCH 256
 #define TEMPORARY 0x01 /* a marker that has no length */
 #define START_OF_IMAGE 0xd8
 #define START_OF_SCAN 0xda
@@ -55,12 +56,23 @@ typedef struct scans {
     bool plain; /* no other marker comes before that */
 } scans;
 
+/* Where a marker may start. Most bytes of 0xff are stuffed, too many to stop for each. */
+static const uint8_t *next_marker(const uint8_t *data, const uint8_t *end) {
+    for (; end - data > STRETCH; data += STRETCH) {
+        uint8_t after = 0;
+        for (size_t index = 0; index < STRETCH; index++)
+            after |= data[index + 1] & (uint8_t) - (data[index] == 0xff);
+        if (after)
+            break;
+    }
+    return memchr(data, 0xff, (size_t)(end - data) - 1);
+}
+
 /* Walks the markers from the first scan's data on, as libjpeg will. */
 static scans survey(const uint8_t *data, size_t size) {
     scans found = {.count = 1, .plain = true};
     const uint8_t *end = data + size;
-    while (!found.ended && end - data >= 2 &&
-           (data = memchr(data, 0xff, (size_t)(end - data) - 1))) {
+    while (!found.ended && end - data >= 2 && (data = next_marker(data, end))) {
         uint8_t marker = *++data;
         found.ended = marker == JPEG_EOI;
         if (marker == 0 || marker == 0xff || (marker >= JPEG_RST0 && marker <= JPEG_EOI)) {
@@ -100,7 +112,7 @@ static hr_status read_region(decoder *self, hr_decoding *decoding, const hr_regi
     bool crops = self->method >= HR_JPEG_CROPPED;
     JDIMENSION left = crops ? crop_columns(jpeg, region) : 0;
     if (!jpeg_has_multiple_scans(jpeg) && self->method == HR_JPEG_OWN_HUFFMAN)
-        hr_huffman_take_over(jpeg, left, (size_t)left + jpeg->output_width);
+        hr_huffman_take_over(jpeg, decoding->file, left, (size_t)left + jpeg->output_width);
     size_t stride = (size_t)jpeg->output_width * 3;
     uint8_t *data = hr_scratch_reserve(decoding->scratch, (size_t)region->height, stride);
     if (!data)

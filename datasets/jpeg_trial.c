@@ -25,9 +25,10 @@ typedef struct encoder {
 typedef struct form {
     int across, down; /* how many samples of brightness there are for each of colour */
     bool progressive; /* libjpeg-turbo 1.5 skips the rows of such a file wrongly */
+    unsigned restart_interval;
 } form;
 
-static const form forms[] = {{2, 2, false}, {2, 1, false}, {1, 1, false}, {2, 2, true}};
+static const form forms[] = {{2, 2, false, 0}, {2, 1, false, 3}, {1, 1, false, 0}, {2, 2, true, 0}};
 /* They start within a row of blocks, at its edge, and past several. */
 static const hr_region regions[] = {{0, 3, 20, 9}, {37, 16, 20, 20}, {50, 32, 25, 38}};
 
@@ -46,6 +47,7 @@ static void write_noise(encoder *self, form kind) {
     jpeg_set_defaults(jpeg);
     jpeg->comp_info[0].h_samp_factor = kind.across;
     jpeg->comp_info[0].v_samp_factor = kind.down;
+    jpeg->restart_interval = kind.restart_interval;
     if (kind.progressive)
         jpeg_simple_progression(jpeg);
     jpeg_start_compress(jpeg, TRUE);

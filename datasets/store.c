@@ -2,19 +2,23 @@
 #include "datasets/store.h"
 
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <xxhash.h>
 
-#define ALIGNMENT ((size_t)64)
+#define ALIGNMENT sizeof(uint64_t)
+#define PAGE_ALIGNMENT ((size_t)4096)
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
+#endif
 #define BYTES_FOR_EACH_CHAIN 8192
 
 /* It stands just before its item. */
 typedef struct tag {
-    hr_identity identity;
+    XXH128_hash_t digest; /* of its identity */
     uint64_t next;
 } tag;
 
-_Static_assert(sizeof(tag) == ALIGNMENT, "items are aligned");
+_Static_assert(sizeof(tag) == HR_STORE_OVERHEAD, "as the header says");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "a lock would not be shared between processes");
 
 static size_t aligned(size_t size) {
@@ -29,12 +33,8 @@ static _Atomic uint64_t *word(const hr_store *store, size_t index) {
     return (_Atomic uint64_t *)store->memory + index;
 }
 
-static _Atomic uint64_t *chain_of(const hr_store *store, const hr_identity *identity) {
-    const uint64_t parts[] = {identity->inode, identity->offset, identity->aspect};
-    uint64_t hash = 0;
-    for (size_t index = 0; index < sizeof parts / sizeof *parts; index++)
-        hash = (hash ^ hash >> 29 ^ parts[index]) * 0x9e3779b97f4a7c15U;
-    return word(store, 1 + (hash >> 20) % chains(store));
+static _Atomic uint64_t *chain_of(const hr_store *store, XXH128_hash_t digest) {
+    return word(store, 1 + digest.low64 % chains(store));
 }
 
 static size_t first_item(const hr_store *store) {
@@ -42,7 +42,7 @@ static size_t first_item(const hr_store *store) {
 }
 
 static size_t room_after(const hr_store *store, uint64_t used) {
-    size_t taken = first_item(store) + used + sizeof(tag) + HR_SCRATCH_SLACK;
+    size_t taken = first_item(store) + used + sizeof(tag);
     return taken < store->size ? (store->size - taken) / ALIGNMENT * ALIGNMENT : 0;
 }
 
@@ -50,7 +50,8 @@ hr_status hr_store_map(hr_store *store, int file, size_t size, hr_error *error) 
     *store = (hr_store){0};
     if (size < HR_SMALLEST_STORE)
         return HR_FAIL(error, HR_ERROR_ARGUMENT, "a cache needs %d bytes", HR_SMALLEST_STORE);
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    int kind = file < 0 ? MAP_ANONYMOUS | MAP_NORESERVE : 0;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | kind, file, 0);
     if (memory == MAP_FAILED)
         return HR_FAIL(error, HR_ERROR_MEMORY, "cannot map a cache of %zu bytes: %m", size);
     (void)madvise(memory, size, MADV_DONTDUMP); /* a core dump would fill in all of it */
@@ -67,11 +68,12 @@ void hr_store_unmap(hr_store *store) {
 const void *hr_store_find(const hr_store *store, const hr_identity *identity) {
     if (!store->memory)
         return NULL;
+    XXH128_hash_t digest = XXH3_128bits(identity, sizeof *identity);
     /* Pairs with the release in hr_store_publish, of this item and of all older ones. */
-    uint64_t offset = atomic_load_explicit(chain_of(store, identity), memory_order_acquire);
+    uint64_t offset = atomic_load_explicit(chain_of(store, digest), memory_order_acquire);
     while (offset) {
         const tag *found = (const tag *)(store->memory + offset);
-        if (!memcmp(&found->identity, identity, sizeof *identity))
+        if (XXH128_isEqual(found->digest, digest))
             return found + 1;
         offset = found->next;
     }
@@ -89,18 +91,27 @@ void *hr_store_reserve(const hr_store *store, size_t size) {
     do {
         if (!size || size > room_after(store, used))
             return NULL;
-    } while (!atomic_compare_exchange_weak(word(store, 0), &used,
-                                           used + sizeof(tag) + aligned(size) + HR_SCRATCH_SLACK));
-    return store->memory + first_item(store) + used + sizeof(tag);
+    } while (
+        !atomic_compare_exchange_weak(word(store, 0), &used, used + sizeof(tag) + aligned(size)));
+    uint8_t *item = store->memory + first_item(store) + used + sizeof(tag);
+    size_t into_page = (uintptr_t)item % PAGE_ALIGNMENT;
+    if (size >= PAGE_ALIGNMENT) /* only a hint, that saves a fault for each page */
+        (void)madvise(item - into_page, size + into_page, MADV_POPULATE_WRITE);
+    return item;
 }
 
 void hr_store_publish(const hr_store *store, void *item, const hr_identity *identity) {
     tag *own = (tag *)item - 1;
-    _Atomic uint64_t *head = chain_of(store, identity);
-    own->identity = *identity;
+    own->digest = XXH3_128bits(identity, sizeof *identity);
+    _Atomic uint64_t *head = chain_of(store, own->digest);
     own->next = atomic_load(head);
     while (!atomic_compare_exchange_weak_explicit(head, &own->next,
                                                   (uint64_t)((uint8_t *)own - store->memory),
                                                   memory_order_release, memory_order_relaxed))
         continue;
+}
+
+hr_identity hr_identity_of_content(hr_bytes content) {
+    XXH128_hash_t digest = XXH3_128bits(content.data, content.size);
+    return (hr_identity){.device = digest.high64, .inode = digest.low64, .size = content.size};
 }

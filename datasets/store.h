@@ -10,22 +10,26 @@
 #include "datasets/file.h"
 
 #define HR_SMALLEST_STORE 4096
+#define HR_STORE_OVERHEAD 24 /* bytes for each item */
 
 typedef struct hr_store {
     uint8_t *memory; /* NULL for a store that holds nothing */
     size_t size;
 } hr_store;
 
-/* The file starts out as zeros, and may be closed afterwards. */
+/* The file starts out as zeros, and may be closed afterwards. With -1, only forks share it. */
 hr_status hr_store_map(hr_store *store, int file, size_t size, hr_error *error);
 void hr_store_unmap(hr_store *store);
 
-/* The item, or NULL. HR_SCRATCH_SLACK bytes past its end may be read. */
+/* The item, or NULL. */
 const void *hr_store_find(const hr_store *store, const hr_identity *identity);
 /* The size of the largest item that would still fit. */
 size_t hr_store_room(const hr_store *store);
-/* Room for an item, aligned to 64 bytes; or NULL. */
+/* Room for an item, aligned to 8 bytes; or NULL. */
 void *hr_store_reserve(const hr_store *store, size_t size);
 void hr_store_publish(const hr_store *store, void *item, const hr_identity *identity);
+
+/* For bytes that may have come from anywhere. */
+hr_identity hr_identity_of_content(hr_bytes content);
 
 #endif

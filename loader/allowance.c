@@ -1,5 +1,6 @@
 /* The default memory budget. A process's loaders share one allowance: those within an epoch have
  * equal parts of what the others, which may have worked ahead, do not hold. */
+#include "datasets/jpeg_index.h"
 #include "loader/device/machine.h"
 #include "loader/runtime.h"
 
@@ -23,6 +24,11 @@ static uint64_t part_of(const hr_allowance *own) {
 
 uint64_t hr_default_budget(void) {
     return part_of(&(hr_allowance){.bytes = measure()});
+}
+
+size_t hr_default_index_size(void) {
+    uint64_t size = measure() / 4;
+    return size < HR_LARGEST_JPEG_INDEX ? size : HR_LARGEST_JPEG_INDEX;
 }
 
 static void publish(hr_allowance *own, bool busy, uint64_t held) {

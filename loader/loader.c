@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "datasets/jpeg_index.h"
 #include "loader/device/machine.h"
 #include "loader/runtime.h"
 #include "loader/source.h"
@@ -214,6 +215,8 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
     self->source = source;
     if (source)
         atomic_fetch_add(&source->references, 1);
+    if (source)
+        hr_jpeg_index_open(-1, hr_default_index_size(), source->count);
     size_t share = source ? hr_own_cores("") / settings->workers : 0;
     self->sample_threads = share ? share : 1;
     if (processes) {

@@ -189,6 +189,8 @@ void hr_loader_disown(hr_loader *loader);
 
 /* The default for hr_settings.memory_budget, if one more loader were made now. */
 uint64_t hr_default_budget(void);
+/* Of the index of JPEGs: a sixteenth of this rank's free memory, and a GiB at most. */
+size_t hr_default_index_size(void);
 
 /* The batch, or if `*failed` its first error. The caller may retain its buffers. */
 hr_value *hr_batch_value(hr_batch *batch, bool *failed);

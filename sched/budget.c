@@ -3,6 +3,9 @@
  * each worker, and can never stall an epoch. */
 #include "sched/state.h"
 
+#define ASSEMBLY_MARGIN 3.0
+#define WAKING 1e-2 /* seconds for which a thread may wait for a core */
+
 void hr_sched_set_budget(hr_sched *sched, uint64_t bytes) {
     sched->settings.memory_budget = bytes;
 }
@@ -25,9 +28,12 @@ void hr_sched_expect(uint64_t *estimate, uint64_t bytes) {
 }
 
 /* Samples are smaller than their batch or as large, so they wait as samples until they are
- * nearly due. More workers finish more batches while one is assembled. */
+ * nearly due. One batch is enough where the next can be made well within a step, even by a thread
+ * that must first finish a sample. More workers finish more batches while one is assembled. */
 size_t hr_sched_assemble_ahead(const hr_sched *sched) {
-    return 2 + sched->active / 8 + hr_sched_burst(sched);
+    double making = sched->assemble_time + (sched->settings.native ? sched->costs->p99 : 0);
+    bool is_tight = sched->step >= 0 && ASSEMBLY_MARGIN * making + WAKING > sched->step;
+    return (is_tight ? 2U : 1U) + sched->active / 8 + hr_sched_burst(sched);
 }
 
 static uint64_t room_below(const hr_sched *sched, uint64_t limit) {

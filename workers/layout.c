@@ -71,7 +71,8 @@ bool hr_write_separated(hr_writer *writer, const hr_node *node) {
     return true;
 }
 
-bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *finish) {
+bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *finish,
+                       const float *const *parts) {
     const hr_array *array = &node->array;
     if ((array->dimensions != 3 && array->dimensions != 4) || array->dtype.number != HR_FLOAT ||
         array->dtype.bits != 32 || !node->count || (uintptr_t)array->data % sizeof(float))
@@ -92,7 +93,7 @@ bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *
     const size_t before = writer->size;
     hr_write(writer, &image);
     for (size_t at = 0; hr_writer_fits(writer) && at < image.count; at += 3 * plane)
-        if (!hr_output_undo(floats + at, plane, plane, finish,
+        if (!hr_output_undo(parts ? *parts++ : floats + at, plane, plane, finish,
                             (uint8_t *)hr_writer_last(writer, &image) + at)) {
             writer->size = before;
             return false;

@@ -13,7 +13,9 @@ void hr_node_place(const hr_node *node, const hr_array *slot, bool channels_last
 bool hr_write_separated(hr_writer *writer, const hr_node *node);
 /* Writes contiguous floats of shape (3, height, width), or a stack of those, as an image's bytes:
  * if that finish turns some bytes into exactly these floats. Otherwise false, and nothing written.
- * Past the writer's capacity it only looks at the first pixels. */
-bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *finish);
+ * Past the writer's capacity it only looks at the first pixels. `parts` is NULL, or the images of
+ * a stack that has not been made, whose node then has the first one's data. */
+bool hr_write_as_image(hr_writer *writer, const hr_node *node, const hr_finish *finish,
+                       const float *const *parts);
 
 #endif

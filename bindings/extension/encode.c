@@ -45,7 +45,7 @@ static bool write_array(encoder *self, hr_node *node) {
     if (node->strided && !(self->keep_layout && is_dense(node, true)))
         return hr_write_separated(self->writer, node);
     const hr_finish *finish = node->kind == HR_KIND_TENSOR && !node->strided ? last_finish() : NULL;
-    if (!finish || !hr_write_as_image(self->writer, node, finish))
+    if (!finish || !hr_write_as_image(self->writer, node, finish, NULL))
         hr_write(self->writer, node);
     return true;
 }
@@ -114,6 +114,47 @@ static verdict encode_array(encoder *self, PyObject *object, hr_kind kind, bool 
     PyObject *compact = PyObject_CallMethod(object, tensor ? "contiguous" : "copy", NULL);
     verdict result = compact ? encode_array(self, compact, kind, true) : RAISED;
     Py_XDECREF(compact);
+    return result;
+}
+
+/* False, perhaps with an exception, unless the tensors are alike and are images to the last finish.
+ * Their capsules take their places in the list. */
+static bool write_images(encoder *self, PyObject *list) {
+    size_t count = (size_t)PyList_Size(list);
+    const float **parts = last_finish() ? calloc(count + 1, sizeof *parts) : NULL;
+    hr_node first = {.kind = HR_KIND_TENSOR};
+    bool suited = parts != NULL;
+    for (size_t index = 0; suited && index < count; index++) {
+        PyObject *capsule = PyObject_CallFunctionObjArgs(
+            hooks.export_tensor, PyList_GetItem(list, (Py_ssize_t)index), NULL);
+        hr_node part = {.kind = HR_KIND_TENSOR};
+        suited = capsule && !PyList_SetItem(list, (Py_ssize_t)index, capsule) &&
+                 PyCapsule_IsValid(capsule, DLPACK_CAPSULE) &&
+                 describe_tensor(PyCapsule_GetPointer(capsule, DLPACK_CAPSULE), &part) &&
+                 (!part.strided || is_dense(&part, false)) &&
+                 (uintptr_t)part.array.data % sizeof(float) == 0;
+        first = index ? first : part;
+        suited = suited && part.array.dimensions == 3 && part.count == first.count;
+        parts[index] = part.array.data;
+    }
+    memmove(first.array.shape + 1, first.array.shape, 3 * sizeof first.array.shape[0]);
+    first.array.shape[0] = (int64_t)count;
+    first.array.dimensions = 4;
+    suited = suited && hr_array_bytes(&first.array, &first.count) &&
+             hr_write_as_image(self->writer, &first, last_finish(), parts);
+    free((void *)parts);
+    return suited;
+}
+
+static verdict encode_stack(encoder *self, PyObject *stack) {
+    PyObject *list = PyObject_CallMethod(stack, "parts", NULL);
+    bool written = list && write_images(self, list);
+    Py_XDECREF(list);
+    if (written || PyErr_Occurred())
+        return written ? WRITTEN : RAISED;
+    PyObject *made = PyObject_CallMethod(stack, "make", NULL);
+    verdict result = made ? encode_array(self, made, HR_KIND_TENSOR, false) : RAISED;
+    Py_XDECREF(made);
     return result;
 }
 
@@ -196,6 +237,8 @@ static verdict encode(encoder *self, PyObject *object, int depth) {
         return encode_array(self, object, HR_KIND_TENSOR, false);
     if ((PyObject *)type == hooks.ndarray_type)
         return encode_array(self, object, HR_KIND_NDARRAY, false);
+    if ((PyObject *)type == hooks.stack_type)
+        return encode_stack(self, object);
     if (type == &PyTuple_Type || type == &PyList_Type)
         return encode_sequence(self, object, type == &PyList_Type ? HR_KIND_LIST : HR_KIND_TUPLE,
                                depth);

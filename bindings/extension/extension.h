@@ -10,7 +10,7 @@ typedef struct hr_routine hr_routine;
 
 /* What only Python can do; headrace._base.transport supplies it and describes each entry. */
 typedef struct py_hooks {
-    PyObject *tensor_type, *ndarray_type, *scalar_types;
+    PyObject *tensor_type, *ndarray_type, *stack_type, *scalar_types;
     PyObject *export_tensor, *import_tensor, *dumps, *loads, *describe_key;
 } py_hooks;
 

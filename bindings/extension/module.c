@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "datasets/jpeg_index.h"
 #include "sched/guest.h"
 #include "sched/order.h"
 #include "workers/port.h"
@@ -55,9 +56,10 @@ void free_instance(PyObject *self) {
 static PyObject *set_hooks(PyObject *module, PyObject *arguments) {
     (void)module;
     py_hooks given;
-    if (!PyArg_ParseTuple(arguments, "OOO!OOOOO", &given.tensor_type, &given.ndarray_type,
-                          &PyFrozenSet_Type, &given.scalar_types, &given.export_tensor,
-                          &given.import_tensor, &given.dumps, &given.loads, &given.describe_key))
+    if (!PyArg_ParseTuple(arguments, "OOOO!OOOOO", &given.tensor_type, &given.ndarray_type,
+                          &given.stack_type, &PyFrozenSet_Type, &given.scalar_types,
+                          &given.export_tensor, &given.import_tensor, &given.dumps, &given.loads,
+                          &given.describe_key))
         return NULL;
     Py_INCREF(arguments); /* keeps them all for the life of the process */
     hooks = given;
@@ -98,6 +100,23 @@ static PyObject *default_budget(PyObject *module, PyObject *unused) {
     (void)module;
     (void)unused;
     return PyLong_FromUnsignedLongLong(hr_default_budget());
+}
+
+static PyObject *default_index_size(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    return PyLong_FromSize_t(hr_default_index_size());
+}
+
+static PyObject *open_jpeg_index(PyObject *module, PyObject *arguments) {
+    (void)module;
+    int file = -1;
+    size_t size = 0;
+    uint64_t files = 0;
+    if (!PyArg_ParseTuple(arguments, "ikk", &file, &size, &files))
+        return NULL;
+    hr_jpeg_index_open(file, size, files);
+    Py_RETURN_NONE;
 }
 
 static PyObject *own_cores(PyObject *module, PyObject *unused) {
@@ -204,6 +223,8 @@ static PyMethodDef functions[] = {
     {"render", render, METH_VARARGS, NULL},
     {"send_images_as_bytes", send_images_as_bytes, METH_O, NULL},
     {"default_budget", default_budget, METH_NOARGS, NULL},
+    {"default_index_size", default_index_size, METH_NOARGS, NULL},
+    {"open_jpeg_index", open_jpeg_index, METH_VARARGS, NULL},
     {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"keeping_signal_action", keeping_signal_action, METH_VARARGS, NULL},

@@ -550,6 +550,7 @@ class TooLargeError(ValueError): ...
 def set_hooks(
     tensor_type: type,
     ndarray_type: type,
+    stack_type: type,
     scalar_types: frozenset[type],
     export_tensor: Callable[[Any], object],
     import_tensor: Callable[[Any], object],
@@ -599,6 +600,8 @@ def list_gpus(library: str | None, /) -> list[Gpu] | None:
 
 def read_limits(root: bytes, /) -> Limits: ...
 def default_budget() -> int: ...
+def default_index_size() -> int: ...
+def open_jpeg_index(descriptor: int, size: int, files: int, /) -> None: ...
 def keeping_signal_action(setter: Any, number: int, handler: object, /) -> object:
     """Calls `setter(number, handler)`, and leaves the kernel's action for that signal as it was."""
 

@@ -8,6 +8,7 @@
 
 #include <jpeglib.h>
 
+#include "datasets/jpeg_index.h"
 #include "headrace/headrace.h"
 #include "tests/c/support.h"
 #include "workers/ops/pipeline.h"
@@ -20,6 +21,8 @@ typedef struct file {
     uint8_t *data;
     size_t size;
 } file;
+
+static file forms[FORMS];
 
 static file make_png(const uint8_t *pixels) {
     png_image image = {
@@ -56,7 +59,7 @@ static file make_file(int form) {
         jpeg_set_colorspace(&jpeg, JCS_GRAYSCALE);
     if (form / 7 == 1)
         jpeg_simple_progression(&jpeg);
-    jpeg.restart_interval = form % 4 == 2 ? 3 : 0;
+    jpeg.restart_interval = form % 4 == 2 ? 3 : form == 3 ? 1 : form == 5 ? 500 : 0;
     jpeg.optimize_coding = form % 2;
     jpeg_start_compress(&jpeg, TRUE);
     for (size_t row = 0; row < HEIGHT; row++)
@@ -119,6 +122,62 @@ static void a_crop_equals_that_part_of_the_whole(void **state) {
         free(made.data);
     }
     hr_scratch_free(&scratch);
+}
+
+static void *crop_each_form(void *seed) {
+    hr_scratch scratch = {0};
+    for (int form = 0; form < FORMS; form++) {
+        hr_pixels whole;
+        require(decode(forms[form], (hr_region){0}, &scratch, &whole) == HR_OK);
+        compare_crops(forms[form], &whole, 100, seed);
+    }
+    hr_scratch_free(&scratch);
+    return NULL;
+}
+
+/* From here on, every test has an index. */
+static void so_it_does_while_threads_fill_the_index(void **state) {
+    (void)state;
+    for (int form = 0; form < FORMS; form++)
+        forms[form] = make_file(form);
+    hr_jpeg_index_open(-1, 8 << 20, 1);
+    pthread_t threads[3];
+    uint64_t seeds[] = {1, 2, 3};
+    for (size_t index = 0; index < COUNT_OF(threads); index++)
+        require(!pthread_create(&threads[index], NULL, crop_each_form, &seeds[index]));
+    for (size_t index = 0; index < COUNT_OF(threads); index++)
+        require(!pthread_join(threads[index], NULL));
+    hr_marks *marks = hr_jpeg_index_marks((hr_bytes){forms[0].data, forms[0].size}, SIZE_MAX);
+    require(marks && marks->count > 10);
+    assert_int_not_equal(marks->at[marks->count / 2], 0);
+
+    /* A crop below a mark does begin there: with another level, it comes out otherwise. */
+    hr_scratch scratch[2] = {0};
+    hr_pixels pixels[2];
+    for (size_t turn = 0; turn < 2; turn++) {
+        require(!decode(forms[0], (hr_region){0, 50, 8, 1}, &scratch[turn], &pixels[turn]));
+        for (size_t index = 0; index < marks->count; index++)
+            marks->at[index] ^= marks->at[index] ? 64 : 0;
+    }
+    assert_memory_not_equal(pixels[0].data, pixels[1].data, 24);
+    hr_scratch_free(&scratch[0]);
+    hr_scratch_free(&scratch[1]);
+    for (int form = 0; form < FORMS; form++)
+        free(forms[form].data);
+}
+
+/* It must come last. */
+static void the_index_suits_fourteen_million_files_and_may_fill_up(void **state) {
+    (void)state;
+    hr_jpeg_index_open(-1, 0, 14000000);
+    static uint64_t content[1024];
+    const hr_marks *marks = hr_jpeg_index_marks((hr_bytes){(uint8_t *)content, 8192}, 3000);
+    require(marks);
+    size_t bytes = HR_STORE_OVERHEAD + sizeof *marks + marks->count * sizeof marks->at[0];
+    assert_true(marks->count >= 3 && bytes * 14000000 < HR_LARGEST_JPEG_INDEX * 99 / 100);
+    while (hr_jpeg_index_marks((hr_bytes){(uint8_t *)content, 4096}, 3000))
+        content[0]++;
+    a_crop_equals_that_part_of_the_whole(NULL);
 }
 
 static void so_does_a_crop_of_a_real_file(void **state) {
@@ -445,6 +504,7 @@ static void without_python_a_bad_file_is_an_error_with_its_path(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_crop_equals_that_part_of_the_whole),
+        cmocka_unit_test(so_it_does_while_threads_fill_the_index),
         cmocka_unit_test(so_does_a_crop_of_a_real_file),
         cmocka_unit_test(a_truncated_file_fails_wherever_the_crop_falls),
         cmocka_unit_test(damage_that_is_accepted_gives_libjpegs_pixels),
@@ -456,6 +516,7 @@ int main(void) {
         cmocka_unit_test(a_row_tells_whether_its_move_overwrites_its_input),
         cmocka_unit_test(a_part_of_any_moves_result_equals_that_part_of_the_whole),
         cmocka_unit_test(without_python_a_bad_file_is_an_error_with_its_path),
+        cmocka_unit_test(the_index_suits_fourteen_million_files_and_may_fill_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,10 +12,10 @@ JDIMENSION __wrap_jpeg_skip_scanlines(j_decompress_ptr jpeg, JDIMENSION count) {
     return __real_jpeg_skip_scanlines(jpeg, count - lost) + lost;
 }
 
-void __real_hr_huffman_take_over(j_decompress_ptr jpeg, size_t left, size_t right);
-void __wrap_hr_huffman_take_over(j_decompress_ptr jpeg, size_t left, size_t right);
-void __wrap_hr_huffman_take_over(j_decompress_ptr jpeg, size_t left, size_t right) {
-    __real_hr_huffman_take_over(jpeg, has_other_blocks ? right - 1 : left, right);
+void __real_hr_huffman_take_over(j_decompress_ptr jpeg, hr_bytes file, size_t left, size_t right);
+void __wrap_hr_huffman_take_over(j_decompress_ptr jpeg, hr_bytes file, size_t left, size_t right);
+void __wrap_hr_huffman_take_over(j_decompress_ptr jpeg, hr_bytes file, size_t left, size_t right) {
+    __real_hr_huffman_take_over(jpeg, file, has_other_blocks ? right - 1 : left, right);
 }
 
 static void a_sound_library_gets_the_fastest_method(void **state) {

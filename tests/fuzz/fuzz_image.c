@@ -1,4 +1,5 @@
 /* The codecs' wrappers and the image steps. An input is four steps of four bytes, then a file. */
+#include "datasets/jpeg_index.h"
 #include "tests/fuzz/target.h"
 #include "workers/ops/pipeline.h"
 
@@ -48,6 +49,7 @@ static hr_image_recipe read_recipe(const uint8_t *data) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < STEPS * STEP_BYTES)
         return 0;
+    hr_jpeg_index_open(-1, 64 << 20, 1);
     hr_image_recipe recipe = read_recipe(data);
     hr_pipeline pipeline = {0};
     hr_image image;

@@ -42,6 +42,24 @@ def export_tensor(tensor: torch.Tensor) -> object:
         return None
 
 
+class Stack:
+    """Stands for torch.stack of tensors of one shape and dtype. Images are written one by one."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, parts: Sequence[torch.Tensor]) -> None:
+        self._parts = parts
+
+    def parts(self) -> list[torch.Tensor]:
+        return list(self._parts)
+
+    def make(self) -> torch.Tensor:
+        return torch.stack(self.parts())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return torch.as_tensor, (self.make(),)
+
+
 def _tensor_at(index: int) -> torch.Tensor:
     """Stands for a tensor in a pickle; _Unpickler puts the real lookup in its place."""
     raise pickle.UnpicklingError(f"tensor {index} is not part of this pickle")
@@ -156,6 +174,7 @@ def install_hooks() -> None:
     _core.set_hooks(
         torch.Tensor,
         np.ndarray,
+        Stack,
         SCALAR_TYPES,
         export_tensor,
         from_dlpack,

@@ -15,9 +15,11 @@ import torch
 
 from headrace import _core
 from headrace._base import forks, machine, ranks, seeding
+from headrace._base.arguments import length
 from headrace._base.decision import Decision
 from headrace._base.format import format_seconds
 from headrace._base.stalls import StallTimer
+from headrace._ops import jpeg_index
 from headrace._ops.steps import NotNativeError
 from headrace._plan import datasets, samplers
 from headrace._plan.decide import without_native
@@ -104,6 +106,12 @@ def _torchs_order(settings: Settings, decisions: Decisions) -> TorchsOrder:
     )
 
 
+def _share_jpeg_index(settings: Settings) -> jpeg_index.JpegIndex | None:
+    if settings.options.native is False:
+        return None
+    return jpeg_index.share(None if settings.is_stream else length(settings.dataset))
+
+
 class Session:
     def __init__(
         self,
@@ -157,6 +165,7 @@ class Session:
             salts=self.resources.salts,
             may_own_generators=may_own,
             defers_images=decisions.defers_images.value,
+            jpeg_index=_share_jpeg_index(settings),
             torchs=torchs,
             trusted_since=began or time.time(),
             keys_are_batches=loop.takes_batches_as_keys and settings.batched,

@@ -18,6 +18,7 @@ from headrace._compat import hugging_face
 from headrace._compat.processes import wrap_exception
 from headrace._plan.changeable import assigns_attributes, fingerprint
 from headrace._plan.decisions import Grain
+from headrace._worker import stacking
 from headrace._worker.errors import PendingFailure, TolerantFetcher
 from headrace._worker.loop import WorkerLoop
 from headrace._worker.streams import StreamedMaker, shuffle_pipe
@@ -77,7 +78,7 @@ class BoundLoop(WorkerLoop):
         kept = super().initialise()
         self._stream = None
         if config.grain is Grain.STREAMED:
-            source = config.dataset, config.collate_fn, config.batched, torchs.drop_last
+            source = config.dataset, self._collate_fn(), config.batched, torchs.drop_last
             self._stream = StreamedMaker(*source)
             self._fetch, self._collate = self._stream.fetch, self._stream.collate  # type: ignore[assignment]
         self._seed, self._made = torch.initial_seed(), 0
@@ -92,6 +93,11 @@ class BoundLoop(WorkerLoop):
             and assigns_attributes(config.dataset)
         )
         return kept
+
+    def _collate_fn(self) -> Callable[[Any], Any]:
+        given = self.config.collate_fn
+        is_usual = given is data.default_collate and self.config.batched
+        return stacking.collate if is_usual and self.config.defers_images else given
 
     def _begin(self, beginning: Beginning) -> None:
         ahead = self._made - beginning.kept

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace._base.seeding import Salts
+from headrace._ops.jpeg_index import JpegIndex
 from headrace._plan.decisions import Grain
 
 # A report is one datagram, so that processes can share the socket without a lock.
@@ -47,6 +48,7 @@ class WorkerConfig:
     salts: Salts
     may_own_generators: bool
     defers_images: bool
+    jpeg_index: JpegIndex | None = None
     torchs: "TorchsOrder | None" = None
     trusted_since: float = 0  # what was cached on disk before this must be checked
     keys_are_batches: bool = False

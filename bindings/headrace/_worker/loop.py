@@ -78,6 +78,8 @@ class WorkerLoop:
             kept = _recognised(config.dataset) == before and self._table == self._stock_table
             pairs = zip(seeding.global_digests(), digests, strict=True)
             globals_salts = [0 if now == then else now for now, then in pairs]
+        if config.jpeg_index is not None:
+            config.jpeg_index.open()
         defer_images(config.defers_images, self.warn)
         _core.send_images_as_bytes(config.defers_images and self._sends_images_as_bytes)
         self._may_stack = not config.stacked or collates_as_written(())
@@ -101,6 +103,9 @@ class WorkerLoop:
         """Neither C nor another worker knows what has been done to torch's collation here."""
         return not self._may_stack or self._table != self._stock_table
 
+    def _collate_fn(self) -> _Function:
+        return self.config.collate_fn
+
     def _open_maker(self) -> IndexedMaker:
         config = self.config
         kind = _MAKERS.get(config.grain, IndexedMaker) if config.batched else IndexedMaker
@@ -108,7 +113,7 @@ class WorkerLoop:
             kind = IndexedMaker
         if config.grain is Grain.SAMPLES and fetches_batches(config.dataset):
             kind = SplitMaker
-        maker = kind(config.dataset, config.collate_fn, config.batched)
+        maker = kind(config.dataset, self._collate_fn(), config.batched)
         if config.native_prefix:
             maker.load = with_native_prefix(config.dataset)
         return maker
