@@ -266,6 +266,7 @@ hr_loader_state hr_loader_describe(hr_loader *loader) {
                              .whole_batches = status.whole_batches,
                              .reads_ahead = loader->readahead.thread_count > 0,
                              .burst = hr_sched_burst(loader->sched),
+                             .keys_can_wait = hr_sched_keys_can_wait(loader->sched),
                              .failed = loader->failure.status != HR_OK,
                              .has_lost_fetcher = loader->fetcher.was_lost,
                              .has_failure = hr_sched_next_failure(loader->sched) != NULL,

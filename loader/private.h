@@ -105,7 +105,7 @@ typedef struct hr_submission {
 typedef struct hr_loader_state {
     size_t window, slow_pool, workers;
     size_t guesses_wanted, guesses_begun;
-    size_t burst;
+    size_t burst, keys_can_wait;
     uint64_t memory_budget, moved_samples;
     bool whole_batches, reads_ahead;
     bool failed; /* for good */

@@ -196,6 +196,8 @@ void hr_sched_begin_epoch(hr_sched *sched);
 void hr_sched_abandon(hr_sched *sched);
 /* How many more groups to submit now. */
 size_t hr_sched_wanted(const hr_sched *sched);
+/* How many deliveries may follow that before the owner asks again. */
+size_t hr_sched_keys_can_wait(const hr_sched *sched);
 /* False, with nothing changed, if memory is short. */
 bool hr_sched_submit(hr_sched *sched, hr_group *group);
 void hr_sched_end_of_keys(hr_sched *sched);

@@ -7,8 +7,10 @@
 #define LEAD_MARGIN 1.25 /* a cost is a prediction, so start a little earlier than it says */
 #define DEPTH_MARGIN 2.0
 #define LEAST_DEEP_WINDOW 8
-#define GUESS_SECONDS 2e-7 /* for each key of an epoch, to draw a guess and to fit it in */
-#define HORIZON_AT_ONCE 16 /* batches, so that drawing far ahead never holds up the trainer */
+#define GUESS_SECONDS 2e-7       /* for each key of an epoch, to draw a guess and to fit it in */
+#define HORIZON_AT_ONCE 16       /* batches, so that drawing far ahead never holds up the trainer */
+#define PARTS_OF_WINDOW 4        /* of which one may run empty before it is filled again */
+#define LONGEST_WITHOUT_KEYS 0.1 /* seconds */
 #define FIRST_NUMBER ((uint64_t)1 << 32) /* so that no origin is below zero */
 
 hr_sched *hr_sched_create(const hr_sched_settings *settings, hr_costs *costs) {
@@ -125,6 +127,14 @@ size_t hr_sched_wanted(const hr_sched *sched) {
     /* Guesses are confirmed at once, so that no work goes into wrong ones. */
     size_t wanted = room(sched, sched->groups - sched->guesses);
     return wanted > sched->guesses ? wanted : sched->guesses;
+}
+
+size_t hr_sched_keys_can_wait(const hr_sched *sched) {
+    if (!sched->settings.deepen || sched->step <= 0 || !hr_sched_has_delivered(sched) ||
+        hr_sched_wanted(sched) > sched->groups / 2)
+        return 0;
+    size_t spare = hr_sched_depth(sched) / PARTS_OF_WINDOW;
+    return (size_t)fmin((double)spare, LONGEST_WITHOUT_KEYS / fmax(sched->mean_step, sched->step));
 }
 
 size_t hr_sched_guesses_wanted(const hr_sched *sched) {

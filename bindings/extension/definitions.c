@@ -163,7 +163,7 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
     [TUPLE_FAILED_SAMPLE] = PLAIN("FailedSample", "position seed key problem"),
     [TUPLE_DELIVERY] = PLAIN("Delivery", "status batch failed keys positions number unfinished"),
     [TUPLE_NEEDS] = PLAIN("Needs", "batches lost_slot vacant_slot has_failure has_moved "
-        "has_lost_fetcher"),
+        "has_lost_fetcher can_wait"),
     [TUPLE_ACTIVITY] = PLAIN("Activity", "slot seconds keys collating"),
     [TUPLE_ASSIGNMENT] = PLAIN("Assignment", "collates seed fixed_seed probes"),
     [TUPLE_TASK] = PLAIN("Task", "number name seed fixed_seed made fetched"),

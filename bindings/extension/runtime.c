@@ -269,10 +269,10 @@ static PyObject *runtime_needs(PyObject *self, PyObject *unused) {
         return NULL;
     hr_loader_state state = hr_loader_describe(loader);
     return build_tuple(
-        TUPLE_NEEDS, "nNNOOO", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
+        TUPLE_NEEDS, "nNNOOOn", (Py_ssize_t)(hr_loader_wanted(loader) + state.guesses_wanted),
         slot_or_none(state.lost_slot), slot_or_none(state.vacant_slot),
         state.has_failure ? Py_True : Py_False, state.moved_samples ? Py_True : Py_False,
-        state.has_lost_fetcher ? Py_True : Py_False);
+        state.has_lost_fetcher ? Py_True : Py_False, (Py_ssize_t)state.keys_can_wait);
 }
 
 static PyObject *runtime_has_failed(PyObject *object, PyObject *unused) {

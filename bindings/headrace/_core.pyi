@@ -487,6 +487,7 @@ class Needs(NamedTuple):
     has_failure: bool
     has_moved: bool
     has_lost_fetcher: bool
+    can_wait: int  # deliveries until it must be asked again
 
 class FetchOrder(NamedTuple):
     slot: int

@@ -24,22 +24,19 @@ SCALAR_TYPES = frozenset(
 _PROTOCOL = 4
 
 
-def export_tensor(tensor: torch.Tensor) -> object:
-    """A DLPack capsule, or None if the tensor is more than its bytes."""
-    if (
-        not tensor.is_cpu
-        or tensor.requires_grad
-        or tensor.__dict__
-        or tensor.is_conj()
-        or tensor.is_neg()
-        or tensor.is_nested
-        or tensor.dim() > _core.MAX_DIMENSIONS
-    ):
+def _export_tensor(tensor: torch.Tensor) -> object:
+    """A DLPack capsule, or None if the tensor is more than its bytes. C checks the capsule."""
+    if tensor.requires_grad or tensor.__dict__ or tensor.is_conj() or tensor.is_neg():
         return None
     try:
         return to_dlpack(tensor)
-    except (BufferError, RuntimeError):  # sparse, quantised
+    except (BufferError, RuntimeError):  # sparse, quantised, nested
         return None
+
+
+def can_export(value: Any) -> bool:
+    is_usual = type(value) is torch.Tensor and value.is_cpu and not value.is_nested
+    return is_usual and value.dim() <= _core.MAX_DIMENSIONS and _export_tensor(value) is not None
 
 
 class Stack:
@@ -75,7 +72,7 @@ class TensorPickler(ForkingPickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is torch.Tensor and export_tensor(value) is not None:
+        if kind is torch.Tensor and can_export(value):
             self.tensors.append(value)
             return _tensor_at, (len(self.tensors) - 1,)
         if isinstance(value, torch.Tensor):
@@ -176,7 +173,7 @@ def install_hooks() -> None:
         np.ndarray,
         Stack,
         SCALAR_TYPES,
-        export_tensor,
+        _export_tensor,
         from_dlpack,
         _dumps,
         load_pickle,

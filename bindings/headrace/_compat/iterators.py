@@ -5,8 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from headrace._compat.loader import MODULE, TORCH_SERVES
 from headrace._compat.probe import Probe, find
 
@@ -29,6 +27,9 @@ INLINE = Probe(
 PROFILER = Probe(
     "next() takes a few microseconds more", {"torch": "_C._autograd._profiler_enabled"}
 )
+
+is_profiling: Callable[[], bool] = find("torch", "_C._autograd._profiler_enabled") or (lambda: True)
+DELIVERED = "_num_yielded"  # the attribute in which an iterator counts its batches
 
 
 class BaseIterator(_Base):
@@ -65,7 +66,7 @@ class BaseIterator(_Base):
         """torch's label for its profiler takes longer than all the rest, even with that off."""
         length = self._IterableDataset_len_called
         is_too_long = length is not None and self._num_yielded >= length  # torch warns of it
-        if is_too_long or not PROFILER.passes() or torch._C._autograd._profiler_enabled():
+        if is_too_long or not PROFILER.passes() or is_profiling():
             return _Base.__next__(self)
         batch = self._next_data()
         self._num_yielded += 1

@@ -7,6 +7,7 @@ them again, so positions are all that need be kept, with a checksum to prove tha
 import collections
 import itertools
 import zlib
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -43,18 +44,17 @@ class Held(NamedTuple):
 
 def _with_lead(batches: list[list[int]], lead: Sequence[int]) -> Iterator[tuple[list[int], bytes]]:
     """The same keys in batches of the same sizes, with each key of `lead` in its place there."""
-    keys = np.fromiter(itertools.chain.from_iterable(batches), np.int64)
-    front = np.array(lead[: len(keys)], np.int64)
-    drawn_at = {int(keys[place]): place for place in np.flatnonzero(np.isin(keys, front))}
-    order = np.full(len(keys), -1)
-    order[: len(front)] = [drawn_at.pop(key, -1) for key in front.tolist()]
-    others = np.ones(len(keys), bool)
-    others[order[order >= 0]] = False
-    order[order < 0] = np.flatnonzero(others)
-    size = len(batches[0])
-    lateness = (np.arange(len(keys)) // size - order // size).astype(np.int32)
-    for start in range(0, len(keys), size):
-        yield keys[order[start : start + size]].tolist(), lateness[start : start + size].tobytes()
+    keys, size = list(itertools.chain.from_iterable(batches)), len(batches[0])
+    front = [int(key) for key in lead[: len(keys)]]
+    is_led = set(front).__contains__
+    drawn_at = {keys[at]: at for at in itertools.compress(itertools.count(), map(is_led, keys))}
+    led = [drawn_at.pop(key, -1) for key in front]
+    others = itertools.filterfalse(set(led).__contains__, itertools.count())
+    order = itertools.chain([next(others) if at < 0 else at for at in led], others)
+    for number, batch in enumerate(batches):
+        places = list(itertools.islice(order, len(batch)))
+        lateness = array("i", [number - at // size for at in places])
+        yield [keys[at] for at in places], lateness.tobytes()
 
 
 class Cursor:
@@ -70,7 +70,7 @@ class Cursor:
         self.salts: Callable[[], list[int] | None] = list
         self.failures: FailureLog | None = None
         self.held: Held | None = None
-        self._last: Sequence[int] | None = None  # the positions of the last batch
+        self.last: Sequence[int] | None = None  # the positions of the last batch
         self.shared_seed: int | None = None  # with which a data pipe is shuffled
         self.batches = 0  # delivered
         self.frontier = 0  # no position from here on has been delivered
@@ -92,7 +92,7 @@ class Cursor:
         return range(self.drawn_keys - len(keys), self.drawn_keys)
 
     def note_delivered(self, positions: Sequence[int]) -> None:
-        self.batches, self._last = self.batches + 1, positions
+        self.batches, self.last = self.batches + 1, positions
         if isinstance(positions, range) and positions.start == self.frontier:
             self.frontier = positions.stop
         elif positions:
@@ -113,7 +113,7 @@ class Cursor:
     def save(self, finished: bool, one_back: bool = False) -> dict[str, Any]:
         """The "epoch" of a state_dict. With `one_back`, the last batch counts as not delivered."""
         is_held = self.held is not None and self.held.is_counted
-        is_ahead = (one_back or is_held) and self._last is not None
+        is_ahead = (one_back or is_held) and self.last is not None
         batches = self.batches - is_ahead
         return {
             "base_seed": self.base_seed,
@@ -121,7 +121,7 @@ class Cursor:
             "finished": finished or (self.finished and not is_ahead),
             "batches": batches,
             "frontier": self.frontier,
-            "missing": sorted(self.missing.union(self._last or () if is_ahead else ())),
+            "missing": sorted(self.missing.union(self.last or () if is_ahead else ())),
             "checksum": self._frontier_checksum(),
             "start": self.start,
             "by_sample": self.by_sample,

@@ -1,5 +1,6 @@
 """What the iterators on the runtime share: they supply it, and hand its batches to the user."""
 
+import contextlib
 import multiprocessing.util
 import threading
 import time
@@ -147,6 +148,7 @@ class RuntimeIterator(Resumable, WorkersBase):
             self._ended = self._keys_have_ended = False
             self._sampler_error: Exception | None = None
             self._taken: Delivery | None = None
+            self._quickly_taken: list[Delivery] = []  # one at most, that comes after that
             self._submitted = 0
             self._open_epoch(torchs_part, is_first)
             self._cursor.salts = self._session.resources.salts.peek
@@ -224,6 +226,10 @@ class RuntimeIterator(Resumable, WorkersBase):
     def _take(self) -> Delivery | None:
         """The next batch, or None at the end."""
         # Kept on the iterator, so that a Ctrl-C does not lose the batch.
+        while self._taken is None and self._quickly_taken:
+            with contextlib.suppress(IndexError):  # another thread has had it
+                early = self._quickly_taken.pop()
+                self._taken = early if early.status == Status.OK else None
         if self._taken is None and not self._ended:
             self._taken = self._wait()
         if self._taken is not None:

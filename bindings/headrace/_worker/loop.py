@@ -19,6 +19,7 @@ from headrace._deferred.start import defer_images
 from headrace._ops.steps import NotNativeError
 from headrace._plan.datasets import fetches_batches, name_sample
 from headrace._plan.decisions import Grain
+from headrace._plan.lookups import only_looks_up
 from headrace._plan.randomness import owned_generators
 from headrace._plan.recognise import recognise, with_native_prefix
 from headrace._remote import reading
@@ -86,6 +87,7 @@ class WorkerLoop:
         if not config.stacked:
             self._stock_table = dict(self._table)
         self._seed_all = self._open_seeder(globals_salts).seed
+        self._only_looks_up = only_looks_up(config.dataset)
         maker = self._open_maker()
         self._kind = type(maker)
         self._load, self._fetch = maker.load, maker.fetch
@@ -144,6 +146,7 @@ class WorkerLoop:
         port.keep()
 
     def _make_samples(self, port: _core.Port) -> None:
+        may_stay = not self._only_looks_up or self._must_collate_here()
         while task := port.claim():
             key = task.number
             try:
@@ -152,12 +155,13 @@ class WorkerLoop:
                 if task.fetched:
                     reading.forget()
                     reading.hand_over(task.fetched)
-                self._seed_all(task.seed, task.fixed_seed)
+                if task.name or not self._only_looks_up:
+                    self._seed_all(task.seed, task.fixed_seed)
                 sample = self._load(key)
             except Exception:
                 port.put(self._failure(key), True)
                 continue
-            if self._must_collate_here():
+            if may_stay and self._must_collate_here():
                 port.keep()
                 continue
             try:
@@ -199,7 +203,8 @@ class WorkerLoop:
                 if task.made:
                     samples.append(port.load())
                 elif not fetches:
-                    self._seed_all(task.seed, task.fixed_seed)
+                    if task.name or not self._only_looks_up:
+                        self._seed_all(task.seed, task.fixed_seed)
                     samples.append(self._load(key))
                 elif assignment.probes:
                     self._seed_all(task.seed, task.fixed_seed)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from headrace._base.transport import TensorPickler, export_tensor, load_pickle
+from headrace._base.transport import TensorPickler, can_export, load_pickle
 
 _DEEPEST = 8
 _LONGEST_MIXED = 64  # a longer list that begins with a number or a text holds nothing else
@@ -40,7 +40,7 @@ class _ViewPickler(TensorPickler):
     memories: Mapping[int, torch.Tensor]
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and export_tensor(value) is not None:
+        if can_export(value):
             memory = self.memories.get(value.untyped_storage().data_ptr(), value)
             if memory is not value:
                 layout = value.storage_offset(), tuple(value.shape), value.stride()
