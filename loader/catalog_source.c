@@ -54,7 +54,8 @@ static hr_status make(const hr_source *source, void **local, const hr_request *r
     hr_entry entry = hr_catalog_entry(catalog, (size_t)request->key);
     hr_input input = {.place = hr_catalog_place(catalog, &entry, path),
                       .random = request->random,
-                      .threads = request->threads};
+                      .threads = request->threads,
+                      .may_pack = request->may_pack};
     if (catalog->label_kind == HR_LABEL_NONE)
         input.detail = (hr_bytes){(uint8_t *)catalog->heap + entry.detail, entry.detail_size};
     if (input.detail.size && !input.detail.data[input.detail.size - 1]) /* it may be a path */

@@ -18,7 +18,7 @@ static hr_status check_one(void *context, size_t index, size_t thread, hr_error 
     const checking *self = context;
     checker *own = &self->checkers[thread];
     hr_random random;
-    hr_request request = {self->first + (int64_t)index, &random, 1, {0}};
+    hr_request request = {self->first + (int64_t)index, &random, 1, {0}, false};
     hr_random_seed(&random, (uint64_t)request.key);
     hr_draft draft;
     hr_writer writer;

@@ -9,6 +9,7 @@
 hr_factory hr_factory_open(hr_loader *loader) {
     hr_lock(loader);
     hr_sched_supply_only(loader->sched);
+    loader->may_pack = false;
     loader->tolerant = false;
     hr_unlock(loader);
     return (hr_factory){loader->arena.mapping.file, loader->settings.workers,

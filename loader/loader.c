@@ -224,6 +224,8 @@ hr_status hr_loader_create_with(hr_loader **loader, hr_source *source, const hr_
         self->seeding = processes->seeding;
         self->native_salt = processes->native_salt;
     }
+    self->may_pack =
+        settings->collation.kind != HR_COLLATE_STACKED || !settings->collation.channels_last;
     self->sizes_itself = processes && processes->cores;
     self->tolerant = processes && processes->tolerant;
     self->spare_allowed = processes && processes->spare;

@@ -34,7 +34,7 @@ static hr_status make_and_store(hr_loader *loader, hr_pool_thread *thread, const
     hr_random random;
     hr_seeds seeds = item->key.seeds;
     hr_random_seed(&random, loader->native_salt ? seeds.fixed ^ loader->native_salt : seeds.usual);
-    hr_request request = {item->key.number, &random, loader->sample_threads, {0}};
+    hr_request request = {item->key.number, &random, loader->sample_threads, {0}, loader->may_pack};
     if (item->fetched.block)
         request.fetched = (hr_bytes){item->fetched.block->data, item->fetched.span.size};
     hr_draft draft;

@@ -141,6 +141,7 @@ struct hr_loader {
     size_t lost;
     hr_seeding seeding;
     bool spare_allowed, tolerant, sizes_itself, bound;
+    bool may_pack; /* its samples' records are read only here */
 
     pthread_t dispatcher;
     bool dispatcher_started;

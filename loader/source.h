@@ -9,6 +9,7 @@ typedef struct hr_request {
     hr_random *random; /* with the sample's seed */
     size_t threads;    /* that it may use */
     hr_bytes fetched;  /* as in datasets/fetched.h */
+    bool may_pack;     /* as in hr_input */
 } hr_request;
 
 /* A kind of source embeds this as its first member. */

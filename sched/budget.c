@@ -27,9 +27,9 @@ void hr_sched_expect(uint64_t *estimate, uint64_t bytes) {
     *estimate = bytes >= *estimate ? bytes : *estimate - (*estimate - bytes + 15) / 16;
 }
 
-/* Samples are smaller than their batch or as large, so they wait as samples until they are
- * nearly due. One batch is enough where the next can be made well within a step, even by a thread
- * that must first finish a sample. More workers finish more batches while one is assembled. */
+/* Samples are smaller than their batch or as large, so they wait as samples until they are nearly
+ * due. One batch is enough where the next can be made well within a step, even by a thread that
+ * must first finish a sample. More workers finish more batches while one is assembled. */
 size_t hr_sched_assemble_ahead(const hr_sched *sched) {
     double making = sched->assemble_time + (sched->settings.native ? sched->costs->p99 : 0);
     bool is_tight = sched->step >= 0 && ASSEMBLY_MARGIN * making + WAKING > sched->step;

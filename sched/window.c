@@ -7,6 +7,7 @@
 #define LEAD_MARGIN 1.25 /* a cost is a prediction, so start a little earlier than it says */
 #define DEPTH_MARGIN 2.0
 #define LEAST_DEEP_WINDOW 8
+#define AMPLE_BYTES ((double)(128 << 20)) /* of samples, that a margin of safety may cost */
 #define GUESS_SECONDS 2e-7       /* for each key of an epoch, to draw a guess and to fit it in */
 #define HORIZON_AT_ONCE 16       /* batches, so that drawing far ahead never holds up the trainer */
 #define PARTS_OF_WINDOW 4        /* of which one may run empty before it is filled again */
@@ -97,8 +98,14 @@ size_t hr_sched_depth(const hr_sched *sched) {
     if (!sched->settings.deepen || !sched->batch_size || least >= HR_MAX_WINDOW)
         return least;
     double cover = DEPTH_MARGIN * lead(sched, sched->costs->worst) / (double)sched->batch_size;
-    double steady = fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW) +
-                    ceil(DEPTH_MARGIN * hr_fetching_depth(sched));
+    double ample = fmax((double)least + ceil(cover), LEAST_DEEP_WINDOW);
+    /* Of large batches, only what the trainer takes in that time. */
+    double taken =
+        sched->step > 0 ? fmin(cover, DEPTH_MARGIN * sched->costs->worst / sched->step) : 0;
+    double needed = fmax((double)least, (double)hr_sched_assemble_ahead(sched) + ceil(taken));
+    double cheap = AMPLE_BYTES / fmax((double)sched->sample_bytes * (double)sched->batch_size, 1);
+    double steady =
+        fmin(ample, fmax(needed, cheap)) + ceil(DEPTH_MARGIN * hr_fetching_depth(sched));
     return (size_t)fmin(steady + (double)hr_sched_burst(sched), HR_MAX_WINDOW);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define SMALLEST_POOLED ((size_t)128 << 10)
+#define MOST_WASTE 4 /* times the bytes that are needed, as for an epoch's last batch */
 #define HUGE_PAGE ((size_t)2 << 20)
 
 struct hr_buffer_pool {
@@ -117,33 +118,53 @@ static hr_buffer *map(size_t bytes) {
     return buffer;
 }
 
-static hr_buffer *map_fresh(hr_buffer_pool *pool, size_t bytes) {
+/* Lengthens `shorter`, which keeps its pages; or without one, maps a buffer afresh. */
+static hr_buffer *map_more(hr_buffer_pool *pool, hr_buffer *shorter, size_t bytes) {
     /* Sixteen sizes to the octave, so that batches of nearly the same size share buffers. */
     size_t grain = (size_t)1 << (59 - __builtin_clzl(bytes));
     size_t capacity = (bytes + grain - 1) / grain * grain;
-    if (pool->fits && !pool->fits(bytes))
+    size_t had = shorter ? shorter->capacity : 0;
+    if (pool->fits && !pool->fits(bytes - had))
         return NULL;
-    hr_buffer *buffer = map(capacity);
+    hr_buffer *buffer = shorter ? shorter : map(capacity);
     if (!buffer)
         return NULL;
+    void *data = shorter ? mremap(shorter->data, had, capacity, MREMAP_MAYMOVE) : buffer->data;
+    if (data == MAP_FAILED)
+        return NULL;
     if (capacity >= HUGE_PAGE)
-        (void)madvise(buffer->data, capacity, MADV_HUGEPAGE); /* only a hint */
+        (void)madvise(data, capacity, MADV_HUGEPAGE); /* only a hint */
+    buffer->data = data;
+    buffer->capacity = capacity;
     buffer->pool = pool;
-    pool->bytes += capacity;
+    pool->bytes += capacity - had;
     return buffer;
+}
+
+/* The smallest that holds as much and is not wasted on it; or else the largest that is too short.
+ */
+static hr_buffer **choose_kept(hr_buffer_pool *pool, size_t bytes) {
+    hr_buffer **fitting = NULL;
+    hr_buffer **shorter = NULL;
+    for (hr_buffer **link = &pool->kept; *link; link = &(*link)->next) {
+        size_t capacity = (*link)->capacity;
+        if (capacity < bytes && (!shorter || capacity > (*shorter)->capacity))
+            shorter = link;
+        if (capacity >= bytes && capacity / MOST_WASTE <= bytes &&
+            (!fitting || capacity < (*fitting)->capacity))
+            fitting = link;
+    }
+    return fitting ? fitting : shorter;
 }
 
 static hr_buffer *take_pooled(hr_buffer_pool *pool, size_t bytes) {
     pthread_mutex_lock(&pool->lock);
-    hr_buffer **link = &pool->kept;
-    /* One that is up to twice as large will do, as for an epoch's last batch. */
-    while (*link && ((*link)->capacity < bytes || (*link)->capacity / 2 > bytes))
-        link = &(*link)->next;
-    hr_buffer *buffer = *link;
-    if (buffer)
+    hr_buffer **link = choose_kept(pool, bytes);
+    hr_buffer *buffer = link ? *link : NULL;
+    if (!buffer || buffer->capacity < bytes)
+        buffer = map_more(pool, buffer, bytes);
+    if (buffer && link)
         *link = hr_buffer_retain(buffer)->next;
-    else
-        buffer = map_fresh(pool, bytes);
     pool->lent += buffer != NULL;
     pthread_mutex_unlock(&pool->lock);
     return buffer;

@@ -58,7 +58,7 @@ static hr_status add_array(walk *self, hr_node *node, char **data) {
 }
 
 static hr_kind shown_kind(const hr_node *node) {
-    return node->kind == HR_KIND_IMAGE ? HR_KIND_TENSOR : node->kind;
+    return node->kind >= HR_KIND_IMAGE ? HR_KIND_TENSOR : node->kind;
 }
 
 /* Reads the next node of a later sample, which must be of the first one's kind. */
@@ -87,6 +87,7 @@ static bool stacks_with(const hr_node *node, const hr_array *element) {
 /* An image that is shown as (height, width, channels) is only ever copied whole, as is a stack. */
 static bool can_be_placed(const hr_node *node) {
     return hr_kind_is_array(node->kind) && !node->strided && !node->detached &&
+           node->kind != HR_KIND_BITS &&
            (node->kind != HR_KIND_IMAGE ||
             (node->finish.output != HR_OUTPUT_PIXELS && node->array.dimensions == 3));
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "workers/ops/bits.h"
+
 #define LARGE ((size_t)128 << 10)
 #define LINE 64
 #define AHEAD 2048
@@ -112,6 +114,10 @@ static const int64_t *image_shape(const hr_node *image) {
     return image->array.shape + is_stack(image);
 }
 
+static size_t plane_of(const hr_node *bits) {
+    return (size_t)bits->array.shape[1] * (size_t)bits->array.shape[2];
+}
+
 static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
     node->strided = top->strided;
     node->array.dtype = top->dtype;
@@ -120,7 +126,13 @@ static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
     size_t bytes = 0;
     if (top->dimensions > HR_MAX_DIMENSIONS || !get(reader, node->array.shape, axes) ||
         (node->strided && !get(reader, node->strides, axes)) ||
-        !hr_array_bytes(&node->array, &bytes) || bytes != node->count ||
+        !hr_array_bytes(&node->array, &bytes))
+        return false;
+    if (node->kind == HR_KIND_BITS)
+        return bytes && top->dimensions == 3 && top->dtype.bits == 8 && !top->strided &&
+               !top->detached &&
+               node->count == (size_t)node->array.shape[0] * hr_packed_size(plane_of(node));
+    if (bytes != node->count ||
         (node->strided && (node->kind == HR_KIND_IMAGE || (bytes && !strides_fit(node)))))
         return false;
     if (node->kind != HR_KIND_IMAGE)
@@ -133,7 +145,7 @@ static bool read_layout(hr_reader *reader, const head *top, hr_node *node) {
 
 bool hr_read(hr_reader *reader, hr_node *node) {
     head top;
-    if (!get(reader, &top, sizeof top) || top.kind > HR_KIND_IMAGE)
+    if (!get(reader, &top, sizeof top) || top.kind > HR_KIND_BITS)
         return false;
     node->kind = top.kind;
     node->count = top.bits;
@@ -150,7 +162,8 @@ bool hr_read(hr_reader *reader, hr_node *node) {
 static bool is_plain(hr_reader *reader, int depth) {
     hr_node node;
     /* Collation puts strings one level further down. */
-    if (depth > HR_MAX_NESTING + 1 || !hr_read(reader, &node) || node.kind == HR_KIND_PICKLE)
+    if (depth > HR_MAX_NESTING + 1 || !hr_read(reader, &node) || node.kind == HR_KIND_PICKLE ||
+        node.kind == HR_KIND_BITS)
         return false;
     for (size_t child = 0; hr_kind_has_children(node.kind) && child < node.count; child++)
         if (!is_plain(reader, depth + 1))
@@ -191,6 +204,13 @@ hr_pixels hr_node_pixels(const hr_node *node) {
 }
 
 void hr_node_copy_out(const hr_node *node, void *to) {
+    if (node->kind == HR_KIND_BITS) {
+        size_t plane = plane_of(node);
+        for (size_t index = 0; index < (size_t)node->array.shape[0]; index++)
+            hr_bits_unpack((const uint8_t *)node->array.data + index * hr_packed_size(plane), plane,
+                           (uint8_t *)to + index * plane);
+        return;
+    }
     if (node->kind != HR_KIND_IMAGE) {
         copy(to, node->array.data, node->count);
         return;

@@ -27,7 +27,10 @@ typedef enum hr_kind {
     HR_KIND_NUMPY_SCALAR,
     /* Bytes of shape (height, width, 3) that stand for the tensor that `finish` makes. Between a
      * trainer and its own workers, it may also be a stack of those. */
-    HR_KIND_IMAGE
+    HR_KIND_IMAGE,
+    /* Planes of zeros and ones, as in workers/ops/bits.h, that stand for a tensor of bytes with
+     * three axes. It never leaves a loader and its own workers. */
+    HR_KIND_BITS
 } hr_kind;
 
 typedef struct hr_node {

@@ -82,7 +82,7 @@ static PyObject *decode_tensor(decoder *self, const hr_node *node) {
 
 static PyObject *decode_array(decoder *self, const hr_node *node) {
     PyObject *tensor = decode_tensor(self, node);
-    if (!tensor || node->kind == HR_KIND_TENSOR || node->kind == HR_KIND_IMAGE)
+    if (!tensor || node->kind == HR_KIND_TENSOR || node->kind >= HR_KIND_IMAGE)
         return tensor;
     PyObject *array = PyObject_CallMethod(tensor, "numpy", NULL);
     Py_DECREF(tensor);

@@ -8,6 +8,7 @@
 #include "tests/c/support.h"
 #include "workers/arena.h"
 #include "workers/buffer.h"
+#include "workers/ops/bits.h"
 
 static void blocks_never_overlap_and_their_space_is_reused(void **state) {
     (void)state;
@@ -64,6 +65,40 @@ static void buffers_are_reused_and_outlive_their_pool(void **state) {
     assert_int_equal(((uint8_t *)second->data)[12345], 7);
     hr_buffer_release(second);
     hr_buffer_release(small);
+}
+
+static void a_buffer_that_is_too_short_grows_and_keeps_its_pages(void **state) {
+    (void)state;
+    hr_buffer_pool *pool = hr_buffer_pool_create(NULL, NULL);
+    require(pool);
+    hr_buffer_pool_limit(pool, 64 << 20);
+    for (size_t size = 1 << 20; size <= 8 << 20; size += 1 << 20) {
+        hr_buffer *buffer = hr_buffer_take(pool, size);
+        require(buffer);
+        assert_int_equal(hr_buffer_pool_bytes(pool), size);
+        assert_int_equal(*(uint8_t *)buffer->data, (size >> 20) - 1);
+        memset(buffer->data, (int)(size >> 20), size);
+        hr_buffer_release(buffer);
+    }
+    hr_buffer_pool_close(pool);
+}
+
+static void packed_bits_come_back_as_they_were(void **state) {
+    (void)state;
+    uint64_t random = 3;
+    for (size_t count = 1; count < 600; count++) {
+        uint8_t *bytes = zeroed(count, 1);
+        uint8_t *packed = memset(zeroed(hr_packed_size(count), 1), 0xff, hr_packed_size(count));
+        uint8_t *again = memset(zeroed(count, 1), 0xff, count);
+        for (size_t index = 0; index < count; index++)
+            bytes[index] = !random_below(&random, count % 3 ? 2 : 100);
+        hr_bits_pack(bytes, count, packed);
+        hr_bits_unpack(packed, count, again);
+        assert_memory_equal(bytes, again, count);
+        free(bytes);
+        free(packed);
+        free(again);
+    }
 }
 
 static void put_file(const char *root, const char *name, const char *text) {
@@ -135,6 +170,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_never_overlap_and_their_space_is_reused),
         cmocka_unit_test(buffers_are_reused_and_outlive_their_pool),
+        cmocka_unit_test(a_buffer_that_is_too_short_grows_and_keeps_its_pages),
+        cmocka_unit_test(packed_bits_come_back_as_they_were),
         cmocka_unit_test(free_memory_is_the_least_of_all_limits),
         cmocka_unit_test(the_cores_are_a_share_of_the_quota),
     };

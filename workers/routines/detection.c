@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "workers/ops/bits.h"
 #include "workers/ops/masks.h"
 #include "workers/routines/image.h"
 #include "workers/routines/scene.h"
@@ -20,6 +21,8 @@ typedef struct workspace {
     size_t move_count;
     int width, height; /* after the moves */
     int64_t original_size[2];
+    bool packs;
+    hr_scratch plane; /* one mask, before it is packed */
 } workspace;
 
 static bool take(hr_bytes *from, size_t size, const uint8_t **taken) {
@@ -136,7 +139,9 @@ static hr_status fill_masks(void *context, void *const *places, hr_error *error)
     size_t width = (size_t)space->width;
     size_t height = (size_t)space->height;
     int *columns = hr_scratch_reserve(&space->places, width + height, sizeof(int));
-    if (!columns)
+    size_t area = width * height;
+    uint8_t *plane = space->packs ? hr_scratch_reserve(&space->plane, area, 1) : places[0];
+    if (!columns || !plane)
         return hr_short_of_memory(error);
     trace_back(space, 0, space->width, columns);
     trace_back(space, 1, space->height, columns + width);
@@ -144,9 +149,13 @@ static hr_status fill_masks(void *context, void *const *places, hr_error *error)
         hr_status status = draw_object(space, index, error);
         if (status)
             return status;
-        if (space->kept[index])
-            hr_mask_write(&space->mask, columns, width, columns + width, height,
-                          (uint8_t *)places[0] + written++ * width * height);
+        if (!space->kept[index])
+            continue;
+        hr_mask_write(&space->mask, columns, width, columns + width, height,
+                      space->packs ? plane : plane + written * area);
+        if (space->packs)
+            hr_bits_pack(plane, area, (uint8_t *)places[0] + written * hr_packed_size(area));
+        written++;
     }
     return HR_OK;
 }
@@ -199,6 +208,12 @@ static hr_status add_target(workspace *space, bool masks, hr_draft *draft, hr_er
                        HR_MAX_RECORD_BYTES >> 31);
     add_entry(draft, "masks",
               (hr_array){NULL, {HR_UNSIGNED, 8}, 3, {rows, space->height, space->width}});
+    space->packs &= count > 0;
+    if (space->packs) {
+        hr_node *node = &draft->nodes[draft->count - 1];
+        node->kind = HR_KIND_BITS;
+        node->count = count * hr_packed_size((size_t)space->height * (size_t)space->width);
+    }
     draft->fill = fill_masks;
     draft->context = space;
     return HR_OK;
@@ -249,6 +264,7 @@ static hr_status run(const hr_routine *routine, void *memory, const hr_input *in
     hr_status status = input->place.path || input->place.head.size || input->place.body.size
                            ? add_image(routine, space, input, draft, error)
                            : HR_OK;
+    space->packs = input->may_pack;
     status = status ? status : add_target(space, self->masks, draft, error);
     hr_step_ended("boxes and masks");
     return status;
@@ -259,6 +275,7 @@ static void free_space(void *memory) {
     hr_pipeline_free(&space->pipeline);
     hr_scratch_free(&space->targets);
     hr_scratch_free(&space->places);
+    hr_scratch_free(&space->plane);
     hr_scratch_free(&space->mask.memory);
 }
 

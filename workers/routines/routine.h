@@ -17,6 +17,7 @@ typedef struct hr_input {
     hr_place mask;   /* of a volume; zeroed for none */
     hr_random *random;
     size_t threads; /* that it may use, as workers/ops/parallel.h allows */
+    bool may_pack;  /* masks, as HR_KIND_BITS */
 } hr_input;
 
 typedef struct hr_routine hr_routine;
