@@ -52,9 +52,7 @@ def _announcer(progress: Progress, suites: int) -> Callable[[str], None]:
 def _choose(options: argparse.Namespace) -> list[str]:
     if unknown := [name for name in options.trace if name not in traces.TRACES]:
         raise ValueError(f"there is no trace {unknown[0]!r}; there are {', '.join(traces.TRACES)}")
-    for given in filter(
-        None, (options.images, options.coco, options.speech, options.masks, options.digits)
-    ):
+    for given in (one for one in vars(options).values() if isinstance(one, Path)):
         if not given.exists():
             raise ValueError(f"{given} does not exist")
     named = ["own"] * bool(options.target) + ["traces"] * bool(options.trace) + options.suite

@@ -20,11 +20,11 @@ from headrace._cli.target import describe
 
 from .context import Context
 from .loaders import BenchError, Epoch, check_exactly_once, epoch_of, make_loader
-from .processes import cpu_seconds, total_pss
+from .processes import cpu_seconds, held_bytes, shared_bytes
 
 SLICE = 0.1  # seconds of each guest's turn
 
-_SECONDS_TO_FILL = 0.1
+_LOOK_SECONDS, _MOST_LOOKS, _QUIET_SHARE = 0.1, 50, 0.15
 
 Figures = dict[str, float]
 Trial = Callable[[], Figures]  # it must pickle
@@ -76,6 +76,15 @@ class _Stretch:
         self.cpu = cpu_seconds([os.getpid()]) - cpu
 
 
+def _await_full_queues() -> None:
+    """Until the workers have stopped using the CPU."""
+    for _ in range(_MOST_LOOKS):
+        before = cpu_seconds([os.getpid()])
+        time.sleep(_LOOK_SECONDS)
+        if cpu_seconds([os.getpid()]) - before < _QUIET_SHARE * _LOOK_SECONDS:
+            return
+
+
 def trial(
     opener: Opener,
     accelerator: Accelerator,
@@ -84,13 +93,14 @@ def trial(
     limit: float = math.inf,
 ) -> Figures:
     """The epochs that count follow a first one. With `count`, each must have every key once."""
+    others = shared_bytes()
     with contextlib.ExitStack() as stack:
         epoch = opener(stack)
         first = _Stretch(epoch, accelerator, 1, limit / 2)
         rest = _Stretch(epoch, accelerator, epochs, limit)
         for _ in epoch():  # for the memory, while there are workers and their queues are full
-            time.sleep(_SECONDS_TO_FILL)
-            memory = total_pss(os.getppid())
+            _await_full_queues()
+            memory = held_bytes(os.getppid()) - others
             break
     for keys in first.keys + rest.keys if count else ():
         check_exactly_once("a loader", [torch.tensor(keys)], count or 0)

@@ -11,7 +11,7 @@ from typing import Any
 
 from rich.table import Table
 
-from . import drop_in, plots
+from . import drop_in, plots, traces
 from .loaders import HEADRACE, TORCH
 from .suites import SUITES
 
@@ -38,7 +38,8 @@ def _hardware(results: dict[str, Any]) -> str:
 
 def _headline(results: dict[str, Any]) -> str:
     def idleness(loader: str) -> str:
-        found = [one["loaders"][loader]["idleness"]["median"] for one in results["traces"].values()]
+        rows = [one for name, one in results["traces"].items() if name != traces.SHORT_STEPS]
+        found = [one["loaders"][loader]["idleness"]["median"] for one in rows]
         return f"{100 * min(found):.2g} to {100 * max(found):.2g}%"
 
     def rates(*workloads: Any) -> list[str]:

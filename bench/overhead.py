@@ -1,5 +1,6 @@
 """Datasets on which reordering gains nothing, so that only the loader's own cost shows."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -12,13 +13,17 @@ from torch.utils import data
 
 import headrace
 
-from .loaders import HEADRACE, TORCH, check_exactly_once
+from .loaders import HEADRACE, TORCH, against_limits, check_exactly_once
 from .photos import WORKERS, imagenet_recipe
+from .processes import cpu_seconds
 
 ROUNDS = 5
 STARTS = 15
 RATE_TARGET = 1.0
 FIRST_BATCH_TARGET = 1.1
+LARGE_BATCH = 1024
+
+_FREE_SAMPLES = 300_000
 
 
 class _Rows:
@@ -126,9 +131,49 @@ def _measure(case: Case, paths: list[str]) -> dict[str, Any]:
     }
 
 
+class _Pairs(data.Dataset[Any]):
+    def __init__(self, inputs: Any, labels: Any) -> None:
+        self.inputs, self.labels = inputs, labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, key: int) -> tuple[Any, Any]:
+        return self.inputs[key], self.labels[key]
+
+
+def _nearly_free() -> dict[str, Any]:
+    keys = np.arange(_FREE_SAMPLES)
+    rows = np.zeros((len(keys), 16), np.float32)
+    return {
+        "numbers from lists": _Pairs((keys / 2).tolist(), keys.tolist()),
+        "rows of arrays": _Pairs(rows, keys),
+        "rows of tensors": _Pairs(torch.from_numpy(rows), torch.from_numpy(keys)),
+        "from a function, and so seeded": _Rows(len(keys), float),
+    }
+
+
+def _cpu_share(dataset: Any) -> tuple[float, float]:
+    """And torch's own time for a sample."""
+
+    def seconds(name: str) -> float:
+        before = cpu_seconds([os.getpid()])
+        _epoch_seconds(name, loaders[name])
+        return cpu_seconds([os.getpid()]) - before
+
+    case = Case(lambda _: dataset, LARGE_BATCH)
+    loaders = {name: _loader(name, case, dataset, True) for name in (TORCH, HEADRACE)}
+    theirs, _, share = paired(ROUNDS, seconds)
+    return share, theirs / len(dataset)
+
+
 def run(paths: list[str], announce: Callable[[str], None]) -> dict[str, Any]:
-    results = {}
+    results, most = {}, {}
     for name, case in CASES.items():
         announce(f"overhead: {name}")
         results[name] = _measure(case, paths)
-    return results
+    for name, dataset in _nearly_free().items():
+        announce(f"overhead: {name}")
+        share, seconds = _cpu_share(dataset)
+        most[f"{name} (torch: {1e6 * seconds:.1f} us)"] = share, 1.0
+    return {"cases": results, "figures": against_limits(most)}

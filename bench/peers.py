@@ -1,10 +1,12 @@
 """The ImageNet recipe as the fastest other loaders run it, each with the same number of threads or
-workers. torchvision's v2 is always there; DALI and SPDL take part if they are installed."""
+workers. torchvision's v2 is always there; the others take part if they are installed."""
 
+import argparse
 import contextlib
 import importlib.util
 import json
 import random
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -67,7 +69,8 @@ def _spdl(paths: list[str], _: object) -> Epoch:
 
     def collate(samples: list[tuple[Any, int]]) -> tuple[torch.Tensor, list[int]]:
         pixels = io.to_torch(io.convert_frames([frames for frames, _ in samples]))
-        images = pixels.permute(0, 3, 1, 2).contiguous().float().mul_(scale).add_(offset)
+        images = torch.empty(len(samples), 3, SIDE, SIDE)
+        images.copy_(pixels.permute(0, 3, 1, 2)).mul_(scale).add_(offset)
         return images, [key for _, key in samples]
 
     def epoch() -> Iterator[tuple[list[int], Any]]:
@@ -81,9 +84,8 @@ def _spdl(paths: list[str], _: object) -> Epoch:
     return epoch
 
 
-def _dali(paths: list[str], python: str, stack: contextlib.ExitStack) -> Epoch:
+def _program(paths: list[str], command: list[str], stack: contextlib.ExitStack) -> Epoch:
     errors = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-    command = [python, "-I", str(Path(__file__).with_name("dali.py"))]
     child = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
     )
@@ -96,10 +98,19 @@ def _dali(paths: list[str], python: str, stack: contextlib.ExitStack) -> Epoch:
         if answer := child.stdout.readline():
             return json.loads(answer)
         errors.seek(0)
-        raise BenchError(f"DALI has failed under {python}: {errors.read()[-500:].strip()}")
+        raise BenchError(f"{shlex.join(command)} has failed: {errors.read()[-500:].strip()}")
 
     ask([paths, BATCH_SIZE, WORKERS, SIDE, MEAN, DEVIATION])
     return lambda: ((keys, None) for keys in iter(partial(ask, "a batch"), []))
+
+
+def _command(python: str, program: str, *arguments: str) -> list[str]:
+    return [python, "-I", str(Path(__file__).with_name(program)), *arguments]
+
+
+def earlier_release(paths: list[str], folder: Path, stack: contextlib.ExitStack) -> Epoch:
+    arguments = str(folder.resolve()), "headrace", "headrace"
+    return _program(paths, _command(sys.executable, "elsewhere.py", *arguments), stack)
 
 
 def is_installed(module: str) -> bool:
@@ -109,12 +120,19 @@ def is_installed(module: str) -> bool:
         return False
 
 
-def find(paths: list[str], dali_python: str | None) -> tuple[dict[str, Opener], dict[str, str]]:
+def find(paths: list[str], options: argparse.Namespace) -> tuple[dict[str, Opener], dict[str, str]]:
     """The peers that can run, and for each other one the reason."""
     found: dict[str, Opener] = {"torchvision v2": partial(_torchvision, paths)}
     missing = {}
-    if dali_python or is_installed("nvidia.dali"):
-        found["DALI"] = partial(_dali, paths, dali_python or sys.executable)
+    if options.pillow_simd:
+        arguments = str(options.pillow_simd.resolve()), "torch.utils.data", "PIL"
+        command = _command(sys.executable, "elsewhere.py", *arguments)
+        found["torch, Pillow-SIMD"] = partial(_program, paths, command)
+    else:
+        missing["Pillow-SIMD"] = "see --pillow-simd"
+    if options.dali_python or is_installed("nvidia.dali"):
+        command = _command(options.dali_python or sys.executable, "dali.py")
+        found["DALI"] = partial(_program, paths, command)
     else:
         missing["DALI"] = "not installed; see --dali-python"
     try:

@@ -33,10 +33,14 @@ def total_pss(root: int | None = None) -> int:
     return _total(_read(root, "smaps_rollup"), b"Pss:")
 
 
+def shared_bytes() -> int:
+    return _total([Path("/proc/meminfo").read_bytes()], b"Shmem:")
+
+
 def held_bytes(root: int) -> int:
     """With the whole machine's shared memory, since nobody has mapped a batch in torch's queue."""
-    own, machine = _read(root, "smaps_rollup"), [Path("/proc/meminfo").read_bytes()]
-    return _total(own, b"Pss:") - _total(own, b"Pss_Shmem:") + _total(machine, b"Shmem:")
+    own = _read(root, "smaps_rollup")
+    return _total(own, b"Pss:") - _total(own, b"Pss_Shmem:") + shared_bytes()
 
 
 def cpu_seconds(roots: list[int]) -> float:

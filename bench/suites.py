@@ -11,6 +11,7 @@ from . import (
     drop_in,
     endurance,
     files,
+    first_epoch,
     guest,
     memory,
     overhead,
@@ -25,6 +26,7 @@ from . import (
     throughput,
     traces,
     training,
+    varied,
     workloads,
 )
 from .context import Context
@@ -36,7 +38,7 @@ class Suite(NamedTuple):
 
 
 def _traces(context: Context) -> dict[str, Any]:
-    names = dict.fromkeys(context.options.trace or traces.STANDARD)
+    names = dict.fromkeys(context.options.trace or [*traces.STANDARD, traces.SHORT_STEPS])
     return {name: traces.run(name, context) for name in names}
 
 
@@ -56,6 +58,7 @@ SUITES = {
     "habits": Suite(drop_in.run, tables.habit_tables),
     "traces": Suite(_traces, tables.trace_tables),
     "images": Suite(throughput.run, partial(tables.throughput_tables, "The ImageNet recipe")),
+    "first_epoch": Suite(first_epoch.run, tables.first_epoch_tables),
     "detection": _workload("detection", "coco"),
     "speech": _workload("speech", "speech"),
     "volumes": _workload("volumes", "masks"),
@@ -63,12 +66,11 @@ SUITES = {
     "remote": Suite(remote.run, tables.remote_tables),
     "paper": Suite(paper.run, tables.paper_tables),
     "reordering": Suite(reordering.run, tables.reordering_tables),
+    "varied": Suite(varied.run, tables.varied_tables),
     "streams": Suite(streams.run, tables.stream_tables),
     "daemon": Suite(lambda c: daemon.run(c.photos, c.seed, c.announce), tables.daemon_tables),
     "memory": Suite(lambda c: memory.run(c.photos, c.announce), lambda r: [tables.memory_table(r)]),
-    "overhead": Suite(
-        lambda c: overhead.run(c.photos, c.announce), lambda r: [tables.overhead_table(r)]
-    ),
+    "overhead": Suite(lambda c: overhead.run(c.photos, c.announce), tables.overhead_tables),
     "profiling": Suite(profiling.run, tables.profiling_tables),
     "scheduling": Suite(scheduling.run, tables.scheduling_tables),
     "guest": Suite(guest.run, tables.guest_tables),

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from headrace._report.simulation import POLICIES
 
-from . import overhead, paper, profiling, traces, training, turns, workloads
+from . import first_epoch, overhead, paper, profiling, traces, training, turns, varied, workloads
 from .loaders import HEADRACE, TORCH
 
 
@@ -56,6 +57,14 @@ def contest_table(title: str, caption: str, contests: dict[str, Any]) -> Table:
     return table
 
 
+def _with_first(later: float, first: float) -> str:
+    return f"{100 * later:.1f} / {100 * first:.0f}"
+
+
+def _idleness(row: dict[str, Any]) -> str:
+    return _with_first(row["idleness"]["median"], row["first_epoch_idleness"]["median"])
+
+
 def idleness_table(results: dict[str, Any]) -> Table:
     table = _table(
         "Idleness of a simulated accelerator, %",
@@ -64,11 +73,7 @@ def idleness_table(results: dict[str, Any]) -> Table:
         *("trace", *traces.LOADERS, "target"),
     )
     for name, result in results.items():
-        cells = [
-            f"{100 * row['idleness']['median']:.1f} / "
-            f"{100 * row['first_epoch_idleness']['median']:.0f}"
-            for row in result["loaders"].values()
-        ]
+        cells = map(_idleness, result["loaders"].values())
         targets = ", ".join(f"{100 * target:g}" for target in result["targets"].values())
         table.add_row(name, *cells, _verdict(targets, result["met"]))
     return table
@@ -149,7 +154,35 @@ def throughput_tables(title: str, results: dict[str, Any]) -> list[Table]:
                 cells = [""] * 4
             label = ""
     caption = f"It asks for {workloads.LOAD:.0%} of the fastest loader's rate."
-    return [rates, contest_table("Feeding a simulated accelerator", caption, {"": first["fed"]})]
+    fed = contest_table("Feeding a simulated accelerator", caption, {"": first["fed"]})
+    limits = [figures_table("Its targets", "", first["figures"])] if "figures" in first else []
+    return [rates, fed, *limits]
+
+
+def first_epoch_tables(result: dict[str, Any]) -> list[Table]:
+    caption = f"Headrace makes {result['rate']:,.0f} samples a second. Medians of the pairs."
+    return [
+        figures_table(f"A first epoch of {first_epoch.PHOTOS:,} photos", caption, result["figures"])
+    ]
+
+
+def varied_tables(results: dict[str, Any]) -> list[Table]:
+    costs = _table("A sample's real cost, ms", "", "", "least", "median", "mean", "99th percentile")
+    table = _table(
+        "Idleness of a simulated accelerator, %",
+        "After the slash, the first epoch with its start-up. MinatoLoader's policy is simulated, "
+        "with no start-up and no overhead.",
+        *("", "workers", "samples", *varied.LOADERS, "MinatoLoader"),
+    )
+    for name, result in results.items():
+        found = np.ravel(result["costs"]) * 1e3
+        marks = found.min(), np.median(found), found.mean(), np.percentile(found, 99)
+        costs.add_row(name, *(f"{mark:.0f}" for mark in marks))
+        for workers, row in result["workers"].items():
+            cells = [*map(_idleness, row["loaders"].values())]
+            cells += [_with_first(*row["minato"])] if "minato" in row else []
+            table.add_row(name, str(workers), "replayed" if row["replayed"] else "real", *cells)
+    return [costs, table]
 
 
 def profiling_tables(result: dict[str, Any]) -> list[Table]:
@@ -199,7 +232,7 @@ def memory_table(result: dict[str, Any]) -> Table:
     return table
 
 
-def overhead_table(results: dict[str, Any]) -> Table:
+def overhead_tables(results: dict[str, Any]) -> list[Table]:
     table = _table(
         "Overhead, where reordering gains nothing",
         f"Two workers. Medians of {overhead.ROUNDS} paired epochs and of {overhead.STARTS} paired "
@@ -207,7 +240,7 @@ def overhead_table(results: dict[str, Any]) -> Table:
         f"within {overhead.FIRST_BATCH_TARGET}x torch's time.",
         *("dataset", "torch, samples/s", "times torch", "first batch, ms", "times torch", "target"),
     )
-    for name, result in results.items():
+    for name, result in results["cases"].items():
         theirs, ours = result["loaders"].values()
         table.add_row(
             name,
@@ -217,7 +250,8 @@ def overhead_table(results: dict[str, Any]) -> Table:
             f"{result['first_batch_times_torch']:.2f}",
             _verdict("both", result["met"]),
         )
-    return table
+    caption = f"All processes' CPU time, times torch's, in batches of {overhead.LARGE_BATCH:,}."
+    return [table, figures_table("Samples that are nearly free", caption, results["figures"])]
 
 
 def figures_table(title: str, caption: str, figures: dict[str, Any]) -> Table:

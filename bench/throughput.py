@@ -19,8 +19,9 @@ from .turns import Target, compare
 CACHED = "headrace, cached"
 DECODING = {"libjpeg-turbo alone": True, "our decoder alone": False}
 # Times torch with Pillow, on the same transform.
-TARGETS = {"plain": 3.3, "RandAugment": 2.5, "a Python step": 1.8}
+TARGETS = {"plain": 6.0, "RandAugment": 2.5, "a Python step": 1.8}
 
+_TIMES_PEERS = 3.3
 _CACHE_BYTES = 4 << 30
 
 
@@ -45,7 +46,7 @@ def _plain(paths: list[str], context: Context) -> dict[str, Any]:
     dataset, cached = imagenet_recipe(paths), imagenet_recipe(paths)
     cached.loader = ops.ImagePipeline(cache=_CACHE_BYTES)
     with contextlib.ExitStack() as stack:
-        found, missing = peers.find(paths, context.options.dali_python)
+        found, missing = peers.find(paths, context.options)
         epochs = {
             TORCH_TUNED: _epoch(TORCH_TUNED, dataset),
             **{name: opener(stack) for name, opener in found.items()},
@@ -58,7 +59,7 @@ def _plain(paths: list[str], context: Context) -> dict[str, Any]:
         }
         targets = [
             Target(HEADRACE, TARGETS["plain"], [TORCH]),
-            Target(HEADRACE, 2, list(found)),
+            Target(HEADRACE, _TIMES_PEERS, list(found)),
             *(Target(HEADRACE, 0.8, [name]) for name in DECODING),
             Target(CACHED, 10, [TORCH]),
         ]

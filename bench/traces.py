@@ -17,8 +17,9 @@ from .context import Context
 from .loaders import HEADRACE, HEADRACE_STRICT, TORCH, TORCH_TUNED, Epoch, epoch_of, make_loader
 
 LOADERS = (TORCH, TORCH_TUNED, HEADRACE, HEADRACE_STRICT)
-TARGET = 0.025
-WIDER_TARGET = 0.04  # in strict order, and on the unsteady traces
+TARGET = 0.01
+SHORT_STEPS, SHORT_STEPS_TARGET = "3.5 ms steps", 0.02
+WIDER_TARGET = 0.04  # on the unsteady traces
 MEASURED_EPOCHS = 3
 
 _Costs = Callable[[random.Random, int], list[float]]
@@ -65,6 +66,7 @@ TRACES = {
     "segmentation": Trace(_log_normal, 168, 3, 12, 0.85),
     "rare": Trace(two_kinds(2, 600, 8), 4096, 32, 8, 0.70),
     "pareto": Trace(_pareto, 2048, 32, 8, 0.80),
+    SHORT_STEPS: Trace(two_kinds(3, 3, 0), 480, 12, 12, 0.85),
     "random": Trace(two_kinds(4, 120, 96), 1920, 16, 8, 0.80, "randomly"),
     "drift": Trace(two_kinds(4, 80, 192), 1920, 16, 8, 0.80, "by drifting"),
     "bursts": Trace(two_kinds(5, 100, 192), 960, 12, 12, 0.80, burst=8),
@@ -133,11 +135,9 @@ def run(name: str, context: Context) -> dict[str, Any]:
         for loader, opener in openers.items()
     }
     results = contest.run(name, trials, context)
-    targets = (
-        {HEADRACE: TARGET, HEADRACE_STRICT: WIDER_TARGET}
-        if name in STANDARD
-        else {HEADRACE: WIDER_TARGET}
-    )
+    targets = {HEADRACE: SHORT_STEPS_TARGET if name == SHORT_STEPS else WIDER_TARGET}
+    if name in STANDARD:
+        targets = dict.fromkeys((HEADRACE, HEADRACE_STRICT), TARGET)
     return {
         "accelerator": "simulated",
         "step_seconds": step,

@@ -18,7 +18,7 @@ class Target(NamedTuple):
     rivals: Sequence[str]  # of which the fastest counts
 
 
-def _rate(name: str, epoch: Epoch, count: int) -> float:
+def rate_of(name: str, epoch: Epoch, count: int) -> float:
     started = time.perf_counter()
     keys = [key for delivered, _ in epoch() for key in delivered]
     seconds = time.perf_counter() - started
@@ -52,7 +52,7 @@ def compare(
     for turn in range(1 + ROUNDS):
         announce(f"{title}: round {turn} of {ROUNDS}")
         for name, epoch in epochs.items():
-            rates[name].append(_rate(name, epoch, count))
+            rates[name].append(rate_of(name, epoch, count))
     return {
         "samples": count,
         "rounds": ROUNDS,

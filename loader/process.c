@@ -130,6 +130,7 @@ static hr_outcome collect_batch(hr_loader *loader, hr_process *process, const hr
     batch->failed = message->result != HR_RESULT_VALUE;
     batch->collated = result;
     batch->samples = message->samples;
+    batch->group.unseen = loader->bound && !message->samples;
     return HR_OUTCOME_DONE;
 }
 

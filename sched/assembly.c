@@ -236,7 +236,7 @@ static void time_step(hr_sched *sched, double step) {
 
 hr_group *hr_sched_deliver(hr_sched *sched, double now) {
     if (!sched->trainer_waits) {
-        if (hr_sched_has_delivered(sched))
+        if (hr_sched_has_delivered(sched) && sched->is_stepping)
             time_step(sched, now - sched->served_at);
         sched->trainer_waits = true;
         sched->asked_at = now;
@@ -255,6 +255,7 @@ hr_group *hr_sched_deliver(hr_sched *sched, double now) {
     group->turn = sched->delivered++;
     sched->interval.starved |= now > sched->asked_at;
     sched->trainer_waits = false;
+    sched->is_stepping = !group->unseen;
     sched->served_at = now;
     return group;
 }

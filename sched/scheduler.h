@@ -79,6 +79,7 @@ typedef struct hr_group {
     bool guessed;   /* it is a guess at the next epoch, and not yet confirmed */
     bool kept_open; /* set by the owner, for a guess in which single keys may prove wrong */
     bool made;      /* set by the owner: its members are stored already, and are to be collated */
+    bool unseen;    /* set by the owner: no step follows it, as it only tells of a stream's end */
     struct hr_worker *maker; /* set by the owner, where groups are bound */
     hr_stage stage;
     size_t present;  /* once it is closed: the members that are not skipped, which come first */

@@ -81,7 +81,7 @@ struct hr_sched {
     uint64_t held, reserved, peak;
     uint64_t sample_bytes, collated_bytes, assembled_bytes; /* recent maxima */
 
-    bool trainer_waits;
+    bool trainer_waits, is_stepping;
     double asked_at, served_at;
     double step;      /* the trainer's time between batches; negative if unknown */
     double mean_step; /* `step` leans to the shortest; this does not */

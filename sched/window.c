@@ -80,7 +80,7 @@ static double head_start(const hr_sched *sched, double cost) {
 /* No other worker can help one that stalls, so it must have been ahead by as long. */
 static size_t bound_depth(const hr_sched *sched, size_t least) {
     size_t most = HR_MAX_WINDOW * sched->active;
-    if (!sched->settings.deepen || !sched->batch_size || least >= most)
+    if (!sched->settings.deepen || !sched->batch_size || least >= most || sched->step < 0)
         return least;
     double stall = fmax(sched->costs->worst - sched->costs->mean, 0);
     /* What the trainer takes meanwhile, if that is less than what the others make. */

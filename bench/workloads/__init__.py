@@ -9,12 +9,22 @@ from typing import Any
 
 from .. import contest
 from ..context import Context
-from ..loaders import HEADRACE, TORCH, TORCH_TUNED, BenchError, MissingError, epoch_of, make_loader
+from ..loaders import (
+    HEADRACE,
+    TORCH,
+    TORCH_TUNED,
+    BenchError,
+    MissingError,
+    against_limits,
+    epoch_of,
+    make_loader,
+)
 from ..photos import WORKERS
 from ..turns import Target, compare
 
 TARGETS = {"detection": 2, "speech": 2, "volumes": 3}
 LOAD = 0.8
+MOST_IDLENESS = 3  # in percent, at that load
 
 
 def load(name: str) -> Any:
@@ -65,4 +75,9 @@ def run(name: str, given: Path | None, context: Context) -> dict[str, Any]:
         for loader, dataset in datasets.items()
     }
     fed = feed(name, openers, result, size, context)
-    return {**result, "data": "made up" if given is None else "real", "fed": fed}
+    ours, theirs = ({n: one["median"] for n, one in fed[way].items()} for way in (HEADRACE, TORCH))
+    most = {"idleness, %": (100 * ours["idleness"], MOST_IDLENESS)}
+    if name == "detection":
+        most["memory, times torch's"] = ours["memory_bytes"] / theirs["memory_bytes"], 1
+    data = "made up" if given is None else "real"
+    return {**result, "data": data, "fed": fed, "figures": against_limits(most)}

@@ -171,6 +171,20 @@ static void a_full_queue_stays_within_the_budget(void **state) {
     assert_true(found.idleness < 0.001);
 }
 
+static void large_batches_are_held_only_as_far_ahead_as_the_trainer_needs(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_SAMPLES);
+    plan.settings.window = 4;
+    plan.settings.memory_budget = UINT64_MAX / 2;
+    plan.epochs = 2;
+    assert_true(run(&plan).widest_window >= 8);
+    for (size_t key = 0; key < MOST_KEYS; key++)
+        facts[key].bytes = 10 << 20;
+    findings found = run(&plan);
+    assert_int_equal(found.widest_window, 4);
+    assert_true(found.idleness < 0.01);
+}
+
 static void nothing_moves_while_the_trainer_has_batches(void **state) {
     (void)state;
     for (hr_order order = HR_ORDER_BATCHES; order <= HR_ORDER_SAMPLES; order++) {
@@ -490,6 +504,7 @@ int main(void) {
         cmocka_unit_test(a_bound_worker_gets_as_far_ahead_as_it_stalls),
         cmocka_unit_test(remote_workers_make_up_for_too_few_local_ones),
         cmocka_unit_test(a_full_queue_stays_within_the_budget),
+        cmocka_unit_test(large_batches_are_held_only_as_far_ahead_as_the_trainer_needs),
         cmocka_unit_test(nothing_moves_while_the_trainer_has_batches),
         cmocka_unit_test(a_stuck_sample_is_passed_until_max_delay),
         cmocka_unit_test(a_stuck_sample_is_passed_under_a_tiny_budget),

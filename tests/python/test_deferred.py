@@ -8,18 +8,20 @@ import os
 import pickle
 import random
 import sys
+import textwrap
 import threading
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from images import noise
 from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps, JpegImagePlugin
-from support import Computed, assert_same
+from support import Computed, assert_same, run_script
 from torch.utils import data
 from torch.utils._pytree import tree_map
 from torchvision import datasets, transforms
@@ -242,6 +244,10 @@ ENDINGS = [
     [transforms.ToTensor(), transforms.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, -0.4])],
     [transforms.ToTensor(), transforms.Normalize(torch.tensor([0.5]), (0.25,)), abs],
     [transforms.ToTensor(), transforms.Normalize(0.5, 0.3)],
+    [transforms.ToTensor(), abs, transforms.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, -0.4])],
+    [transforms.ToTensor(), abs, transforms.Normalize([0.4], torch.tensor([0.3]).double())],
+    [transforms.ToTensor(), abs, transforms.Normalize([0.4], [0.3, 0, 1])],
+    [transforms.ToTensor(), lambda image: image.mT, transforms.Normalize([0.4], [0.3])],
     [transforms.ToTensor(), transforms.Normalize([0, 0, 0], [1, 0, 1])],
     [transforms.Grayscale(), transforms.ToTensor(), transforms.Normalize([0.5], [0.5])],
     [transforms.Grayscale(), transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)],
@@ -266,7 +272,7 @@ def test_endings_give_torchvisions_bits_and_layout():
             repr(type(result)),
         ), said
 
-    assert under_both(30, make).stats().images_in_c == 30
+    assert under_both(42, make).stats().images_in_c == 42
 
 
 def cropping(kind, **options):
@@ -540,3 +546,58 @@ def test_each_habit_gives_torchs_batches(name, real_data, tmp_path):
         results.append(list(loader))
     assert_same(*results)
     assert ours.stats().images_in_c == (0 if name in ("tensor_v2", "opencv") else len(paths))
+
+
+SAMPLE_FORMS = [
+    lambda parts, key: parts,
+    lambda parts, key: {"name": str(key), "image": parts[0], "more": [parts[1], key]},
+    lambda parts, key: [parts[0], b"bytes", parts[0][:, : 5 + key]],
+    lambda parts, key: (parts[0], Path("a path")),
+    lambda parts, key: (parts[0], range(key, key + 2)),
+    lambda parts, key: (parts[0], key) if key % 3 else [parts[0], key],
+    lambda parts, key: (parts[0] if key % 3 else parts[0].double(), str(key)),
+]
+
+
+@pytest.mark.parametrize("form", SAMPLE_FORMS)
+def test_a_bound_worker_stacks_images_as_torch_does(form):
+    def outcome(kind, **options):
+        dataset = Computed(8, lambda key: form(floats_of(key * (key < 6)), key))
+        try:
+            batches = list(kind(dataset, 2, num_workers=1, **options))
+        except (RuntimeError, TypeError) as error:
+            return type(error).__name__
+        tensors = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(batches))
+        described = torch.utils._pytree.tree_map_only(
+            torch.Tensor, lambda one: one.numpy().tobytes(), batches
+        )
+        return described, [(one.shape, one.stride(), one.dtype) for one in tensors]
+
+    assert outcome(DataLoader, order="torch") == outcome(data.DataLoader)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_fill_the_trainers_index_of_jpegs(tmp_path, method):
+    noise(400, 300, 1).save(tmp_path / "photo.jpg")
+    script = f"""
+        import os
+        from PIL import Image
+        from headrace import DataLoader
+        from headrace._ops import jpeg_index
+
+        class Corners:
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, key):
+                image = Image.open({str(tmp_path / "photo.jpg")!r})
+                return image.crop((300, 290 - key, 310, 299)).tobytes()
+
+        if __name__ == "__main__":
+            expected = [Corners()[key] for key in range(4)]
+            for native in (False, "auto", "auto"):
+                options = dict(num_workers=2, multiprocessing_context={method!r}, native=native)
+                assert list(DataLoader(Corners(), None, **options)) == expected
+                print(os.fstat(jpeg_index.share(4).store.descriptor).st_blocks > 0)
+    """
+    assert run_script(tmp_path, textwrap.dedent(script)).stdout.split() == ["False", "True", "True"]

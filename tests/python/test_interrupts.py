@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Keys, Stateful, flatten
+from support import Keys, Stateful, eventually, flatten
 
 import headrace
 from headrace import DataLoader
@@ -34,7 +34,7 @@ def handling(handler):
         signal.signal(signal.SIGUSR1, before)
 
 
-def next_with_signal(batches, moment):
+def next_with_signal(batches, moment, may_be_quick=False):
     """The signal comes at that call or return of a function within next(), but for its last return.
     It gives the batch, or None if the handler has raised."""
     events, outermost = itertools.count(), []
@@ -47,6 +47,7 @@ def next_with_signal(batches, moment):
             sys.setprofile(None)
             os.kill(os.getpid(), signal.SIGUSR1)
 
+    batches._quick_turns *= may_be_quick
     sys.setprofile(count)
     try:
         return batches.__next__()
@@ -125,3 +126,42 @@ def test_a_sampler_that_never_returns_can_be_interrupted():
     loader.sampler.is_stuck = False
     loader.load_state_dict(loader.state_dict())
     assert flatten([*got, *loader]) == list(range(8))
+
+
+def after_a_quick_turn(loader):
+    """An iterator whose next batch is ready, and will take the short way."""
+    batches, got = iter(loader), []
+    while not got or batches._quick_turns < 2:
+        got.append(next(batches))
+    eventually(lambda: not any(one.keys for one in batches.runtime.activity()))
+    return batches, got
+
+
+def test_the_short_way_loses_nothing_and_keeps_the_state_exact():
+    def make():
+        return DataLoader(Keys(200), 2, num_workers=2, prefetch_factor=16, persistent_workers=True)
+
+    loader, interrupted = make(), 0
+    for moment in range(6):
+        batches, got = after_a_quick_turn(loader)
+        with handling(raise_alarm):
+            batch = next_with_signal(batches, moment, True)
+        interrupted += batch is None
+        got += [] if batch is None else [batch]
+        assert batch is None or loader.last_keys == batch.tolist()
+        (second := make()).load_state_dict(loader.state_dict())
+        assert flatten([*got, *second]) == flatten([*got, *batches]) == list(range(200))
+    assert interrupted
+
+
+def test_threads_that_share_an_iterator_get_each_batch_once():
+    batches = iter(DataLoader(Keys(20_000), 2, num_workers=2, prefetch_factor=16))
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            others = [pool.submit(flatten, batches) for _ in range(3)]
+            keys = flatten(batches) + [key for other in others for key in other.result()]
+    finally:
+        sys.setswitchinterval(before)
+    assert sorted(keys) == list(range(20_000))

@@ -8,20 +8,9 @@ from typing import Any
 from headrace._cli.arguments import add_step, positive
 
 _SUITES = (
-    *(
-        "traces",
-        "images",
-        "detection",
-        "speech",
-        "volumes",
-        "files",
-        "remote",
-        "paper",
-        "reordering",
-        "daemon",
-    ),
-    *("streams", "memory", "overhead", "profiling", "scheduling", "guest", "endurance"),
-    *("habits", "training"),
+    *("habits", "traces", "images", "first_epoch", "detection", "speech", "volumes", "files"),
+    *("remote", "paper", "reordering", "varied", "streams", "daemon", "memory", "overhead"),
+    *("profiling", "scheduling", "guest", "endurance", "training"),
 )
 
 
@@ -55,12 +44,16 @@ def add_parser(commands: Any) -> None:
     for flag, kind, content in (
         ("--coco", "FILE", "COCO's JSON, in its usual place beside the images, for detection"),
         ("--speech", "FOLDER", "recordings, for speech"),
-        ("--masks", "FOLDER", "NIfTI masks such as those of KiTS19, for volumes"),
+        ("--masks", "FOLDER", "NIfTI masks such as those of KiTS19, for volumes and patches"),
+        ("--videos", "FOLDER", "videos, for clips"),
     ):
         parser.add_argument(flag, type=Path, metavar=kind, help=f"{content} (default: made up)")
     parser.add_argument(
         "--dali-python", metavar="PYTHON", help="an interpreter that has DALI, if this one does not"
     )
+    for flag, content in (("--pillow-simd", "Pillow-SIMD"), ("--earlier", "an earlier Headrace")):
+        text = f"where `pip install --target` has put {content}, to compare with"
+        parser.add_argument(flag, type=Path, metavar="FOLDER", help=text)
     parser.add_argument(
         "--suite",
         action="append",

@@ -165,6 +165,17 @@ def _row(levels: _Levels, width: int) -> torch.Tensor:
     return torch.tensor(levels * width, dtype=torch.float32, device="cpu")
 
 
+def _normalize(stock: _Function, tensor: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
+    """The same arithmetic, without a copy first and with its operands kept."""
+    is_plain = type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.is_cpu
+    is_usual = is_plain and switch.is_wanted and inplace is False and not tensor.requires_grad
+    if is_usual and tensor.dim() == 3 and len(tensor) == 3 < min(tensor.shape[1:]):
+        means, deviations = _levels(mean), _levels(std)
+        if means and deviations and min(map(abs, deviations)) > 1e-30 and tensor.is_contiguous():
+            return tensor.sub(_row(means, 1).view(3, 1, 1)).div_(_row(deviations, 1).view(3, 1, 1))
+    return stock(tensor, mean, std, inplace)
+
+
 def install_v2(transforms: ModuleType) -> None:
     normalize, compose = transforms.Normalize, transforms.Compose
     _crops.add(transforms.RandomResizedCrop)
@@ -178,7 +189,11 @@ def install(transforms: ModuleType) -> None:
     functional, compose = sys.modules[_FUNCTIONAL], transforms.Compose
     _crops.add(transforms.RandomResizedCrop)
     _notable.update([transforms.RandomResizedCrop, transforms.Normalize])
-    for name, hook in (("to_tensor", _to_tensor), ("adjust_hue", _adjust_hue)):
+    for name, hook in (
+        ("to_tensor", _to_tensor),
+        ("adjust_hue", _adjust_hue),
+        ("normalize", _normalize),
+    ):
         if _is_as_written(getattr(functional, name), _FUNCTIONAL):
             pillow.wrap(functional, name, hook)
     if _is_as_written(compose.__call__, compose.__module__):

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace._compat.iterators import DELIVERED, is_profiling
 from headrace._core import Delivery, Needs, Seeding
 from headrace._epoch import notices
 from headrace._epoch.cursor import Cursor, Draw
@@ -101,7 +100,7 @@ class KeyedIterator(RuntimeIterator):
         return self._state.cost_file(self._settings)
 
     def _open_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
-        self._quick_turns = self._can_wait = 0
+        self._can_wait = 0
         self._guesses: Iterator[tuple[list[int], int]] | None = None
         self._pending: dict[int, PendingFailure] = {}  # by position
         self._mates: dict[int, Sequence[Any]] = {}  # the keys that each was drawn with
@@ -236,30 +235,3 @@ class KeyedIterator(RuntimeIterator):
         extras = self._failures, self._log, self._outlet, self._pinner, self._is_read_ahead
         self._quick_turns = 0 if self._retried or any(extras) else self._can_wait
         return bool(held or not keys)
-
-    def __next__(self) -> Any:
-        """A batch that is ready and in its turn is only counted. Python calls nothing while that is
-        done, so neither a signal's handler nor another thread can come between the lines."""
-        if self._quick_turns <= 0 or is_profiling():
-            return super().__next__()
-        cursor, state, early = self._cursor, self._state, self._quickly_taken
-        with self._lock:
-            if not (early or self._taken or self._fatal or self._ended):
-                try:
-                    early.extend(map(self.runtime.take, (0,)))  # it is kept before a handler runs
-                except Exception:
-                    if not self._session.has_failed():  # or else it is met again below
-                        raise
-        is_usual = cursor is self._cursor is state.cursor and not state.is_newly_loaded
-        if early and is_usual and not (self._taken or cursor.held or self._fatal):
-            status, batch, failed, keys, positions, _, _ = early[0]
-            in_turn = positions.__class__ is range and positions.start == cursor.frontier
-            if in_turn and keys and not (status or failed):
-                del early[0]
-                self._quick_turns -= 1
-                self.__dict__[DELIVERED] += 1
-                cursor.batches += 1
-                cursor.last, cursor.frontier = positions, positions.stop  # type: ignore[attr-defined]
-                state.last_keys = keys
-                return batch
-        return super().__next__()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from headrace._base import forks, signals
 from headrace._base.stalls import StallTimer
-from headrace._compat.iterators import WorkersBase
+from headrace._compat.iterators import DELIVERED, WorkersBase, is_profiling
 from headrace._core import Cause, Delivery, Needs, Status
 from headrace._epoch.cursor import Held
 from headrace._epoch.resumable import IN_FORKED_CHILD, Resumable
@@ -150,6 +150,7 @@ class RuntimeIterator(Resumable, WorkersBase):
             self._taken: Delivery | None = None
             self._quickly_taken: list[Delivery] = []  # one at most, that comes after that
             self._submitted = 0
+            self._quick_turns = 0  # batches that may yet be handed over with nothing else done
             self._open_epoch(torchs_part, is_first)
             self._cursor.salts = self._session.resources.salts.peek
             self._guarded(self._supply)
@@ -247,9 +248,35 @@ class RuntimeIterator(Resumable, WorkersBase):
         except Exception as error:
             return Held(None, error, self._cursor.batches > before)
 
+    def _take_quickly(self) -> None:
+        with self._lock:
+            if not (self._quickly_taken or self._taken or self._fatal or self._ended):
+                try:
+                    # So that it is kept before a signal's handler can run.
+                    self._quickly_taken.extend(map(self.runtime.take, (0,)))
+                except Exception:
+                    if not self._session.has_failed():  # or else _take meets it again
+                        raise
+
     def __next__(self) -> Any:
-        """Signal handlers run only while it waits, and at its end. A batch stays on the cursor
-        until the last lines, in which Python runs none."""
+        """Python runs a signal's handler, or another thread, only at a call or a loop. So there is
+        none from where a batch is counted to where it is returned. On the long way, handlers are
+        put off but while it waits, and the batch stays on the cursor until they have run."""
+        if self._quick_turns > 0 and not is_profiling():
+            self._take_quickly()
+            cursor, state, early = self._cursor, self._state, self._quickly_taken
+            is_usual = cursor is state.cursor and not state.is_newly_loaded
+            if early and is_usual and not (self._taken or cursor.held or self._fatal):
+                status, batch, failed, keys, positions, _, _ = early[0]
+                in_turn = positions.__class__ is range and positions.start == cursor.frontier
+                if in_turn and keys and not (status or failed):
+                    del early[0]
+                    self._quick_turns -= 1
+                    self.__dict__[DELIVERED] += 1
+                    cursor.batches += 1
+                    cursor.last, cursor.frontier = positions, positions.stop  # type: ignore[attr-defined]
+                    state.last_keys = keys
+                    return batch
         cursor, defers = self._cursor, False
         if threading.current_thread() is threading.main_thread():
             try:
