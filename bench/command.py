@@ -3,8 +3,6 @@
 import argparse
 import json
 import logging
-import os
-import platform
 import sys
 import tempfile
 from collections.abc import Callable
@@ -15,27 +13,14 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-import headrace
 from headrace._base.arguments import check_writable
 
 from . import traces
-from .context import Context
+from .context import Context, describe_machine
 from .loaders import MissingError
 from .suites import SUITES
 
 _WIDTH_IN_A_FILE = 160
-
-
-def _machine() -> dict[str, Any]:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return {
-        "cpu": models[0] if models else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "headrace": headrace.__version__,
-    }
 
 
 def _announcer(progress: Progress, suites: int) -> Callable[[str], None]:
@@ -80,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
         redirect_stderr=False,
     )
     results: dict[str, Any] = {"version": 1, "seed": options.seed, "repeats": options.repeats}
-    results["machine"] = _machine()
+    results["machine"] = describe_machine()
     out.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), "\n")
     with tempfile.TemporaryDirectory() as scratch:
         context = Context(options, Path(scratch), _announcer(progress, len(suites)))

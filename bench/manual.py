@@ -1,4 +1,5 @@
-"""`./run figures RESULTS`: rewrites the manual's tables and plots from `headrace bench --json`.
+"""`./run figures RESULTS`: rewrites the manual's tables and plots from `headrace bench --json`,
+or from `headrace prove`.
 
 A page marks a place as `<!-- figures: NAME -->` and `<!-- end -->`. Those that the results know
 nothing of stay as they are."""
@@ -80,8 +81,13 @@ def _block(name: str, results: dict[str, Any]) -> str | None:
         return _gains(results) if "habits" in results else None
     if name not in results:
         return None
-    command = f"headrace bench --suite {name} --repeats {results['repeats']}"
+    command = (
+        results.get("command") or f"headrace bench --suite {name} --repeats {results['repeats']}"
+    )
     source = f"From `{command}` ({_hardware(results)})."
+    source += "".join(
+        f" Its {stage}: {outcome}." for stage, outcome in results.get("proof", {}).items()
+    )
     return "\n\n".join([*map(_markdown, SUITES[name].tables(results[name])), source])
 
 

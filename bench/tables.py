@@ -331,22 +331,24 @@ def training_table(results: dict[str, Any]) -> Table:
         "There is no GPU, so its figures are NOT MEASURED. These show only that the code runs."
     )
     if gpu:
+        caption = f"{results['workers']} workers."
+    if copies:
         ring, pinned = copies["ring_bytes_per_second"], copies["pinned_bytes_per_second"]
         verdict = _verdict(f"{training.COPY_TARGET:.0%}", ring >= training.COPY_TARGET * pinned)
-        caption = f"Copies: {ring / 1e9:.1f} of torch's {pinned / 1e9:.1f} GB/s; {verdict}."
+        caption += f" Copies: {ring / 1e9:.1f} of torch's {pinned / 1e9:.1f} GB/s; {verdict}."
     table = _table(
         f"Training on {gpu or 'the CPU, at a small size'}",
         caption,
-        *("model", "fed by", "samples/s", "idleness", "of the best"),
+        *("case", "fed by", "samples/s", "of resident", "idleness", "target"),
     )
-    for model, result in results["models"].items():
-        share = result["share_of_resident"]
-        verdict = _verdict(
-            f"{share:.1%}; {training.SPEED_TARGET:.0%}", share >= training.SPEED_TARGET
-        )
-        for name, figures in result["loaders"].items():
-            rate, idleness = f"{figures['samples_per_second']:,.1f}", f"{figures['idleness']:.1%}"
-            table.add_row(model, name, rate, idleness, verdict if gpu and name == HEADRACE else "")
+    target = f"{training.SPEED_TARGET:.0%}, {training.IDLENESS_TARGET:.0%}"
+    for case, rows in results["models"].items():
+        for place, (name, row) in enumerate(rows.items()):
+            rate, idleness = row["samples_per_second"], row["idleness"]
+            share = rate / rows[training.RESIDENT]["samples_per_second"]
+            met = share >= training.SPEED_TARGET and idleness < training.IDLENESS_TARGET
+            cells = "" if place else case, name, f"{rate:,.1f}", f"{share:.1%}", f"{idleness:.1%}"
+            table.add_row(*cells, _verdict(target, met) if gpu and name == HEADRACE else "")
     return table
 
 

@@ -1,13 +1,16 @@
-"""Real training: ResNet-50 and a 3D U-Net, fed by each loader and by data that is already there.
+"""Real training, fed by each loader and by data that is already there, within a time limit.
 
-Without a GPU the same code runs on the CPU at a small size, which shows only that it works.
+Without a GPU the same code runs on the CPU at a small size, which shows only that it works. It
+imports nothing but torch, torchvision and what those need.
 """
 
 import itertools
 import math
+import random
 import statistics
 import time
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,31 +21,36 @@ from torch.utils import data
 
 import headrace
 from headrace import _core
-from headrace._runtime.device import choose, open_outlet
+from headrace._runtime import device as devices
 
-from . import models, photos, workloads
-from .loaders import HEADRACE, TORCH, BenchError
+from . import habits, models, photos, traces, workloads
+from .loaders import CONTENDERS, HEADRACE, TORCH, TORCH_TUNED, BenchError
 
 RESIDENT = "data already there"
+LOADERS = (HEADRACE, TORCH, TORCH_TUNED)
 SPEED_TARGET = 0.98
+IDLENESS_TARGET = 0.01
 COPY_TARGET = 0.9
+SECONDS = 400
 
 _MOST_WORKERS = 16
 _COPIED_BYTES = 64 << 20
 _CLASSES = 1000
+_TRACE = traces.TRACES["pareto"]
+_MOST_EPOCHS = 4  # of which the first is not measured
+_SLOWNESS = 1.5  # that is allowed for, of a loader against resident data
 
 
 @dataclass(frozen=True)
 class _Size:
     photos: int  # in a batch
-    steps: int  # in an epoch
+    most_steps: int  # in an epoch
     side: int
     widths: list[int]
-    rounds: int
 
 
-_FULL = _Size(128, 60, 128, [32, 64, 128, 256, 320, 320], 3)
-_SMALL = _Size(2, 2, 16, [4, 8], 1)
+_FULL = _Size(128, 200, 128, [32, 64, 128, 256, 320, 320])
+_SMALL = _Size(2, 2, 16, [4, 8])
 
 
 class _Clock:
@@ -72,7 +80,7 @@ class _Trainer:
         self.model, self.device = model.to(device), device
         self.optimiser = torch.optim.SGD(self.model.parameters(), 1e-3, 0.9)
 
-    def run_epoch(self, batches: Iterable[Any]) -> tuple[float, float]:
+    def run_epoch(self, batches: Iterable[Any], deadline: float) -> tuple[float, float]:
         """Samples a second, and idleness. Copying a batch counts as waiting for it."""
         clock, samples, loss = _Clock(self.device), 0, torch.zeros(())
         clock.mark()
@@ -83,54 +91,92 @@ class _Trainer:
                 self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"
             ):
                 labels = labels[:, 0].long().clamp_(max=2) if labels.dim() > 1 else labels
-                loss = functional.cross_entropy(self.model(inputs), labels)
+                loss = functional.cross_entropy(self.model(inputs.float()), labels)
             self.optimiser.zero_grad()
             loss.backward()
             self.optimiser.step()
             clock.mark()
             samples += len(inputs)
+            if time.monotonic() > deadline:
+                break
         spans = clock.spans()
         if not math.isfinite(loss.item()):
             raise BenchError("the loss is not finite")
         return samples / sum(spans), sum(spans[::2]) / sum(spans)
 
-
-def _compare(
-    trainer: _Trainer, theirs: Any, ours: Any, batch_size: int, size: _Size
-) -> dict[str, Any]:
-    """Each loader runs by itself, in whole epochs after a first one, as in a real job."""
-    device, workers = trainer.device, min(_core.own_cores(), _MOST_WORKERS)
-    options: dict[str, Any] = {
-        "batch_size": batch_size,
-        "num_workers": workers,
-        "persistent_workers": True,
-        "drop_last": True,
-    }
-
-    def feed(name: str) -> Any:
-        dataset = theirs if name == TORCH else ours
-        sampler = data.RandomSampler(dataset, num_samples=size.steps * batch_size)
-        if name == TORCH:
-            return data.DataLoader(
-                dataset, sampler=sampler, pin_memory=device.type == "cuda", **options
-            )
-        loader = headrace.DataLoader(dataset, sampler=sampler, device=device, **options)
-        return [next(iter(loader))] * size.steps if name == RESIDENT else loader
-
-    results = {}
-    for name in (RESIDENT, TORCH, HEADRACE):
-        batches = feed(name)
-        epochs = [trainer.run_epoch(batches) for _ in range(1 + size.rounds)][1:]
+    def measure(self, batches: Iterable[Any], seconds: float) -> dict[str, float]:
+        """Whole epochs after a first one, as in a real job. A slow loader's are cut short."""
+        started = time.monotonic()
+        self.run_epoch(batches, started + seconds / 3)
+        epochs, ends = [self.run_epoch(batches, started + seconds)], started + seconds
+        each = (time.monotonic() - started) / 2
+        while len(epochs) + 1 < _MOST_EPOCHS and time.monotonic() + each < ends:
+            epochs.append(self.run_epoch(batches, math.inf))
         rate, idleness = map(statistics.median, zip(*epochs, strict=True))
-        results[name] = {"samples_per_second": rate, "idleness": idleness}
-        del batches
-    share = results[HEADRACE]["samples_per_second"] / results[RESIDENT]["samples_per_second"]
-    return {
-        "batch_size": batch_size,
-        "workers": workers,
-        "loaders": results,
-        "share_of_resident": share,
-    }
+        return {"samples_per_second": rate, "idleness": idleness}
+
+
+class _LongTailed(traces.Sleeper):
+    """The trace's sleeps, each with an image of bytes, which leaves the cores free."""
+
+    def __init__(self, seconds: list[float]) -> None:
+        super().__init__(seconds)
+        self.image = torch.randint(4, (3, photos.SIDE, photos.SIDE), dtype=torch.uint8)
+
+    def __getitem__(self, key: int) -> Any:
+        return self.image, super().__getitem__(key) % _CLASSES
+
+
+def _workers() -> int:
+    return min(_core.own_cores(), _MOST_WORKERS)
+
+
+def _long_tailed(rate: float) -> _LongTailed:
+    """Its costs are scaled, so that a trainer of that rate puts the trace's load on the workers."""
+    costs = _TRACE.costs(random.Random(0), _TRACE.samples)
+    scale = _TRACE.load * _workers() / rate / statistics.fmean(costs)
+    return _LongTailed([scale * cost for cost in costs])
+
+
+def _loader(name: str, dataset: Any, batch_size: int, steps: int, device: torch.device) -> Any:
+    kind, options = CONTENDERS[name]
+    is_ours, on_gpu = kind is headrace.DataLoader, device.type == "cuda"
+    way: Any = {"device": "cuda" if device.index is not None else None}
+    return kind(
+        dataset,
+        batch_size,
+        sampler=data.RandomSampler(dataset, num_samples=steps * batch_size),
+        num_workers=_workers(),
+        persistent_workers=True,
+        drop_last=True,
+        **options | (way if is_ours else {"pin_memory": on_gpu}),
+    )
+
+
+@dataclass(frozen=True)
+class _Case:
+    name: str
+    trainer: _Trainer
+    batch_size: int
+    theirs: Any
+    ours: Any
+
+
+def _compare(case: _Case, most_steps: int, seconds: float) -> Iterator[tuple[str, Any]]:
+    """Each loader runs by itself, for its part of the time."""
+    trainer, size, ends = case.trainer, case.batch_size, time.monotonic() + seconds
+    samples = [case.ours[key % len(case.ours)][:2] for key in range(size)]
+    batch = [part.to(trainer.device) for part in data.default_collate(samples)]
+    trainer.run_epoch([batch] * 2, math.inf)  # cuDNN tries its algorithms
+    resident = trainer.measure([batch] * most_steps, seconds / 10)
+    yield RESIDENT, resident
+    each = max(ends - time.monotonic(), 0) / len(LOADERS)
+    steps = each / _MOST_EPOCHS / _SLOWNESS * resident["samples_per_second"] / size
+    for name in LOADERS:
+        dataset = case.ours if name == HEADRACE else case.theirs
+        loader = _loader(name, dataset, size, min(max(int(steps), 2), most_steps), trainer.device)
+        yield name, trainer.measure(loader, each)
+        del loader
 
 
 def _copy_speeds(device: torch.device) -> dict[str, float]:
@@ -140,34 +186,60 @@ def _copy_speeds(device: torch.device) -> dict[str, float]:
     for _ in range(8):
         target.copy_(pinned, non_blocking=True)
         clock.mark()
-    ring = open_outlet(device).ring
+    outlet = devices.open_outlet(device)
     return {
         "pinned_bytes_per_second": _COPIED_BYTES / statistics.median(clock.spans()),
-        "ring_bytes_per_second": statistics.median(ring.measure(_COPIED_BYTES) for _ in range(3)),
+        "ring_bytes_per_second": statistics.median(outlet.measure(_COPIED_BYTES) for _ in range(3)),
     }
+
+
+def _find_device() -> torch.device:
+    try:
+        return devices.choose(torch.device("cuda"))
+    except RuntimeError:
+        return torch.device("cpu")
 
 
 def run(
-    paths: list[str], masks: Path | None, scratch: Path, announce: Callable[[str], None]
+    paths: list[str],
+    masks: Path | None,
+    scratch: Path,
+    announce: Callable[[str], None],
+    seconds: float = SECONDS,
+    note: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> dict[str, Any]:
+    """`note` is given the results each time that they have grown."""
     from torchvision.models import resnet50
 
-    on_gpu = torch.cuda.is_available()
-    device = choose(torch.device("cuda")) if on_gpu else torch.device("cpu")
+    ends, device = time.monotonic() + seconds, _find_device()
+    on_gpu = device.type == "cuda"
     size = _FULL if on_gpu else _SMALL
     torch.backends.cudnn.benchmark = True
-    announce("training ResNet-50")
-    images = photos.imagenet_recipe(paths[:_CLASSES])
-    resnet = _compare(_Trainer(resnet50(), device), images, images, size.photos, size)
-    announce("training a 3D U-Net")
-    volumes = workloads.load("volumes")
-    (scratch / "training").mkdir()
-    theirs, ours = volumes.datasets(masks, scratch / "training", size.side)
-    unet = _compare(
-        _Trainer(models.UNet3d(size.widths, 3), device), theirs, ours, volumes.BATCH_SIZE, size
-    )
-    return {
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    results: dict[str, Any] = {
         "gpu": torch.cuda.get_device_name(device) if on_gpu else None,
-        "models": {"ResNet-50": resnet, "3D U-Net": unet},
-        "copies": _copy_speeds(device) if on_gpu else None,
+        "workers": _workers(),
+        "copies": _copy_speeds(device) if on_gpu and not torch.version.hip else None,
+        "models": {},
     }
+
+    def cases() -> Iterator[_Case]:
+        resnet, labelled = _Trainer(resnet50(), device), paths[:_CLASSES]
+        own, folder = habits.own_class(labelled, scratch)[0], photos.imagenet_recipe(labelled)
+        yield _Case("ResNet-50, a dataset of one's own", resnet, size.photos, own, own)
+        yield _Case("ResNet-50, ImageFolder", resnet, size.photos, folder, folder)
+        rate = next(iter(results["models"].values()))[RESIDENT]["samples_per_second"]
+        trace = _long_tailed(rate)
+        yield _Case("ResNet-50, a long-tailed trace", resnet, size.photos, trace, trace)
+        volumes, unet = workloads.load("volumes"), _Trainer(models.UNet3d(size.widths, 3), device)
+        (scratch / "training").mkdir()
+        pair = volumes.datasets(masks, scratch / "training", size.side)
+        yield _Case("3D U-Net", unet, volumes.BATCH_SIZE, *pair)
+
+    for left, case in zip(range(4, 0, -1), cases(), strict=True):
+        rows = results["models"][case.name] = {}
+        for name, row in _compare(case, size.most_steps, (ends - time.monotonic()) / left):
+            rows[name] = row
+            announce(f"{case.name}: {name} has given {row['samples_per_second']:,.1f} a second")
+            note(results)
+    return results

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "loader/device/ring.h"
 #include "loader/runtime.h"
 #include "loader/source.h"
 
@@ -170,7 +169,6 @@ static void *run_thread(void *argument) {
     hr_pool_thread *thread = argument;
     hr_loader *loader = thread->loader;
     hr_thread_be_patient();
-    hr_ring_owns_thread = true;
     (void)sched_setaffinity(0, sizeof loader->cpus,
                             loader->cpus.sets); /* it refuses an empty set */
     thread->queue_clock = loader->source ? hr_queue_clock_open() : -1;

@@ -17,4 +17,13 @@ typedef struct hr_placement {
 /* Whether to bind a rank's workers to that node: not if it would gain nothing, or crowd them. */
 bool hr_binds_near(hr_placement place);
 
+typedef struct hr_launch {
+    uint64_t ranks;    /* on this machine; at least 1 */
+    uint64_t cpus;     /* that the launcher had for them all; 0 if it binds no rank */
+    uint64_t promised; /* to each; or 0 */
+} hr_launch;
+
+/* For a rank that may run on `own` CPUs, under a quota for all the ranks. At least 1. */
+size_t hr_cores_of_rank(hr_launch launch, uint64_t own, uint64_t quota);
+
 #endif

@@ -118,7 +118,8 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
 #undef T
 #define T hr_ring_state
     [TUPLE_RING_STATE] = STRUCT("RingState",
-        F(bus_id), F(pinning), F(lacks_twins), F(failed), F(host_bytes)),
+        F(bus_id), F(pinning), F(lacks_twins), F(is_capped), F(is_misplaced), F(failed),
+        F(host_bytes)),
 #undef T
 #define T hr_gpu
     [TUPLE_GPU] = STRUCT("Gpu", F(name), F(bus_id), F(virtualisation), F(licensed), F(partitioned)),

@@ -72,6 +72,12 @@ static PyObject *ring_receive(PyObject *self, PyObject *arguments) {
     return status ? raise_error(&error) : Py_NewRef(Py_None);
 }
 
+static PyObject *ring_end_batch(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_ring_end_batch(supplier_of(self));
+    Py_RETURN_NONE;
+}
+
 static PyObject *ring_measure(PyObject *self, PyObject *argument) {
     Py_ssize_t size = 0;
     if (!PyArg_Parse(argument, "n", &size))
@@ -84,11 +90,10 @@ static PyObject *ring_measure(PyObject *self, PyObject *argument) {
     return status ? raise_error(&error) : PyFloat_FromDouble(speed);
 }
 
-static PyMethodDef ring_methods[] = {{"place", ring_place, METH_O, NULL},
-                                     {"describe", ring_describe, METH_NOARGS, NULL},
-                                     {"receive", ring_receive, METH_VARARGS, NULL},
-                                     {"measure", ring_measure, METH_O, NULL},
-                                     {NULL, NULL, 0, NULL}};
+static PyMethodDef ring_methods[] = {
+    {"place", ring_place, METH_O, NULL},           {"describe", ring_describe, METH_NOARGS, NULL},
+    {"receive", ring_receive, METH_VARARGS, NULL}, {"end_batch", ring_end_batch, METH_NOARGS, NULL},
+    {"measure", ring_measure, METH_O, NULL},       {NULL, NULL, 0, NULL}};
 
 static PyType_Slot ring_slots[] = {{Py_tp_new, ring_new},
                                    {Py_tp_dealloc, supplier_dealloc},

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "datasets/jpeg_index.h"
+#include "loader/device/launcher.h"
 #include "sched/guest.h"
 #include "sched/order.h"
 #include "workers/port.h"
@@ -125,6 +126,15 @@ static PyObject *own_cores(PyObject *module, PyObject *unused) {
     return PyLong_FromSize_t(hr_own_cores(""));
 }
 
+static PyObject *note_world_size(PyObject *module, PyObject *argument) {
+    (void)module;
+    uint64_t ranks = 0;
+    if (!PyArg_Parse(argument, "k", &ranks))
+        return NULL;
+    hr_launch_note_world(ranks);
+    Py_RETURN_NONE;
+}
+
 static PyObject *create_memory_file(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *name = NULL;
@@ -229,6 +239,7 @@ static PyMethodDef functions[] = {
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"keeping_signal_action", keeping_signal_action, METH_VARARGS, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
+    {"note_world_size", note_world_size, METH_O, NULL},
     {"list_gpus", list_gpus, METH_O, NULL},
     {"read_limits", read_limits, METH_O, NULL},
     {"simulate", simulate, METH_VARARGS, NULL},

@@ -137,7 +137,8 @@ class DataLoader(LoaderBase[_Sample]):
             forget_iterator(vars(self))
         elif LOADER.problem:  # torch may then not ask for an iterator, and the user must be told
             decide(Settings.of(self))
-        return super().__iter__()
+        with state_of(self).waiting():
+            return super().__iter__()
 
     def _headrace_iterator(self) -> Resumable | None:
         return iterate(self)
@@ -243,11 +244,15 @@ def iterate(loader: data.DataLoader[Any]) -> Resumable | None:
     if isinstance(iterator, BoundIterator):
         loader.check_worker_number_rationality()
     if iterator is not None and settings.profiled and at_exit.is_wanted():
-        at_exit.note(state.history(settings), state.decisions(settings), settings.dataset)
+        at_exit.note(
+            state.history(settings), state.decisions(settings), settings.dataset, state.gpu_clock
+        )
     return iterator
 
 
 def findings_of(loader: DataLoader[Any]) -> Findings:
     settings, state = Settings.of(loader), state_of(loader)
     measured = state.history(settings), state.decisions(settings), settings.dataset
-    return Findings(*measured, state.measure_working_set(), state.device(settings))
+    return Findings(
+        *measured, state.measure_working_set(), state.device(settings), state.gpu_clock.seconds()
+    )

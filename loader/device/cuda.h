@@ -21,7 +21,6 @@ typedef struct CUevent_st *hr_cuda_event;
     F(const char *, cudaGetErrorString, (int)) \
     F(int, cudaGetLastError, (void)) \
     F(int, cudaGetDeviceCount, (int *)) \
-    F(int, cudaGetDevice, (int *)) \
     F(int, cudaSetDevice, (int)) \
     F(int, cudaDeviceGetPCIBusId, (char *, int, int)) \
     F(int, cudaThreadExchangeStreamCaptureMode, (int *)) \
@@ -46,8 +45,8 @@ typedef struct hr_cuda {
     HR_CUDA_FUNCTIONS(HR_DECLARE_FUNCTION)
 } hr_cuda;
 
-/* With `path` NULL it prefers a copy that is loaded already, as torch's is. It is never unloaded.
- */
+/* `path` names the runtime, or a library that is linked to it. With NULL it prefers a copy that is
+ * loaded already. It is never unloaded. */
 hr_status hr_cuda_open(hr_cuda *table, const char *path, hr_error *error);
 
 #endif

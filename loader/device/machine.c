@@ -1,20 +1,20 @@
 #include "loader/device/machine.h"
 
-#include <limits.h>
-#include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
 #include "loader/device/cgroup.h"
+#include "loader/device/launcher.h"
 
 #define LARGE_ALLOCATION ((size_t)256 << 20)
 
 static uint64_t free_in_cgroup(const char *folder, bool version_2) {
     uint64_t limit = hr_read_number(folder, version_2 ? "memory.max" : "memory.limit_in_bytes", "",
                                     0, UINT64_MAX);
+    if (version_2) /* above this one, the kernel slows the group to a crawl */
+        limit = hr_smaller(limit, hr_read_number(folder, "memory.high", "", 0, UINT64_MAX));
     if (limit == UINT64_MAX)
         return limit;
     uint64_t used =
@@ -49,12 +49,7 @@ uint64_t hr_quota_cores(const char *root) {
 }
 
 size_t hr_own_cores(const char *root) {
-    hr_cpus allowed;
-    uint64_t cores = sched_getaffinity(0, sizeof allowed, allowed.sets)
-                         ? 1
-                         : (uint64_t)CPU_COUNT_S(sizeof allowed, allowed.sets);
-    cores = hr_smaller(cores, hr_quota_cores(root)) / hr_local_ranks();
-    return cores ? cores : 1;
+    return hr_cores_of_rank(hr_launch_read(root), hr_cpus_of(0), hr_quota_cores(root));
 }
 
 bool hr_memory_fits(size_t bytes) {
@@ -62,15 +57,7 @@ bool hr_memory_fits(size_t bytes) {
 }
 
 uint64_t hr_local_ranks(void) {
-    const char *variables[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
-                               "SLURM_NTASKS_PER_NODE"};
-    for (size_t index = 0; index < sizeof variables / sizeof variables[0]; index++) {
-        const char *text = getenv(variables[index]);
-        long ranks = text ? strtol(text, NULL, 10) : 0;
-        if (ranks > 0 && ranks <= INT_MAX)
-            return (uint64_t)ranks;
-    }
-    return 1;
+    return hr_launch_read("").ranks;
 }
 
 /* KVM and Xen give theirs second where they pose as Hyper-V. */

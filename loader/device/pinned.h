@@ -15,6 +15,7 @@ typedef struct hr_pinned {
     void *data;
     size_t size;
     hr_pinning way;
+    bool is_misplaced; /* the kernel has refused the node */
 } hr_pinned;
 
 /* Tries each way from `way` on. `node` may be -1. The data is NULL if memory is short. */

@@ -1,5 +1,6 @@
 #include "loader/device/ring.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #define TWIN_BYTES ((size_t)256 << 20)
 #define LARGEST_TWINS 4
 #define COPIES_MEASURED 8
+#define NOT_ENTERED (-1)
 
 typedef struct slot {
     hr_buffer buffer;
@@ -19,6 +21,7 @@ typedef struct slot {
     hr_pinned host;
     void *twin;
     hr_cuda_event sent, used;
+    uint64_t batch; /* the last for which hr_ring_receive has borrowed it */
 } slot;
 
 typedef struct ring {
@@ -31,16 +34,10 @@ typedef struct ring {
     hr_link idle, lent; /* the longest idle first */
     int node;
     size_t largest, twin_bytes;
+    uint64_t batch; /* counted from 1 */
     hr_ring_state state;
     hr_error failure;
 } ring;
-
-/* What the calling thread had before. */
-typedef struct visit {
-    int device, capture_mode;
-} visit;
-
-_Thread_local bool hr_ring_owns_thread;
 
 static bool succeeds(ring *self, int code, const char *doing) {
     if (!code)
@@ -64,21 +61,20 @@ static hr_status verdict(ring *self, hr_error *error) {
     return status;
 }
 
-/* In the relaxed mode, these calls do not spoil a graph that the trainer is capturing. */
-static visit enter(ring *self) {
-    visit before = {self->device, HR_CUDA_CAPTURE_RELAXED};
+/* Returns the thread's capture mode. The GPU comes first, since any other call would make a context
+ * on the thread's current one. In the relaxed mode, no call spoils a graph that is being captured.
+ */
+static int enter(ring *self) {
+    int mode = HR_CUDA_CAPTURE_RELAXED;
     const hr_cuda *cuda = &self->cuda;
-    (void)(succeeds(self, cuda->cudaThreadExchangeStreamCaptureMode(&before.capture_mode),
-                    "start") &&
-           succeeds(self, cuda->cudaGetDevice(&before.device), "start") &&
-           succeeds(self, cuda->cudaSetDevice(self->device), "start"));
-    return before;
+    bool entered = succeeds(self, cuda->cudaSetDevice(self->device), "start") &&
+                   succeeds(self, cuda->cudaThreadExchangeStreamCaptureMode(&mode), "start");
+    return entered ? mode : NOT_ENTERED;
 }
 
-static void leave(ring *self, visit before) {
-    if (before.device != self->device && !hr_ring_owns_thread)
-        succeeds(self, self->cuda.cudaSetDevice(before.device), "make way for the caller's GPU");
-    succeeds(self, self->cuda.cudaThreadExchangeStreamCaptureMode(&before.capture_mode), "go on");
+static void leave(ring *self, int mode) {
+    if (mode != NOT_ENTERED)
+        succeeds(self, self->cuda.cudaThreadExchangeStreamCaptureMode(&mode), "go on");
 }
 
 static void free_slot(ring *self, slot *old) {
@@ -126,6 +122,8 @@ static slot *make_slot(ring *self, size_t size) {
     self->state.pinning =
         made->host.way > self->state.pinning ? made->host.way : self->state.pinning;
     self->state.lacks_twins |= gets_twin && !made->twin;
+    self->state.is_capped |= !gets_twin;
+    self->state.is_misplaced |= made->host.is_misplaced;
     self->state.host_bytes += size;
     pthread_mutex_unlock(&self->lock);
     return made;
@@ -146,6 +144,8 @@ static slot *choose_slot(ring *self, size_t bytes, size_t *new_size) {
     HR_LIST_EACH (link, &self->idle) {
         slot *other = HR_OWNER(link, slot, link);
         size_t size = other->buffer.capacity;
+        if (other->batch == self->batch) /* its copy waits behind all the GPU's work */
+            continue;
         grown |= size < bytes && size > bytes / 2;
         if (size >= bytes && size / WIDEST_FIT <= bytes + SMALLEST_SLOT && is_better(other, best))
             best = other;
@@ -166,7 +166,7 @@ static hr_buffer *take(hr_supplier *supplier, size_t bytes) {
     pthread_mutex_lock(&self->lock);
     slot *chosen = choose_slot(self, bytes, &size);
     pthread_mutex_unlock(&self->lock);
-    visit before = enter(self);
+    int before = enter(self);
     bool is_free =
         !chosen || succeeds(self, self->cuda.cudaEventSynchronize(chosen->sent), "finish a copy");
     chosen = chosen ? chosen : make_slot(self, size);
@@ -192,7 +192,7 @@ static void give_back(hr_supplier *supplier, hr_buffer *buffer) {
 static void queue_copy(ring *self, void *to, const void *from, size_t size, int kind,
                        hr_cuda_stream stream, hr_cuda_event after, hr_cuda_event done) {
     const hr_cuda *cuda = &self->cuda;
-    visit before = enter(self);
+    int before = enter(self);
     (void)(!verdict(self, NULL) &&
            succeeds(self, cuda->cudaStreamWaitEvent(stream, after, 0), "order two copies") &&
            succeeds(self, cuda->cudaMemcpyAsync(to, from, size, kind, stream), "copy a batch") &&
@@ -235,6 +235,9 @@ hr_status hr_ring_receive(hr_supplier *supplier, const void *from, size_t size, 
     if (!own) {
         if (!(borrowed = hr_supplier_take(supplier, size)))
             return refusal(self, size, error);
+        pthread_mutex_lock(&self->lock);
+        ((slot *)borrowed)->batch = self->batch;
+        pthread_mutex_unlock(&self->lock);
         memcpy(borrowed->data, from, size);
         send(supplier, borrowed, size);
         own = (slot *)borrowed;
@@ -249,6 +252,13 @@ hr_status hr_ring_receive(hr_supplier *supplier, const void *from, size_t size, 
     return verdict(self, error);
 }
 
+void hr_ring_end_batch(hr_supplier *supplier) {
+    ring *self = (ring *)supplier;
+    pthread_mutex_lock(&self->lock);
+    self->batch++;
+    pthread_mutex_unlock(&self->lock);
+}
+
 hr_status hr_ring_measure(hr_supplier *supplier, size_t size, double *speed, hr_error *error) {
     ring *self = (ring *)supplier;
     hr_buffer *buffer = hr_supplier_take(supplier, size);
@@ -257,7 +267,7 @@ hr_status hr_ring_measure(hr_supplier *supplier, size_t size, double *speed, hr_
         return refusal(self, size, error);
     }
     memset(buffer->data, 1, size);
-    visit before = enter(self);
+    int before = enter(self);
     for (int round = 0; round < 2; round++) { /* the first warms up */
         double started = hr_now();
         for (int copy = 0; copy < COPIES_MEASURED; copy++)
@@ -270,20 +280,29 @@ hr_status hr_ring_measure(hr_supplier *supplier, size_t size, double *speed, hr_
     return verdict(self, error);
 }
 
+static void *free_all(void *argument) {
+    ring *self = argument;
+    int before = enter(self);
+    succeeds(self, self->cuda.cudaStreamSynchronize(self->stream), "finish its copies");
+    for (hr_link *link = self->idle.next, *next = NULL; link != &self->idle; link = next) {
+        next = link->next;
+        free_slot(self, HR_OWNER(link, slot, link));
+    }
+    succeeds(self, self->cuda.cudaStreamDestroy(self->stream), "free a stream");
+    leave(self, before);
+    return NULL;
+}
+
+/* Any thread may drop the last reference, so another one makes the calls. */
 static void destroy(hr_supplier *supplier) {
     ring *self = (ring *)supplier;
     if (self->process != getpid())
         return;
-    if (self->stream) {
-        visit before = enter(self);
-        succeeds(self, self->cuda.cudaStreamSynchronize(self->stream), "finish its copies");
-        for (hr_link *link = self->idle.next, *next = NULL; link != &self->idle; link = next) {
-            next = link->next;
-            free_slot(self, HR_OWNER(link, slot, link));
-        }
-        succeeds(self, self->cuda.cudaStreamDestroy(self->stream), "free a stream");
-        leave(self, before);
-    }
+    pthread_t thread;
+    if (self->stream && hr_thread_start(&thread, "headrace-ring", free_all, self, NULL))
+        free_all(self);
+    else if (self->stream)
+        pthread_join(thread, NULL);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
@@ -299,7 +318,7 @@ static hr_status start(ring *self, const char *library, hr_error *error) {
     if (self->device < 0 || self->device >= count)
         return HR_FAIL(error, HR_ERROR_DEVICE, "there is no cuda:%d among %d GPUs", self->device,
                        count);
-    visit before = enter(self);
+    int before = enter(self);
     if (cuda->cudaDeviceGetPCIBusId(self->state.bus_id, sizeof self->state.bus_id - 1,
                                     self->device))
         (void)cuda->cudaGetLastError();
@@ -320,6 +339,7 @@ hr_status hr_ring_create(hr_supplier **supplier, const char *library, int device
     self->device = device;
     self->process = getpid();
     self->node = -1;
+    self->batch = 1;
     hr_list_init(&self->idle);
     hr_list_init(&self->lent);
     hr_status status = start(self, library, error);

@@ -12,8 +12,10 @@
  * Each wait is for work that is queued already, so none can deadlock. Where the GPU has no room for
  * a twin, the pinned buffer is copied on the trainer's stream instead.
  *
- * Any thread may call. The ring's lock is never held during a call of CUDA. After any other failure
- * than a refused allocation, the ring supplies nothing more and hr_ring_receive gives that error.
+ * Any thread may call, and the ring's GPU is then that thread's current one: to go back would make
+ * a context on the other, so that is left to the caller. Only releasing changes nothing. The ring's
+ * lock is never held during a call of CUDA. After any other failure than a refused allocation, the
+ * ring supplies nothing more and hr_ring_receive gives that error.
  */
 #ifndef HR_LOADER_DEVICE_RING_H
 #define HR_LOADER_DEVICE_RING_H
@@ -23,14 +25,12 @@
 
 typedef struct hr_ring_state {
     char bus_id[32];
-    hr_pinning pinning; /* the worst that it has come to */
-    bool lacks_twins, failed;
+    hr_pinning pinning;          /* the worst that it has come to */
+    bool lacks_twins, is_capped; /* for want of GPU memory; and for the ring's own limit */
+    bool is_misplaced;           /* the kernel has refused the NUMA node */
+    bool failed;
     size_t host_bytes;
 } hr_ring_state;
-
-/* Set by the loader's threads, whose current GPU need not be put back. Putting it back would make a
- * context on the first GPU in each rank. */
-extern _Thread_local bool hr_ring_owns_thread;
 
 /* `library` is as for hr_cuda_open. hr_supplier_release ends the ring. */
 hr_status hr_ring_create(hr_supplier **supplier, const char *library, int device, hr_error *error);
@@ -41,6 +41,8 @@ hr_ring_state hr_ring_describe(hr_supplier *supplier);
  * ring has supplied, or else any memory, which is free again on return. */
 hr_status hr_ring_receive(hr_supplier *supplier, const void *from, size_t size, void *to,
                           hr_cuda_stream stream, hr_error *error);
+/* Until this is called, no slot serves twice for other memory. */
+void hr_ring_end_batch(hr_supplier *supplier);
 /* Bytes a second, from a slot of that size to its twin. */
 hr_status hr_ring_measure(hr_supplier *supplier, size_t size, double *speed, hr_error *error);
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "loader/device/launcher.h"
 #include "loader/device/machine.h"
 #include "tests/c/support.h"
 #include "workers/arena.h"
@@ -133,6 +134,8 @@ static void free_memory_is_the_least_of_all_limits(void **state) {
     put_file(root, "sys/fs/cgroup/job/memory.current", "3000\n");
     put_file(root, "sys/fs/cgroup/job/memory.stat", "anon 5\ninactive_file 600\nactive_file 400\n");
     assert_int_equal(hr_free_memory(root), 3000);
+    put_file(root, "sys/fs/cgroup/job/step/memory.high", "2500\n");
+    assert_int_equal(hr_free_memory(root), 2500);
 
     put_file(root, "proc/self/cgroup", "5:cpu:/\n4:memory:/docker/known-only-to-the-host\n");
     put_file(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
@@ -166,6 +169,61 @@ static void the_cores_are_a_share_of_the_quota(void **state) {
     assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+static void a_rank_shares_its_cpus_only_with_those_that_are_bound_to_them(void **state) {
+    (void)state;
+    const struct {
+        hr_launch launch;
+        uint64_t own, quota, cores;
+    } cases[] = {
+        {{8, 96, 12}, 12, UINT64_MAX, 12}, /* Slurm, which has bound each task */
+        {{8, 96, 12}, 96, UINT64_MAX, 12}, /* and without binding */
+        {{8, 128, 0}, 12, UINT64_MAX, 12}, /* on a part of a node */
+        {{8, 96, 0}, 48, UINT64_MAX, 12},  /* mpirun or torchrun, bound to sockets */
+        {{8, 96, 0}, 1, UINT64_MAX, 1},    /* or to cores */
+        {{8, 16, 0}, 16, UINT64_MAX, 2},   /* torchrun under taskset */
+        {{8, 0, 0}, 96, UINT64_MAX, 12},   /* Lightning */
+        {{1, 96, 0}, 96, 12, 12},          /* a pod for each rank */
+        {{4, 96, 0}, 96, 12, 3},           /* or for four */
+        {{8, 4, 0}, 4, UINT64_MAX, 1},
+    };
+    for (size_t index = 0; index < COUNT_OF(cases); index++)
+        assert_int_equal(
+            hr_cores_of_rank(cases[index].launch, cases[index].own, cases[index].quota),
+            cases[index].cores);
+}
+
+static void each_launcher_tells_its_local_ranks(void **state) {
+    (void)state;
+    char root[] = "/tmp/headrace-test-XXXXXX";
+    require(mkdtemp(root));
+    const char *devices[] = {"dev/nvidia0", "dev/nvidia1", "dev/nvidia2", "dev/nvidiactl"};
+    for (size_t index = 0; index < COUNT_OF(devices); index++)
+        put_file(root, devices[index], "");
+    const struct {
+        char *variables[4];
+        uint64_t ranks, promised;
+    } cases[] = {
+        {{NULL}, 1, 0},
+        {{"LOCAL_WORLD_SIZE=4", "WORLD_SIZE=16", "SLURM_STEP_TASKS_PER_NODE=1(x4)"}, 4, 0},
+        {{"OMPI_COMM_WORLD_LOCAL_SIZE=2"}, 2, 0},
+        {{"SLURM_STEP_TASKS_PER_NODE=8(x2),4", "SLURM_CPUS_PER_TASK=12"}, 8, 12},
+        {{"SLURM_NTASKS_PER_NODE=1", "WORLD_SIZE=2", "MASTER_ADDR=127.0.0.1"}, 2, 0},
+        {{"WORLD_SIZE=8", "MASTER_ADDR=localhost"}, 8, 0},
+        {{"WORLD_SIZE=6", "MASTER_ADDR=10.0.0.1"}, 3, 0},
+        {{"WORLD_SIZE=6", "CUDA_VISIBLE_DEVICES=4,5"}, 2, 0},
+        {{"WORLD_SIZE=6", "CUDA_VISIBLE_DEVICES="}, 1, 0},
+    };
+    char **before = environ;
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        environ = (char **)cases[index].variables;
+        hr_launch launch = hr_launch_read(root);
+        environ = before;
+        assert_int_equal(launch.ranks, cases[index].ranks);
+        assert_int_equal(launch.promised, cases[index].promised);
+    }
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_never_overlap_and_their_space_is_reused),
@@ -173,6 +231,8 @@ int main(void) {
         cmocka_unit_test(a_buffer_that_is_too_short_grows_and_keeps_its_pages),
         cmocka_unit_test(packed_bits_come_back_as_they_were),
         cmocka_unit_test(free_memory_is_the_least_of_all_limits),
+        cmocka_unit_test(a_rank_shares_its_cpus_only_with_those_that_are_bound_to_them),
+        cmocka_unit_test(each_launcher_tells_its_local_ranks),
         cmocka_unit_test(the_cores_are_a_share_of_the_quota),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

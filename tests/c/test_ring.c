@@ -67,12 +67,14 @@ static hr_status feed(size_t batches) {
                 hr_batch_field(batch, 0, &field) && hr_array_bytes(&field, &size));
         status = hr_ring_receive(ring, field.data, size, targets[received] = zeroed(size, 1), NULL,
                                  &error);
+        hr_ring_end_batch(ring);
         received += !status;
         hr_batch_release(batch);
     }
     require(!status || (status == HR_ERROR_DEVICE && strstr(error.message, "cuda:1 failed to")));
     hr_supplier_release(ring);
     hr_loader_destroy(loader);
+    stand_in_go_back(1);
     while (cudaStreamSynchronize(NULL))
         (void)cudaGetLastError();
     check(targets, received);
@@ -89,8 +91,59 @@ static void each_way_delivers_and_gives_everything_back(void **state) {
         stand_in_fail(refused[way / 2], way % 2 ? 2 : 0, 1000);
         assert_int_equal(feed(MOST_BATCHES), HR_OK);
         assert_int_equal(stand_in_read(STAND_IN_LIVE), 0);
-        int device = -1;
-        assert_true(!cudaGetDevice(&device) && device == 0);
+        assert_int_equal(stand_in_read(STAND_IN_CONTEXTS), 1 << 1);
+    }
+}
+
+static void a_thread_that_ends_a_ring_keeps_its_gpu(void **state) {
+    (void)state;
+    stand_in_fail("", 0, 0);
+    stand_in_forget_contexts();
+    hr_supplier *ring = NULL;
+    require(!hr_ring_create(&ring, STAND_IN, 5, NULL));
+    stand_in_go_back(0);
+    hr_supplier_release(ring);
+    int device = -1;
+    assert_true(!cudaGetDevice(&device) && device == 0);
+    assert_int_equal(stand_in_read(STAND_IN_CONTEXTS), 1 << 5);
+}
+
+static void a_graph_may_be_captured_meanwhile(void **state) {
+    (void)state;
+    stand_in_capture(true);
+    hr_supplier *ring = NULL;
+    require(!hr_ring_create(&ring, STAND_IN, 1, NULL));
+    hr_loader *loader = start_loader(ring, 20);
+    for (int left = 20; left; left--) {
+        hr_batch *batch = NULL;
+        require(!hr_loader_next(loader, INFINITY, &batch, NULL));
+        hr_batch_release(batch);
+    }
+    hr_supplier_release(ring);
+    hr_loader_destroy(loader);
+    stand_in_capture(false);
+    assert_int_equal(stand_in_read(STAND_IN_FAULTS), 0);
+}
+
+/* The host needs 4 ms to queue a step of 20 ms. */
+static void the_gpu_is_never_drained_however_many_tensors_a_batch_has(void **state) {
+    (void)state;
+    static uint8_t source[1 << 20];
+    static uint8_t target[sizeof source];
+    for (int tensors = 1; tensors <= 12; tensors++) {
+        hr_supplier *ring = NULL;
+        require(!hr_ring_create(&ring, STAND_IN, 2, NULL));
+        double ends[10];
+        for (size_t step = 0; step < COUNT_OF(ends); step++) {
+            for (int tensor = 0; tensor < tensors; tensor++)
+                require(!hr_ring_receive(ring, source, sizeof source, target, NULL, NULL));
+            hr_ring_end_batch(ring);
+            stand_in_pass(0.004);
+            ends[step] = stand_in_compute(0.02);
+        }
+        assert_true(ends[9] - ends[1] < 8 * 0.02 * 1.002);
+        assert_int_equal(hr_ring_describe(ring).host_bytes, (size_t)tensors * sizeof source);
+        hr_supplier_release(ring);
     }
 }
 
@@ -118,6 +171,7 @@ static void a_deep_queue_takes_little_of_the_gpu(void **state) {
         require((slots[index] = hr_supplier_take(ring, (size_t)size)));
     assert_int_equal(stand_in_read(STAND_IN_ALLOCATED) - before, (256 << 20) + 4 * size);
 
+    assert_true(hr_ring_describe(ring).is_capped && !hr_ring_describe(ring).lacks_twins);
     hr_buffer *last = slots[COUNT_OF(slots) - 1];
     uint8_t *target = zeroed((size_t)size, 1);
     memset(last->data, 7, (size_t)size);
@@ -135,11 +189,11 @@ static void a_missing_runtime_or_gpu_is_named(void **state) {
     (void)state;
     stand_in_fail("", 0, 0);
     const char *libraries[] = {"/nowhere/libcudart.so", "libm.so.6", STAND_IN};
-    const char *causes[] = {"cannot be loaded", "lacks cudaGetErrorString", "no cuda:2 among 2"};
+    const char *causes[] = {"cannot be loaded", "lacks cudaGetErrorString", "no cuda:8 among 8"};
     for (size_t index = 0; index < COUNT_OF(causes); index++) {
         hr_supplier *ring = NULL;
         hr_error error;
-        assert_int_equal(hr_ring_create(&ring, libraries[index], 2, &error), HR_ERROR_DEVICE);
+        assert_int_equal(hr_ring_create(&ring, libraries[index], 8, &error), HR_ERROR_DEVICE);
         assert_non_null(strstr(error.message, causes[index]));
     }
 }
@@ -147,7 +201,11 @@ static void a_missing_runtime_or_gpu_is_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_way_delivers_and_gives_everything_back),
-        cmocka_unit_test(any_call_may_fail), cmocka_unit_test(a_deep_queue_takes_little_of_the_gpu),
+        cmocka_unit_test(a_thread_that_ends_a_ring_keeps_its_gpu),
+        cmocka_unit_test(a_graph_may_be_captured_meanwhile),
+        cmocka_unit_test(the_gpu_is_never_drained_however_many_tensors_a_batch_has),
+        cmocka_unit_test(any_call_may_fail),
+        cmocka_unit_test(a_deep_queue_takes_little_of_the_gpu),
         cmocka_unit_test(a_missing_runtime_or_gpu_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-"""Tests of the way to the GPU. On a machine that has one: python -m headrace._gpu_tests
+"""Tests of the way to the GPU. On a machine that has one, `headrace prove` runs them.
 
 They are part of the wheel, and need no test framework. Without a GPU, the project's own tests run
 them against a stand-in for the CUDA runtime.
@@ -8,16 +8,21 @@ import collections
 import dataclasses
 import importlib.util
 import itertools
+import os
+import subprocess
 import sys
 import tempfile
+import time
 import unittest
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from PIL import Image
 from torch.utils import _pytree, data
 
-from headrace import DataLoader, datasets, ops
+from headrace import DataLoader, connect, datasets, ops
+from headrace._runtime import device as devices
 
 Pair = collections.namedtuple("Pair", ["first", "second"])
 
@@ -67,6 +72,30 @@ def in_objects(samples: list[Any]) -> Any:
     return Pair(Record(values, "note"), collections.OrderedDict(values=values + 1))
 
 
+class Encoding(collections.UserDict[str, Any]):
+    """As the BatchEncoding of transformers."""
+
+    def to(self, device: Any) -> "Encoding":
+        self.data = {name: part.to(device=device) for name, part in self.items()}
+        return self
+
+
+class Labelled(torch.Tensor):
+    label: str
+
+
+def six_ways(samples: list[Any]) -> Any:
+    """None of them can be collated into the ring."""
+    values = torch.stack([sample["large"] for sample in samples])
+    labelled = (values - 1).as_subclass(Labelled)
+    labelled.label = "kept"
+    return Encoding({str(number): values + number for number in range(5)}), labelled
+
+
+def served() -> Any:
+    return data.DataLoader(Nested(), 4)
+
+
 def leaves(batch: Any) -> list[Any]:
     found = _pytree.tree_leaves(batch)
     return [
@@ -76,17 +105,32 @@ def leaves(batch: Any) -> list[Any]:
     ]
 
 
-class OnGpu(unittest.TestCase):
-    device_type = "cuda"
+def finds_gpu() -> bool:
+    return torch.cuda.is_available()
 
-    def keep_gpu_busy(self) -> None:
-        """So that queued copies happen long after the host has gone on."""
-        torch.cuda._sleep(20_000_000)
+
+class OnGpu(unittest.TestCase):
+    """A stand-in whose copies end at once can take the GPU's place."""
+
+    def setUp(self) -> None:
+        self.device_type = devices.choose(torch.device("cuda")).type
+
+    def keep_gpu_busy(self, seconds: float = 0.01) -> Callable[[], bool] | None:
+        """So that queued copies happen long after the host has gone on. The result tells whether
+        that work has ended."""
+        if not finds_gpu():
+            return None
+        torch.cuda._sleep(int(2e9 * seconds))
+        (event := torch.cuda.Event()).record()
+        return event.query
 
     def finish_gpu_work(self) -> None:
-        torch.cuda.synchronize()
+        if finds_gpu():
+            torch.cuda.synchronize()
 
     def is_pinned(self, tensor: torch.Tensor) -> bool:
+        if not finds_gpu():
+            self.skipTest("it needs torch's pinned allocator")
         return tensor.is_pinned()
 
     def assert_batches_equal(self, ours: list[Any], expected: list[Any]) -> None:
@@ -172,9 +216,75 @@ class OnGpu(unittest.TestCase):
             ours.append(batch["large"].to(self.device_type, non_blocking=True))
         self.assert_batches_equal(ours, [batch["large"] for batch in data.DataLoader(Nested(), 4)])
 
+    def test_objects_and_subclasses_arrive_without_a_wait_for_the_gpu(self) -> None:
+        loader = DataLoader(Nested(), 4, num_workers=2, collate_fn=six_ways, device="cuda")
+        batches = iter(loader)
+        found = [next(batches) for _ in range(3)]  # the allocators have their memory now
+        self.finish_gpu_work()
+        has_ended = self.keep_gpu_busy(1)
+        found.append(next(batches))
+        assert has_ended is None or not has_ended()
+        expected = itertools.islice(data.DataLoader(Nested(), 4, collate_fn=six_ways), 4)
+        for (encoding, labelled), (parts, values) in zip(found, expected, strict=True):
+            assert (type(encoding), type(labelled), labelled.label) == (Encoding, Labelled, "kept")
+            self.assert_batches_equal([*encoding.values(), labelled], [*parts.values(), values])
 
+    def test_a_host_that_is_held_by_a_busy_gpu_does_not_blame_the_loader(self) -> None:
+        loader = DataLoader(Nested(), 4, num_workers=2, collate_fn=six_ways, device="cuda")
+        for _ in loader:
+            self.keep_gpu_busy(0.2)
+        self.finish_gpu_work()
+        waited = loader.stats().gpu_wait_seconds
+        assert waited is not None
+        assert waited < 0.2 + loader.stats().waits["epoch starts"]
+        assert "of the time on the GPU" in loader.report()
+
+    def test_batches_come_from_the_daemon(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            url, target = f"ipc://{folder}/socket", "headrace._gpu_tests:served"
+            command = [sys.executable, "-m", "headrace", "serve", target, "--listen", url]
+            with subprocess.Popen([*command, "--workers", "2"]) as daemon:
+                try:
+                    with connect(url, device="cuda") as job:
+                        batches = [(batch, self.keep_gpu_busy())[0] for batch in job]
+                finally:
+                    daemon.terminate()
+        self.assert_batches_equal(batches, list(served()))
+
+
+_LAST_RANK = """
+import torch
+from headrace import DataLoader
+from headrace._gpu_tests import Nested
+loader = DataLoader(Nested(), 4, num_workers=2, device="cuda")
+print({batch["large"].device.index for _ in range(2) for batch in loader})
+del loader
+print([gpu for gpu in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(gpu)])
+"""
+
+
+@unittest.skipUnless(finds_gpu(), "the stand-in runs no kernels")
 class OnlyOnRealGpu(unittest.TestCase):
-    """The stand-in runs no kernels."""
+    def test_a_rank_keeps_to_its_own_gpu(self) -> None:
+        last = torch.cuda.device_count() - 1
+        environment = {**os.environ, "LOCAL_RANK": str(last)}
+        said = subprocess.check_output([sys.executable, "-c", _LAST_RANK], env=environment)
+        assert said.decode().split() == [f"{{{last}}}", f"[{last}]"]
+
+    def test_a_graph_is_captured_while_the_loader_works(self) -> None:
+        expected = [int(batch["large"].sum()) for batch in data.DataLoader(Nested(), 4)]
+        given = torch.zeros(4, 20_000, dtype=torch.int32, device="cuda")
+        graph, sums = torch.cuda.CUDAGraph(), []
+        given.sum()
+        batches = iter(DataLoader(Nested(), 4, num_workers=2, device="cuda"))
+        with torch.cuda.graph(graph):
+            total = given.sum()
+            time.sleep(1)  # the loader's threads make their first buffers and copies meanwhile
+        for batch in batches:
+            given.copy_(batch["large"])
+            graph.replay()
+            sums.append(int(total))
+        assert sums == expected
 
     def test_batches_may_be_used_and_dropped_at_once_on_any_stream_of_any_gpu(self) -> None:
         expected = [int(batch["large"].sum()) for batch in data.DataLoader(Nested(), 4)]
@@ -190,6 +300,8 @@ class OnlyOnRealGpu(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        sys.exit("These tests need a GPU; see `headrace doctor`.")
+    try:
+        devices.choose(torch.device("cuda"))
+    except RuntimeError as error:
+        sys.exit(f"These tests need a GPU: {error}")
     unittest.main()

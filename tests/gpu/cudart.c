@@ -6,8 +6,11 @@
 
 #include "sched/list.h"
 
-#define GPUS 2
+#define GPUS 8
 #define REFUSED 2
+#define NOT_READY 600
+#define BUS_SPEED 1e10 /* bytes a second */
+#define GPU_SPEED 1e12
 
 /* A wait if it has `other`, and otherwise a copy. */
 typedef struct operation {
@@ -25,6 +28,7 @@ struct CUstream_st {
     operation *first, *last;
     size_t queued, done;
     int device;
+    double free_at;
     hr_cuda_stream older;
 };
 
@@ -32,6 +36,7 @@ struct CUevent_st {
     hr_cuda_stream stream;
     size_t until;
     int device;
+    double time;
 };
 
 typedef struct region {
@@ -42,8 +47,10 @@ typedef struct region {
 } region;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct CUstream_st default_stream;
-static hr_cuda_stream streams = &default_stream;
+static struct CUstream_st default_streams[GPUS];
+static hr_cuda_stream streams;
+static double now = 1;
+static bool is_capturing;
 static hr_link regions = {&regions, &regions};
 static long counts[STAND_IN_COUNTS];
 static char failing[64];
@@ -65,9 +72,26 @@ static bool begin_or_fail(const char *name) {
     return end(REFUSED);
 }
 
-#define BEGIN()                                                                                    \
+#define BEGIN_WITHOUT_CONTEXT()                                                                    \
     if (begin_or_fail(__func__))                                                                   \
     return REFUSED
+
+#define BEGIN()                                                                                    \
+    BEGIN_WITHOUT_CONTEXT();                                                                       \
+    counts[STAND_IN_CONTEXTS] |= 1L << current_device
+
+static void disturb_capture(void) {
+    counts[STAND_IN_FAULTS] += is_capturing && capture_mode != HR_CUDA_CAPTURE_RELAXED;
+}
+
+static double later(double first, double second) {
+    return first > second ? first : second;
+}
+
+/* Returns when it ends. */
+static double occupy(hr_cuda_stream stream, double seconds) {
+    return stream->free_at = later(stream->free_at, now) + seconds;
+}
 
 static void *allocate(size_t size) {
     void *memory = calloc(1, size);
@@ -90,7 +114,12 @@ static void run(hr_cuda_stream stream, size_t until) {
 }
 
 static hr_cuda_stream named(hr_cuda_stream stream) {
-    return stream ? stream : &default_stream;
+    hr_cuda_stream own = &default_streams[current_device];
+    if (!stream && own->free_at == 0) { /* its first use */
+        *own = (struct CUstream_st){.device = current_device, .free_at = -1, .older = streams};
+        streams = own;
+    }
+    return stream ? stream : own;
 }
 
 static operation *queue(hr_cuda_stream stream, size_t staged) {
@@ -111,6 +140,7 @@ static region *region_of(const char *address, size_t size) {
 }
 
 static int add_region(const void *start, size_t size, bool on_gpu) {
+    disturb_capture();
     region *made = allocate(sizeof *made);
     *made = (region){.start = start, .size = size, .on_gpu = on_gpu};
     hr_list_append(&regions, &made->link);
@@ -120,6 +150,7 @@ static int add_region(const void *start, size_t size, bool on_gpu) {
 
 /* The real calls may wait for queued copies. Here it is a fault to leave one. */
 static int remove_region(const void *start, bool on_gpu) {
+    disturb_capture();
     region *found = region_of(start, 1);
     counts[STAND_IN_FAULTS] += !found || found->on_gpu != on_gpu;
     for (hr_cuda_stream stream = streams; stream; stream = stream->older) {
@@ -142,6 +173,36 @@ long stand_in_read(stand_in_count which) {
     long count = counts[which];
     pthread_mutex_unlock(&lock);
     return count;
+}
+
+void stand_in_forget_contexts(void) {
+    pthread_mutex_lock(&lock);
+    counts[STAND_IN_CONTEXTS] = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+void stand_in_go_back(int device) {
+    current_device = device;
+}
+
+void stand_in_capture(bool is_on) {
+    pthread_mutex_lock(&lock);
+    is_capturing = is_on;
+    pthread_mutex_unlock(&lock);
+}
+
+double stand_in_pass(double seconds) {
+    pthread_mutex_lock(&lock);
+    double time = now += seconds;
+    pthread_mutex_unlock(&lock);
+    return time;
+}
+
+double stand_in_compute(double seconds) {
+    pthread_mutex_lock(&lock);
+    double ends = occupy(named(NULL), seconds);
+    pthread_mutex_unlock(&lock);
+    return ends;
 }
 
 void stand_in_fail(const char *prefix, long skipped, long times) {
@@ -167,25 +228,26 @@ int cudaGetLastError(void) {
 }
 
 int cudaGetDeviceCount(int *count) {
-    BEGIN();
+    BEGIN_WITHOUT_CONTEXT();
     *count = GPUS;
     return end(0);
 }
 
 int cudaGetDevice(int *device) {
-    BEGIN();
+    BEGIN_WITHOUT_CONTEXT();
     *device = current_device;
     return end(0);
 }
 
 int cudaSetDevice(int device) {
-    BEGIN();
+    BEGIN_WITHOUT_CONTEXT();
     current_device = device;
+    counts[STAND_IN_CONTEXTS] |= 1L << device;
     return end(0);
 }
 
 int cudaDeviceGetPCIBusId(char *text, int size, int device) {
-    BEGIN();
+    BEGIN_WITHOUT_CONTEXT();
     return end(snprintf(text, (size_t)size, "0000:%02X:00.0", 0x1a + device) < 0);
 }
 
@@ -199,8 +261,6 @@ int cudaThreadExchangeStreamCaptureMode(int *mode) {
 
 int cudaMalloc(void **memory, size_t size) {
     BEGIN();
-    counts[STAND_IN_FAULTS] +=
-        capture_mode != HR_CUDA_CAPTURE_RELAXED && !counts[STAND_IN_FAILURES];
     counts[STAND_IN_ALLOCATED] += (long)size;
     return add_region(*memory = allocate(size), size, true);
 }
@@ -248,7 +308,9 @@ int cudaStreamCreateWithFlags(hr_cuda_stream *stream, unsigned flags) {
 
 int cudaStreamSynchronize(hr_cuda_stream stream) {
     BEGIN();
+    disturb_capture();
     run(named(stream), SIZE_MAX);
+    now = later(now, named(stream)->free_at);
     return end(0);
 }
 
@@ -262,6 +324,7 @@ int cudaStreamDestroy(hr_cuda_stream stream) {
 int cudaStreamWaitEvent(hr_cuda_stream stream, hr_cuda_event event, unsigned flags) {
     (void)flags;
     BEGIN();
+    named(stream)->free_at = later(named(stream)->free_at, event->time ? event->time : -1);
     if (event->stream)
         *queue(named(stream), 0) = (operation){.other = event->stream, .until = event->until};
     return end(0);
@@ -282,13 +345,29 @@ int cudaEventRecord(hr_cuda_event event, hr_cuda_stream stream) {
         event->device != (stream ? stream->device : current_device) && !counts[STAND_IN_FAILURES];
     event->stream = named(stream);
     event->until = event->stream->queued;
+    event->time = occupy(event->stream, 0);
     return end(0);
 }
 
 int cudaEventSynchronize(hr_cuda_event event) {
     BEGIN();
+    disturb_capture();
     run(event->stream, event->until);
+    now = later(now, event->time);
     return end(0);
+}
+
+int cudaEventQuery(hr_cuda_event event) {
+    pthread_mutex_lock(&lock);
+    disturb_capture();
+    bool is_ready = event->time <= now;
+    pthread_mutex_unlock(&lock);
+    return is_ready ? 0 : NOT_READY;
+}
+
+int cudaEventElapsedTime(float *milliseconds, hr_cuda_event start, hr_cuda_event end) {
+    *milliseconds = (float)(1e3 * (end->time - start->time));
+    return 0;
 }
 
 int cudaEventDestroy(hr_cuda_event event) {
@@ -307,5 +386,8 @@ int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, hr_cuda_s
     copy->to = to;
     copy->from = source ? from : memcpy(copy->staged, from, size); /* pageable is read at once */
     copy->size = size;
+    double ends =
+        occupy(named(stream), (double)size / (source && source->on_gpu ? GPU_SPEED : BUS_SPEED));
+    now = source ? now : ends; /* the host waits for a copy of pageable memory */
     return end(0);
 }

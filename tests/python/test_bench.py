@@ -64,9 +64,9 @@ def test_the_users_own_loader_is_measured(tmp_path, monkeypatch, capsys):
 
 
 def test_every_suite_can_be_named_and_has_its_place_in_the_manual():
-    assert set(suites.SUITES) == {*_cli.bench._SUITES, "own"}
+    assert set(suites.SUITES) == {*_cli.arguments.SUITES, "own"}
     page = (PROJECT / "docs/benchmarks.md").read_text()
-    assert [name for name in _cli.bench._SUITES if f"figures: {name} " not in page] == []
+    assert [name for name in _cli.arguments.SUITES if f"figures: {name} " not in page] == []
 
 
 def test_bench_counts_the_memory_of_the_workers():

@@ -1,9 +1,11 @@
 """device="cuda" and pin_memory=True, against a stand-in for the CUDA runtime."""
 
 import gc
+import json
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 import weakref
 from pathlib import Path
@@ -11,13 +13,14 @@ from pathlib import Path
 import pytest
 import stand_ins
 import torch
-from stand_ins import FAULTS, LIVE, SENT_AHEAD
+from stand_ins import CONTEXTS, FAULTS, LIVE, SENT_AHEAD
 from support import Computed, assert_same, eventually, throw
 from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory
 from torchvision import transforms as tv
 
 from headrace import DataLoader, _core, _gpu_tests
+from headrace._bench import manual, training
 from headrace._gpu_tests import Nested
 from headrace._runtime import device as devices
 from headrace._runtime import pinning
@@ -69,14 +72,13 @@ def allocator(monkeypatch):
 
 
 class TestWithStandIn(_gpu_tests.OnGpu):
-    device_type = "cpu"
-
     @pytest.fixture(autouse=True)
     def use_stand_ins(self, cuda, allocator):
-        self.finish_gpu_work, self.is_pinned = cuda.finish, allocator.holds
+        self.cuda, self.finish_gpu_work, self.is_pinned = cuda, cuda.finish, allocator.holds
 
-    def keep_gpu_busy(self):
-        """Its copies are always late."""
+    def keep_gpu_busy(self, seconds=0.01):
+        self.cuda.compute(seconds)
+        return stand_ins.Event(self.cuda).query
 
 
 if torch.cuda.is_available():
@@ -95,10 +97,116 @@ def test_later_batches_are_copied_before_they_are_asked_for(cuda):
     loader = DataLoader(Nested(), 4, num_workers=2, device="cuda:1")
     batches = iter(loader)
     first = next(batches)
-    eventually(lambda: cuda.read(SENT_AHEAD) - before >= 3 * 4 * 20_000 * (4 + 2))
+    eventually(lambda: cuda.read(SENT_AHEAD) - before >= 2 * 4 * 20_000 * (4 + 2))
     assert_right(cuda, [first, *batches])
     assert "copied ahead from pinned buffers" in str(loader.plan())
     assert cuda.read(LIVE) <= 1 + 4 * 2 * 6
+
+
+def test_no_other_gpu_gets_a_context(cuda):
+    cuda.forget_contexts()
+    loader = DataLoader(Nested(), 4, num_workers=2, device="cuda:6")
+    assert_right(cuda, [*loader][:1] + [*loader][1:])
+    del loader
+    gc.collect()
+    assert cuda.read(CONTEXTS) == 1 << 6
+
+
+@pytest.mark.parametrize(("step", "lost"), [(0.5, 0), (0.02, 0.08)])
+def test_the_report_gives_the_time_that_the_gpu_has_lost(cuda, step, lost):
+    def collate(samples):
+        cuda.pass_time(0.1)
+        return data.default_collate(samples)
+
+    loader = DataLoader(Nested(), 4, collate_fn=collate, device="cuda")
+    for _ in loader:
+        cuda.compute(step)
+    cuda.finish()
+    assert loader.stats().gpu_wait_seconds == pytest.approx(
+        min(0.1 + 14 * lost, loader.stats().elapsed_seconds), abs=0.01
+    )
+
+
+def test_transformers_and_torchvisions_own_types_take_the_ring(cuda):
+    from torchvision import tv_tensors
+    from transformers import BatchEncoding
+
+    numbers = torch.arange(40_000).view(-1, 4)
+    boxes = tv_tensors.BoundingBoxes(numbers, format="XYWH", canvas_size=(7, 9))
+    before = cuda.read(SENT_AHEAD)
+    ((encoding, moved),) = DataLoader(
+        [(BatchEncoding({"ids": numbers}), boxes)], None, collate_fn=tuple, device="cuda"
+    )
+    cuda.finish()
+    assert cuda.read(SENT_AHEAD) - before == 2 * numbers.nbytes
+    assert (type(encoding), type(moved), moved.canvas_size) == (BatchEncoding, type(boxes), (7, 9))
+    assert torch.equal(encoding["ids"], numbers)
+    assert torch.equal(moved, numbers)
+
+
+def test_the_plan_tells_of_the_rings_limit_and_of_a_refused_node(cuda):
+    outlet = devices.open_outlet(torch.device("cuda"))
+    outlet.node = 1000
+    outlet.ring.place(outlet.node)
+    outlet.deliver([torch.empty(8 << 20, dtype=torch.uint8)] * 37)
+    cuda.finish()
+    assert "on the trainer's stream, for the ring's limit" in str(outlet)
+    assert "refuses to put them on NUMA node 1000" in str(outlet)
+
+
+def test_under_rocm_torch_makes_the_copies(cuda, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    loader = DataLoader(Nested(), 4, num_workers=2, device="cuda")
+    assert_same(list(loader), EXPECTED)
+    assert cuda.read(LIVE) == 0
+    assert "since this is ROCm" in str(loader.plan())
+    assert loader.stats().samples == 60
+
+
+def test_the_runtime_is_the_one_that_torch_is_linked_to(cuda, tmp_path, monkeypatch):
+    """The real one is loaded too, under the newest name."""
+    (tmp_path / "lib").mkdir()
+    link = ["-Wl,--no-as-needed", cuda.path, "-o", tmp_path / "lib/libc10_cuda.so"]
+    subprocess.run(["cc", "-shared", *link], check=True)
+    monkeypatch.setattr(torch, "__file__", str(tmp_path / "__init__.py"))
+    assert _core.Ring(devices.torchs_runtime(), 7).describe().bus_id == "0000:21:00.0"
+
+
+def prove(folder, *arguments):
+    """With no compiler on the path, and what programs/rehearsal.py leaves of the rest."""
+    tests = Path(__file__).parent
+    shutil.copy(tests / "programs/rehearsal.py", folder / "sitecustomize.py")
+    stand_ins.build("cudart", folder)
+    paths = {"PATH": "", "PYTHONPATH": f"{folder}:{tests}", "STAND_IN_FOLDER": str(folder)}
+    command = [sys.executable, "-m", "headrace", "prove", folder / "out", *arguments]
+    done = subprocess.run(command, env=os.environ | paths, capture_output=True, text=True)
+    logs = done.stderr + "".join(log.read_text() for log in (folder / "out").glob("*.txt"))
+    return done.returncode, json.loads((folder / "out/results.json").read_text()), logs
+
+
+@pytest.mark.timeout(500)
+def test_the_proof_runs_from_the_wheel_alone_and_goes_into_the_manual(root, tmp_path_factory):
+    code, results, logs = prove(tmp_path_factory.mktemp("proof"), "--images", root)
+    assert results["proof"] == dict.fromkeys(["doctor", "tests", "training"], "passed"), logs
+    assert code == 0
+    assert "test_batches_come_from_the_daemon" in logs
+    cases = results["training"]["models"].values()
+    assert [set(rows) for rows in cases] == [{training.RESIDENT, *training.LOADERS}] * 4
+
+    project = tmp_path_factory.mktemp("project")
+    (project / "README.md").write_text("<!-- figures: training -->\n<!-- end -->")
+    manual.rewrite(results, project)
+    assert "NOT MEASURED" in (project / "README.md").read_text()
+    copies = {"ring_bytes_per_second": 8e9, "pinned_bytes_per_second": 1e10}
+    results["training"].update(gpu="a card", copies=copies)
+    manual.rewrite(results, project)
+    for text in ("on a card", "90%: MISSED", "`headrace prove --minutes 8`", "Its tests: passed"):
+        assert text in (project / "README.md").read_text()
+
+
+def test_the_proof_keeps_its_time_limit(tmp_path):
+    code, results, _ = prove(tmp_path, "--minutes", "0.001")
+    assert (code, set(results["proof"].values())) == (1, {"ran out of time"})
 
 
 def test_images_cross_as_bytes(cuda, root):
@@ -185,8 +293,9 @@ def test_growing_batches_leave_few_slots_behind(cuda):
     source, target = torch.ones(2, 1 << 20, dtype=torch.uint8)
     for size in range(1 << 16, 1 << 20, 1 << 12):
         ring.receive(source.data_ptr(), size, target.data_ptr(), 0)
+        ring.end_batch()
     cuda.finish()
-    assert ring.describe()[4] < 3 << 20
+    assert ring.describe().host_bytes < 3 << 20
 
 
 def test_each_rank_feeds_its_own_gpu(monkeypatch):
@@ -194,10 +303,13 @@ def test_each_rank_feeds_its_own_gpu(monkeypatch):
     for name in list(state):
         monkeypatch.setattr(torch.cuda, name, lambda name=name: state[name])
     monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(devices, "_has_followed_rank", False)
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: True, raising=False)
     assert devices.choose(torch.device("cuda")).index == 0
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: False)
     assert devices.choose(torch.device("cuda")).index == 2
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda _: True)
+    assert devices.choose(torch.device("cuda")).index == 2  # in its next epoch too
     assert devices.choose(torch.device("cuda:0")).index == 0
     state["current_device"] = 3
     assert devices.choose(torch.device("cuda")).index == 3

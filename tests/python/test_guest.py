@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Computed
 
-from headrace import DataLoader, _cli
+from headrace import DataLoader, _cli, _core
 from headrace._base import machine as machines
 from headrace._cli import doctor
 
@@ -202,3 +202,31 @@ def test_the_working_set_counts_the_workers(persistent, monkeypatch):
     list(loader)
     assert loader.stats().working_set_bytes > 80_000_000
     assert "a working set of" in loader.report()
+
+
+@pytest.mark.parametrize(
+    ("named", "visible"), [("1,2", [1, 2]), ("2,9,0", [2]), ("", []), ("-1", []), (None, [0, 1, 2])]
+)
+def test_the_doctor_minds_which_gpus_are_visible(machine, monkeypatch, named, visible):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if named is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    found = machine(gpus="1a 2 0 0 1b 1 -1 0 1c 1 -1 0")
+    assert doctor.examine(found)["visible_gpus"] == [found.gpus[one].bus_id for one in visible]
+    text = report(found)
+    assert text.count("hidden by") == 3 - len(visible)
+    assert ("has no licence" in text) == ("cores are few" in text) == (0 in visible)
+    assert ("hides every GPU" in text) == (not visible)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+def test_ranks_that_lightning_or_spawn_has_started_divide_the_cores(monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    loader, cores = DataLoader(range(9), num_workers="auto"), _core.own_cores()
+    with monkeypatch.context() as patch:
+        patch.setattr("headrace._plan.decide.world_size", lambda: 2)
+        assert f"sized for {max(cores // 2, 1)} cores" in str(loader.plan())
+    assert f"sized for {cores} cores" in str(loader.plan())
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert f"sized for {max(cores // 2, 1)} cores" in str(loader.plan())

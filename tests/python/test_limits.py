@@ -55,6 +55,8 @@ def test_batches_larger_than_dev_shm(tmp_path):
 
 
 KEPT = """
+from headrace._ops import jpeg_index
+jpeg_index.share(1)  # its one descriptor lasts as long as the process
 limit(resource.RLIMIT_NOFILE, 256)
 before = me.num_fds()
 loader = DataLoader(Filled(10_000, 20_000), 2, num_workers=2, order=sys.argv[1])

@@ -1,13 +1,17 @@
 """The installed package, and what all its commands have in common."""
 
 import importlib.metadata
+import os
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import headrace
 from headrace import _cli, _core
+from headrace._cli.arguments import parse
 
 
 def test_only_the_intended_names_are_public():
@@ -51,7 +55,10 @@ def test_a_repaired_wheel_needs_only_the_systems_core_and_credits_the_rest():
     assert [name for name in bundled if f"\n{name}.so" not in notices] == []
 
 
-@pytest.mark.parametrize("command", _cli.COMMANDS)
+COMMANDS = ["run", "profile", "bench", "simulate", "check", "doctor", "prove", "serve", "status"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help_a_version_and_a_code_for_misuse(command, capsys):
     for flag, code, text in (
         ("--help", 0, f"usage: headrace {command}"),
@@ -62,3 +69,58 @@ def test_each_command_has_help_a_version_and_a_code_for_misuse(command, capsys):
             _cli.main([command, flag])
         assert leaving.value.code == code
         assert text in "".join(capsys.readouterr())
+
+
+COMMAND = [sys.executable, "-c", "import sys, headrace_command; sys.exit(headrace_command.main())"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [(["--help"], 0), (["--version"], 0), (["run", "--help"], 0), (["status", "ipc://none"], 1)],
+)
+def test_a_command_that_needs_no_torch_does_not_import_it(arguments, code, tmp_path):
+    done = subprocess.run(
+        [*COMMAND, *arguments],
+        env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == code
+    assert "argparse" in imported
+    assert not imported & {"torch", "numpy"}
+
+
+@pytest.mark.parametrize("command", ["profile", "bench", "serve"])
+def test_ctrl_c_while_a_command_starts_gives_no_traceback(command, tmp_path):
+    (tmp_path / "waits.py").write_text(
+        "import time\nprint(flush=True)\nwhile True: time.sleep(0.01)\n"
+    )
+    listen = ["--listen", f"ipc://{tmp_path}/socket"] * (command == "serve")
+    with subprocess.Popen(
+        [*COMMAND, command, "waits:make", *listen],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode in (0, 130)
+
+
+@pytest.mark.parametrize(
+    ("words", "target", "json"),
+    [
+        ("profile --json train:make", "train:make", "-"),
+        ("profile --json out.json train:make", "train:make", "out.json"),
+        ("profile train:make --json a:b", "train:make", "a:b"),
+        ("bench --json pkg.train:make", "pkg.train:make", "-"),
+        ("bench --json out.json", None, "out.json"),
+    ],
+)
+def test_a_target_after_json_is_not_taken_for_its_file(words, target, json):
+    options = parse(words.split())
+    assert (options.target, options.json) == (target, json)

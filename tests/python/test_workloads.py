@@ -1,13 +1,8 @@
 """The benchmark's workloads. Its torch datasets must do the same work as their native rivals."""
 
-import json
-
 import pytest
 import torch
-from torchvision import models
 
-from headrace import _cli
-from headrace._bench import tables
 from headrace._bench.workloads import detection, speech, volumes
 
 
@@ -35,20 +30,3 @@ def test_volumes(real_data, tmp_path, monkeypatch, real):
     masks = real_data / "kits19/case_00061" if real else None
     theirs, ours = first_samples(volumes, masks, tmp_path)
     assert [(part.shape, part.dtype) for part in ours] == [(p.shape, p.dtype) for p in theirs[:2]]
-
-
-def test_without_a_gpu_training_runs_small_and_says_so(root, monkeypatch, capsys):
-    monkeypatch.setattr(volumes, "_VOLUMES", 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(models, "resnet50", models.squeezenet1_1)  # quicker
-    assert _cli.main(["bench", "--suite", "training", "--images", str(root), "--json"]) == 0
-    output = capsys.readouterr()
-    results = json.loads(output.out)["training"]
-    assert results["gpu"] is results["copies"] is None
-    for model in results["models"].values():
-        assert [0 < row["idleness"] < 1 for row in model["loaders"].values()] == [True] * 3
-    assert "NOT MEASURED" in output.err
-    results.update(
-        gpu="a card", copies={"ring_bytes_per_second": 8e9, "pinned_bytes_per_second": 1e10}
-    )
-    assert "90%: MISSED" in str(tables.training_table(results).caption)

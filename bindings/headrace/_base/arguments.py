@@ -1,11 +1,14 @@
 """Checks on what users pass."""
 
+from __future__ import annotations
+
 import operator
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
@@ -26,6 +29,10 @@ def expand(path: str | bytes | os.PathLike[Any]) -> str:
     return os.path.expanduser(os.fsdecode(path))
 
 
+def as_bytes(path: str | os.PathLike[str] | None) -> bytes | None:
+    return None if path is None else os.fsencode(expand(path))
+
+
 def check_writable(path: str) -> Path:
     """Before a long run. The result does not depend on the current folder."""
     target = Path(expand(path)).absolute()
@@ -43,6 +50,8 @@ def length(sized: Any) -> int | None:
 
 def parse_gpu(device: object) -> torch.device | None:
     """None for the CPU."""
+    import torch  # `headrace status` does without it
+
     try:
         parsed = torch.device(device) if isinstance(device, str | torch.device) else None
     except RuntimeError:

@@ -1,38 +1,26 @@
-"""The headrace command. Each of its commands is a module with `add_parser` and `run`."""
+"""The headrace command. Each of its commands is a module with `run`."""
 
-import argparse
+import importlib
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import headrace
 from headrace._base.format import printable
-from headrace._cli import bench, check, doctor, profile, run, serve, simulate, status
+from headrace._cli.arguments import parse
 
 _INTERRUPTED = 130
-COMMANDS: dict[str, Any] = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (run, profile, bench, simulate, check, doctor, serve, status)
-}
+_WITHOUT_TORCH = {"status"}
 
 
-def make_parser() -> argparse.ArgumentParser:
-    # An abbreviation would let `--token SECRET` pass, and could clash with a later option.
-    parser = argparse.ArgumentParser("headrace", description=headrace.__doc__, allow_abbrev=False)
-    commands = parser.add_subparsers(dest="command", required=True)
-    for module in COMMANDS.values():
-        module.add_parser(commands)
-    for each in (parser, *commands.choices.values()):
-        each.allow_abbrev = False
-        each.add_argument("--version", action="version", version=f"headrace {headrace.__version__}")
-    return parser
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = make_parser().parse_args(arguments)
+def main(
+    arguments: Sequence[str] | None = None, import_package: Callable[[], object] = lambda: None
+) -> int:
+    """`import_package` is called before a command that needs more than the extension."""
+    options = parse(arguments)
     try:
-        return COMMANDS[options.command].run(options) or 0
+        if options.command not in _WITHOUT_TORCH:
+            import_package()
+        return importlib.import_module(f"{__name__}.{options.command}").run(options) or 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # as under `| head`

@@ -7,14 +7,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from headrace import _core
 from headrace._base.format import printable
-from headrace._cli.arguments import positive
 from headrace._datasets.survey import FileGroup, Survey
 
 # C takes no signals, so it gets about this much work at a time.
@@ -22,31 +20,6 @@ _SECONDS_AT_ONCE = 0.2
 _FETCHED_AT_ONCE = 32
 
 _Finding = tuple[bool, str]  # whether the file is bad, and what to say
-
-
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "check",
-        help="decode a whole dataset and list its bad files",
-        description="Decodes every file, in parallel, and prints a line for each bad one. Exits "
-        "with 1 if there is any, and with 2 if it could not check.",
-    )
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        metavar="PATH",
-        help="a folder, a CSV or JSON Lines list, a tar shard, COCO's JSON or one file; or a URL",
-    )
-    parser.add_argument(
-        "--root",
-        metavar="FOLDER",
-        help="where the paths in a list or in COCO's JSON start (default: beside it)",
-    )
-    parser.add_argument("--path-column", default="auto", metavar="NAME", help="in a list")
-    parser.add_argument("--label-column", default="auto", metavar="NAME", help="in a list")
-    parser.add_argument(
-        "--workers", type=positive(int), metavar="COUNT", help="default: one for each core"
-    )
 
 
 def _retry(group: FileGroup, key: int) -> _Finding:

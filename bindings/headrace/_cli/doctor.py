@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,32 +22,41 @@ _LITTLE_MEMORY = 2 << 30
 _SLOW_COPIES = 5e9  # less than half of what sixteen lanes of PCIe 3 carry
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "doctor",
-        help="show what this machine offers a loader, and what to change",
-        description="Shows the hypervisor, the real limits, the GPUs and the speed of copies.",
-    )
-    parser.add_argument("--json", action="store_true", help="write JSON instead of text")
-
-
 def _try_copies(index: int) -> dict[str, Any]:
     found: dict[str, Any] = {"device": f"cuda:{index}", "bytes_per_second": None}
     try:
         outlet = device.open_outlet(torch.device("cuda", index))
-        found["bytes_per_second"] = outlet.ring.measure(_COPIED_BYTES)
-        found.update(way=str(outlet), pinned=outlet.ring.describe().pinning != _core.Pinning.NONE)
+        found["way"] = str(outlet)
+        if outlet.ring is not None:
+            found["bytes_per_second"] = outlet.measure(_COPIED_BYTES)
+            state = outlet.ring.describe()
+            found.update(pinned=state.pinning != _core.Pinning.NONE, bus_id=state.bus_id)
+            found["misplaced"] = state.is_misplaced
     except (RuntimeError, MemoryError) as error:
         found["error"] = str(error)
     return found
 
 
+def _visible(machine: Machine, copies: list[dict[str, Any]]) -> list[Gpu]:
+    """The driver lists every GPU. CUDA knows which are meant; without it, numbers are taken to
+    count along the bus."""
+    gpus, named = machine.gpus or [], os.environ.get("CUDA_VISIBLE_DEVICES")
+    if seen := [machine.gpu_at(copy["bus_id"]) for copy in copies if copy.get("bus_id")]:
+        return [gpu for gpu in gpus if gpu in seen]
+    if named is None or named.startswith(("GPU-", "MIG-")):
+        return gpus
+    numbers = itertools.takewhile(str.isdecimal, map(str.strip, named.split(",")))
+    return [gpus[at] for at in itertools.takewhile(len(gpus).__gt__, map(int, numbers))]
+
+
 def _gpu_advice(machine: Machine, copies: list[dict[str, Any]]) -> Iterator[str]:
-    gpus = machine.gpus or []
-    if machine.nvidia_devices and not gpus:
+    gpus = _visible(machine, copies)
+    if machine.gpus and not gpus:
+        yield "CUDA_VISIBLE_DEVICES hides every GPU: unset it, or name one."
+    if machine.nvidia_devices and not machine.gpus:
         yield "An NVIDIA GPU has no working driver: install one, or pass it to the container."
     if gpus and not copies:
-        yield "torch cannot use the GPU: check CUDA_VISIBLE_DEVICES, and that torch has CUDA."
+        yield "torch cannot use the GPU: check that it has CUDA, and that the driver is new enough."
     if any(gpu.is_virtual and gpu.licensed is False for gpu in gpus):
         yield "The vGPU has no licence, and slows to a crawl after 20 minutes: check nvidia-gridd."
     if any(gpu.is_time_sliced for gpu in gpus):
@@ -55,6 +66,10 @@ def _gpu_advice(machine: Machine, copies: list[dict[str, Any]]) -> Iterator[str]
     for copy in copies:
         if "error" in copy:
             yield f"Copies to {copy['device']} fail: {copy['error']}"
+        elif copy["bytes_per_second"] is None:
+            continue
+        elif copy["misplaced"]:
+            yield f"Buffers cannot be put near {copy['device']}: allow mbind, as with CAP_SYS_NICE."
         elif not copy["pinned"]:
             yield f"Memory cannot be pinned for {copy['device']}: raise the guest's limit on it."
         elif copy["bytes_per_second"] < _SLOW_COPIES:
@@ -64,7 +79,7 @@ def _gpu_advice(machine: Machine, copies: list[dict[str, Any]]) -> Iterator[str]
 def _advice(machine: Machine, copies: list[dict[str, Any]]) -> Iterator[str]:
     yield from _gpu_advice(machine, copies)
     cores = min(len(machine.cpus), machine.cpu_quota or len(machine.cpus))
-    gpus = len(machine.gpus or ())
+    gpus = len(_visible(machine, copies))
     if cores < _CORES_FOR_EACH_GPU * gpus:
         yield f"{cores} cores are few for {gpus} GPU(s): add some, or use native steps."
     if cores < len(machine.cpus):
@@ -82,19 +97,21 @@ def examine(machine: Machine) -> dict[str, Any]:
         "version": 1,
         **dataclasses.asdict(machine),
         "memory_budget_bytes": _core.default_budget(),
+        "visible_gpus": [gpu.bus_id for gpu in _visible(machine, copies)],
         "copies": copies,
         "advice": list(_advice(machine, copies)),
     }
 
 
-def _describe_gpu(gpu: Gpu) -> str:
+def _describe_gpu(gpu: Gpu, is_visible: bool) -> str:
     parts = [gpu.name, f"mode {gpu.mode}", *["MIG"] * bool(gpu.mig)]
     if gpu.is_virtual:
         parts.append(
             {True: "licensed", False: "NOT licensed", None: "licence unknown"}[gpu.licensed]
         )
+    hidden = ["hidden by CUDA_VISIBLE_DEVICES"] * (not is_visible)
     node = UNKNOWN if gpu.numa_node is None else gpu.numa_node
-    return ", ".join([*parts, f"at {gpu.bus_id or UNKNOWN}", f"NUMA node {node}"])
+    return ", ".join([*parts, f"at {gpu.bus_id or UNKNOWN}", f"NUMA node {node}", *hidden])
 
 
 def as_text(machine: Machine, found: dict[str, Any]) -> str:
@@ -108,12 +125,15 @@ def as_text(machine: Machine, found: dict[str, Any]) -> str:
         ("steal", UNKNOWN if steal is None else f"{steal:.1%} of the busy time since boot"),
         ("memory", f"{UNKNOWN if free is None else format_bytes(free)} free; a budget of {budget}"),
         ("NUMA", f"{len(machine.numa_nodes) or UNKNOWN} node(s)"),
-        *(("GPU", _describe_gpu(gpu)) for gpu in machine.gpus or ()),
+        *(
+            ("GPU", _describe_gpu(gpu, gpu.bus_id in found["visible_gpus"]))
+            for gpu in machine.gpus or ()
+        ),
         *[("GPU", "none" if machine.gpus == [] else "no NVIDIA driver")] * (not machine.gpus),
         *(
             ("copies", f"{copy['bytes_per_second'] / 1e9:.1f} GB/s to {copy['way']}")
             for copy in found["copies"]
-            if "error" not in copy
+            if copy["bytes_per_second"]
         ),
         *(("change", advice) for advice in found["advice"] or ["nothing"]),
     ]

@@ -10,37 +10,11 @@ from typing import Any
 
 from headrace._base.arguments import check_writable
 from headrace._cli import target
-from headrace._cli.arguments import add_step, positive
 from headrace._epoch import notices
 from headrace._loader import DataLoader, findings_of, loader_with
 from headrace._plan.decide import choose_engine
 from headrace._plan.decisions import Engine
 from headrace._report import files, text
-
-
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "profile",
-        help="tell why a trainer waits for its loader, and what to change",
-        description="Runs the loader that a function returns, torch's or Headrace's, under "
-        "Headrace. The function may return a pair: the loader, and a training step that takes a "
-        "batch. Ctrl-C ends the run early, with a report.",
-    )
-    parser.add_argument("target", metavar="MODULE:FUNCTION", help="looked for in this folder too")
-    add_step(parser)
-    parser.add_argument("--epochs", type=positive(int), default=2, metavar="N", help="default: 2")
-    parser.add_argument(
-        "--seconds", type=positive(float), default=30, help="stop after so many (default: 30)"
-    )
-    parser.add_argument("--workers", type=positive(int), metavar="N", help="default: the loader's")
-    for form, content in (
-        ("html", "one page with the timeline and the costs"),
-        ("json", "the report as data"),
-        ("csv", "each sample's cost"),
-        ("trace", "a trace for Perfetto"),
-    ):
-        text = f"write {content}, to FILE or else to standard output"
-        parser.add_argument(f"--{form}", nargs="?", const="-", metavar="FILE", help=text)
 
 
 def _train(

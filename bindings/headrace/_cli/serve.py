@@ -4,79 +4,19 @@ import argparse
 import contextlib
 import logging
 import os
-import re
 import signal
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from headrace import _core
+from headrace._base.arguments import as_bytes
 from headrace._cli import target
-from headrace._cli.arguments import URL, positive
-from headrace._daemon.connection import as_bytes
 from headrace._daemon.served_dataset import NO_KEYS, ServedDataset
 from headrace._plan.options import AutoWorkers
 
 _POLL_SECONDS = 0.05
 _ENDINGS = (signal.SIGTERM, signal.SIGINT)
-
-
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) *(?:([kmgt])(i?)b)?", text.strip().lower())
-    unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ") if match else 0
-    if not match or not 1 <= float(match[1]) * unit < 2**53:
-        raise argparse.ArgumentTypeError(f"{text!r} should be bytes, such as 2GiB")
-    return int(float(match[1]) * unit)
-
-
-def _weight(text: str) -> tuple[str, float]:
-    name, _, number = text.rpartition("=")
-    if not name or not re.fullmatch(r"\d*\.?\d+", number):
-        raise argparse.ArgumentTypeError(f"{text!r} should be NAME=NUMBER")
-    return name, float(number)
-
-
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "serve",
-        help="preprocess once for many training jobs",
-        description="Serves the loader that a function returns, or a dict of loaders by name, to "
-        "jobs that call headrace.connect(URL), until SIGTERM or Ctrl-C. Exits with 2 for a mistake "
-        "in the command, and with 1 if it cannot go on.",
-    )
-    parser.add_argument("target", metavar="MODULE:FUNCTION", help="looked for in this folder too")
-    parser.add_argument(
-        "--listen", action="append", required=True, metavar="URL", help=f"{URL}; may be repeated"
-    )
-    for flag, text in (
-        ("--wait-for", "hold the first epoch until so many jobs have connected"),
-        ("--workers", "default: the loader's, or else one for each core"),
-        ("--max-jobs", "default: 256"),
-    ):
-        parser.add_argument(flag, type=positive(int), default=0, metavar="N", help=text)
-    parser.add_argument(
-        "--weight",
-        type=_weight,
-        action="append",
-        default=[],
-        metavar="NAME=NUMBER",
-        help="a dataset's share of the workers (default: 1)",
-    )
-    parser.add_argument(
-        "--memory-budget",
-        type=_size,
-        metavar="BYTES",
-        help="for prepared samples, such as 8GiB (default: as a loader's)",
-    )
-    parser.add_argument("--seed", type=int, default=0, help="for shuffling and augmentation")
-    parser.add_argument(
-        "--token-file", metavar="FILE", help="the secret for TCP (default: HEADRACE_TOKEN)"
-    )
-    parser.add_argument("--tls-cert", metavar="FILE", help="the PEM certificate for tls+tcp://")
-    parser.add_argument("--tls-key", metavar="FILE", help="its key, if that is in another file")
-    parser.add_argument(
-        "--without-tls", action="store_true", help="allow tcp:// beyond loopback, unencrypted"
-    )
 
 
 def _leave(*_: object) -> None:

@@ -2,40 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from headrace._cli.arguments import positive
 from headrace._report.simulation import ENOUGH, POLICIES, Workload
 from headrace._runtime import cost_file
 
 _MOST_KEYS = 200_000
-
-
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "simulate",
-        help="tell from a cost profile how many workers and cores a job needs",
-        description="Replays a profile, from DataLoader(profile=...), through Headrace's scheduler "
-        "and through models of other loaders.",
-    )
-    parser.add_argument("profile")
-    parser.add_argument("--batch-size", type=positive(int), help="default: as profiled")
-    parser.add_argument(
-        "--step",
-        type=positive(float),
-        metavar="SECONDS",
-        help="the trainer's time for a batch (default: as profiled, scaled with --batch-size)",
-    )
-    parser.add_argument(
-        "--workers",
-        type=positive(int),
-        nargs="+",
-        default=[],
-        metavar="COUNT",
-        help="the counts to show",
-    )
 
 
 def _answer(path: str, batch_size: int | None, step: float | None, counts: Sequence[int]) -> str:

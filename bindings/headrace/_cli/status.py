@@ -6,27 +6,8 @@ import os
 from typing import Any
 
 from headrace import _core
+from headrace._base.arguments import as_bytes
 from headrace._base.format import format_bytes, format_table
-from headrace._cli.arguments import URL
-from headrace._daemon.connection import as_bytes
-
-
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "status",
-        help="show a daemon's jobs",
-        description="Shows each job's rate, waiting and share. Exits with 1 if no daemon answers.",
-    )
-    parser.add_argument("url", metavar="URL", help=URL)
-    parser.add_argument("--json", action="store_true", help="write JSON instead of text")
-    parser.add_argument(
-        "--token-file", metavar="FILE", help="the daemon's secret (default: HEADRACE_TOKEN)"
-    )
-    parser.add_argument(
-        "--ca-file",
-        metavar="FILE",
-        help="the certificates to trust (default: HEADRACE_CA_FILE, or the system's)",
-    )
 
 
 def _dataset_row(dataset: dict[str, Any], worked: float) -> list[str]:

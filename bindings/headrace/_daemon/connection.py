@@ -14,7 +14,7 @@ import torch
 
 from headrace import _core
 from headrace._base import ranks
-from headrace._base.arguments import expand, parse_gpu, whole_number
+from headrace._base.arguments import as_bytes, parse_gpu, whole_number
 from headrace._base.stalls import StallTimer
 from headrace._compat import lightning
 from headrace._runtime.device import DeviceOutlet, open_outlet
@@ -25,10 +25,6 @@ VERSION = 1
 _POLL_SECONDS = 0.1  # how often a waiting trainer lets Python handle signals
 
 _Path = str | os.PathLike[str]
-
-
-def as_bytes(path: _Path | None) -> bytes | None:
-    return None if path is None else os.fsencode(expand(path))
 
 
 def _shard(rank: int | None, world_size: int | None) -> tuple[int, int]:

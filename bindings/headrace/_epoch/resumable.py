@@ -83,7 +83,8 @@ class Resumable(BaseIterator):
         if self._is_read_ahead:
             cursor.before_last = cursor.save(False)
         try:
-            return self._advance()
+            with state.waiting():
+                return self._advance()
         except Exception:
             # The workers were stopped at exit, under a daemon thread. This ends it quietly.
             in_main = threading.current_thread() is threading.main_thread()

@@ -1,5 +1,6 @@
 """What a loader keeps from one iterator to the next."""
 
+import contextlib
 import multiprocessing.util
 import os
 from typing import Any
@@ -13,11 +14,14 @@ from headrace._plan.datasets import identify
 from headrace._plan.decide import decide
 from headrace._plan.decisions import Decisions
 from headrace._plan.settings import Settings
+from headrace._runtime import gpu_clock
 from headrace._runtime.cost_file import CostFile
 from headrace._runtime.device import DeviceOutlet
 from headrace._runtime.session import Session
 
 ATTRIBUTE = "_headrace_state"
+
+_NO_GPU = contextlib.nullcontext()
 
 
 class LoaderState:
@@ -30,6 +34,7 @@ class LoaderState:
         self.cursor: Cursor | None = None  # of the iterator that was used last
         self.session: Session | None = None
         self.outlet: DeviceOutlet | None = None
+        self.gpu_clock = gpu_clock.GpuClock()
         self.log: Reader | None = None
         self.last_keys: list[Any] | None = None
         self.errors: list[Failure] = []
@@ -74,8 +79,14 @@ class LoaderState:
         """For a plan; None for the CPU."""
         return settings.options.gpu and (self.outlet or settings.options.gpu)
 
+    def waiting(self) -> contextlib.AbstractContextManager[None]:
+        """For the time in which the trainer is in the loader."""
+        if not gpu_clock.is_in_use():
+            return _NO_GPU
+        return self.gpu_clock.waiting(self.outlet.device if self.outlet else None)
+
     def measure_working_set(self) -> int:
-        pinned = self.outlet.ring.describe().host_bytes if self.outlet else 0
+        pinned = self.outlet.host_bytes() if self.outlet else 0
         own = self.session.resources.measure_memory() if self.session else 0
         self.working_set = max(self.working_set, pinned + own)
         return self.working_set

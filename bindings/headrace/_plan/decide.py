@@ -12,6 +12,7 @@ from torch.utils import data
 from headrace import _core
 from headrace._base.arguments import is_stateful
 from headrace._base.decision import Decision
+from headrace._base.ranks import world_size
 from headrace._compat import hugging_face, iterators, loader, pillow, processes
 from headrace._compat.probe import Probe
 from headrace._compat.warning import warn
@@ -241,6 +242,7 @@ def _add_native(decisions: Decisions, settings: Settings) -> tuple[Decisions, Na
 
 def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
     """The second is for the runtime's threads, if they are to make the samples."""
+    _core.note_world_size(world_size())
     (engine, owned), options = engine_for_dataset(settings), settings.options
     remote = options.remote.count if options.remote else 0
     decisions = Decisions(

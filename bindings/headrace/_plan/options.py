@@ -9,10 +9,8 @@ import torch
 
 from headrace import _core
 from headrace._base.arguments import parse_gpu, whole_number
+from headrace._base.choices import OnErrorName, OrderName
 from headrace._plan.remote import Workers
-
-OrderName = Literal["auto", "samples", "batches", "strict", "torch"]
-OnErrorName = Literal["raise", "skip", "replace"]
 
 _MOST_FIRST_WORKERS = 8
 

@@ -142,5 +142,7 @@ def advise(
         stats.elapsed_seconds - sum(waits[cause] for cause in work), 1e-6
     )
     found += [Advice(change, min(setup.pace() / pace, most)) for change, setup in changes]
+    busy = max(1 - stats.idleness, 1e-6)  # a GPU may have lost less than its host
+    found = [replace(advice, speed=min(advice.speed, 1 / busy)) for advice in found]
     worthwhile = [advice for advice in found if advice.speed >= _LEAST_GAIN]
     return sorted(worthwhile, key=lambda advice: -advice.speed)[:_MOST_SHOWN]

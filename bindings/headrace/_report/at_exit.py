@@ -11,11 +11,12 @@ from headrace._base.reference import LocalReference
 from headrace._plan.decisions import Decisions
 from headrace._report import files, page, text
 from headrace._report.findings import Findings
+from headrace._runtime.gpu_clock import GpuClock
 
 _MOST = 8
 
 # None unless they are wanted.
-_latest: dict[_core.History, tuple[int, Decisions, LocalReference]] | None = None
+_latest: dict[_core.History, tuple[int, Decisions, LocalReference, GpuClock]] | None = None
 _file: Path | None = None
 
 
@@ -33,13 +34,13 @@ def is_wanted() -> bool:
     return _latest is not None
 
 
-def note(history: _core.History, decisions: Decisions, dataset: object) -> None:
+def note(history: _core.History, decisions: Decisions, dataset: object, clock: GpuClock) -> None:
     assert _latest is not None
     reference = LocalReference()
     with contextlib.suppress(TypeError):  # a list, say
         reference = LocalReference(dataset)
     _latest.pop(history, None)
-    _latest[history] = os.getpid(), decisions, reference
+    _latest[history] = os.getpid(), decisions, reference, clock
     if len(_latest) > _MOST:
         del _latest[next(iter(_latest))]
 
@@ -67,8 +68,8 @@ def _save(found: list[Findings], file: Path, rank: str) -> None:
 
 def write() -> None:
     found = [
-        Findings(history, decisions, dataset())
-        for history, (process, decisions, dataset) in (_latest or {}).items()
+        Findings(history, decisions, dataset(), gpu_wait=clock.seconds())
+        for history, (process, decisions, dataset, clock) in (_latest or {}).items()
         if process == os.getpid()
     ]
     rank = os.environ.get("RANK")

@@ -32,6 +32,7 @@ class Findings:
         dataset: Any,
         working_set: int = 0,
         device: object = None,
+        gpu_wait: float | None = None,
     ) -> None:
         self.history, self.decisions, self.dataset = history, decisions, dataset
         totals, self.journal = history.totals(), history.journal()
@@ -44,6 +45,7 @@ class Findings:
         self.stats = dataclasses.replace(
             self.stats,
             fetches=history.fetches()._asdict() if decisions.fetches_ahead is not None else {},
+            gpu_wait_seconds=gpu_wait and min(gpu_wait, self.stats.elapsed_seconds),
             images_in_c=self.images.get(IN_C, 0),
             images_in_pillow={
                 cause: count for cause, count in self.images.items() if cause != IN_C

@@ -45,6 +45,7 @@ class Stats:
     images_in_c: int = field(default=0, repr=False)
     images_in_pillow: dict[str, int] = field(default_factory=dict, repr=False)
     fetches: dict[str, float] = field(default_factory=dict, repr=False)
+    gpu_wait_seconds: float | None = field(default=None, repr=False)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         """A pickle from an earlier release has fewer fields."""
@@ -52,8 +53,9 @@ class Stats:
 
     @property
     def idleness(self) -> float:
-        """The share of the time in which the trainer waited for a batch."""
-        return self.wait_seconds / self.elapsed_seconds if self.elapsed_seconds else 0.0
+        """The share of the time in which the GPU waited for a batch; without one, the trainer."""
+        waited = self.wait_seconds if self.gpu_wait_seconds is None else self.gpu_wait_seconds
+        return waited / self.elapsed_seconds if self.elapsed_seconds else 0.0
 
 
 def make_stats(

@@ -95,6 +95,14 @@ def summary(findings: Findings) -> _Rows:
     return [(label, text) for label, text in rows.items() if isinstance(text, str)]
 
 
+def _waiting(stats: Stats) -> str:
+    share, held = f"{stats.idleness:.1%} of the time", format_seconds(stats.wait_seconds)
+    if stats.gpu_wait_seconds is None:
+        return f"{share}: {held}"
+    lost = format_seconds(stats.gpu_wait_seconds)
+    return f"{share} on the GPU: {lost}; the host was held for {held}"
+
+
 def write(findings: Findings) -> str:
     stats = findings.stats
     if not stats.batches:
@@ -105,7 +113,7 @@ def write(findings: Findings) -> str:
         for slow in stats.slowest
     )
     rows = [
-        ("waiting", f"{stats.idleness:.1%} of the time: {format_seconds(stats.wait_seconds)}"),
+        ("waiting", _waiting(stats)),
         *_listed("causes", (f"{share:>8.0%}  {cause}" for cause, share in shares(stats.waits))),
         *summary(findings),
         *_listed("steps", (f"{share:>8.0%}  {step}" for step, share in shares(stats.steps))),

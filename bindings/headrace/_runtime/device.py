@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import ctypes
 import dataclasses
 import functools
 import os
@@ -11,10 +13,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from headrace import _core
 from headrace._base import machine
-from headrace._compat.tensors import has_context
+from headrace._compat.tensors import as_plain_tensor, has_context
 
 _PINNING: dict[int, str] = {
     _core.Pinning.REGISTERED: "pinned buffers",
@@ -23,24 +26,37 @@ _PINNING: dict[int, str] = {
 }
 _UNFINISHED = np.dtype(_core.UNFINISHED_LAYOUT)
 
+_has_followed_rank = False
+
 
 def choose(wanted: torch.device) -> torch.device:
-    """The very GPU. Plain "cuda" is the current one, unless a rank has never chosen one."""
+    """The very GPU. Plain "cuda" is the current one, unless a rank has never chosen one. That is
+    judged only once, since it may later get a context on the first GPU for any reason."""
+    global _has_followed_rank
     if not torch.cuda.is_available():
-        cause = (
-            "torch finds no GPU or no driver" if torch.version.cuda else "this torch has no CUDA"
-        )
+        has_support = torch.version.cuda or torch.version.hip
+        cause = "torch finds no GPU or no driver" if has_support else "this torch has no CUDA"
         raise RuntimeError(f"device='{wanted}' needs a GPU, but {cause}; see `headrace doctor`")
     index: int | None = wanted.index
     count, rank = torch.cuda.device_count(), os.environ.get("LOCAL_RANK", "")
     if index is None:
         index = torch.cuda.current_device()
-        if not index and rank.isdecimal() and 0 < int(rank) < count and not has_context(0):
-            index = int(rank)
+        may_follow = not index and rank.isdecimal() and 0 < int(rank) < count
+        if may_follow and (_has_followed_rank or not has_context(0)):
+            index, _has_followed_rank = int(rank), True
     if index >= count:
         raise RuntimeError(f"device='{wanted}', but torch sees only {count} GPU(s)")
     torch.cuda.init()
     return torch.device("cuda", index)
+
+
+def torchs_runtime() -> str | None:
+    """A library through which the CUDA runtime is found that torch uses, whichever others are
+    loaded. None if torch has it built in."""
+    path = os.path.join(os.path.dirname(torch.__file__), "lib", "libc10_cuda.so")
+    with contextlib.suppress(OSError):
+        return path if hasattr(ctypes.CDLL(path), "cudaMemcpyAsync") else None
+    return None
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
@@ -51,7 +67,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 def _is_only_bytes(tensor: torch.Tensor) -> bool:
     return (
-        type(tensor) is torch.Tensor
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and tensor.is_cpu
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_quantized or tensor.requires_grad)
@@ -86,48 +102,93 @@ def _map(move: Callable[[Any], Any], value: Any) -> Any:
     return value
 
 
+class _ThroughRing(TorchFunctionMode):
+    """While an object moves itself, the tensors that it sends to the GPU take the outlet's way."""
+
+    def __init__(self, outlet: DeviceOutlet) -> None:
+        self._outlet = outlet
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        named = {name: value for name, value in (kwargs or {}).items() if name != "non_blocking"}
+        given = [*args, *named.values()]
+        if len(given) == 2 and named.keys() <= {"device"} and func is torch.Tensor.to:
+            tensor, target = given
+            if isinstance(target, torch.device) and target == self._outlet.device:
+                return self._outlet.send(tensor)
+        return func(*args, **(kwargs or {}))
+
+
 class DeviceOutlet:
-    """It lasts as long as its loader, since pinning memory is slow."""
+    """It lasts as long as its loader, since pinning memory is slow. ROCm has no ring."""
 
     def __init__(self, device: torch.device, library: str | None = None) -> None:
-        self.device = device
+        self.device, self.ring = device, None
+        self.node: int | None = None
+        self.time_sliced = False
+        self._constant = functools.cache(functools.partial(_per_channel, device))
+        if torch.version.hip:
+            return
         with self.current():
-            self.ring = _core.Ring(library, device.index or 0)
+            self.ring = _core.Ring(library or torchs_runtime(), device.index or 0)
         bus_id = self.ring.describe().bus_id
         self.node = machine.numa_node_of(bus_id)
         self.ring.place(-1 if self.node is None else self.node)
         gpu = machine.this_machine().gpu_at(bus_id)
         self.time_sliced = gpu is not None and gpu.is_time_sliced
-        self._constant = functools.cache(functools.partial(_per_channel, device))
 
     def current(self) -> Any:
-        """Unlike C, torch can go back to the thread's own GPU without making a context there."""
+        """For every use of the ring. Unlike C, torch can go back to the thread's own GPU without
+        making a context there."""
         return torch.cuda.device(self.device.index if self.device.type == "cuda" else -1)
 
     def has_failed(self) -> bool:
-        return self.ring.describe().failed
+        return self.ring is not None and self.ring.describe().failed
+
+    def host_bytes(self) -> int:
+        return self.ring.describe().host_bytes if self.ring else 0
+
+    def measure(self, size: int) -> float:
+        """The bytes a second of the ring's copies."""
+        if self.ring is None:
+            raise RuntimeError("under ROCm, torch makes the copies")
+        with self.current():
+            return self.ring.measure(size)
 
     def __str__(self) -> str:
-        state = self.ring.describe()
-        when = "on the trainer's stream, for want of GPU memory" if state.lacks_twins else "ahead"
-        return f"{self.device}, copied {when} from {_PINNING[state.pinning]}"
+        if self.ring is None:
+            return f"{self.device}, copied by torch at next(), since this is ROCm"
+        state, when = self.ring.describe(), "ahead"
+        if state.lacks_twins or state.is_capped:
+            cause = "want of GPU memory" if state.lacks_twins else "the ring's limit on GPU memory"
+            when = f"in part on the trainer's stream, for {cause},"
+        place = f"; the kernel refuses to put them on NUMA node {self.node}" * state.is_misplaced
+        return f"{self.device}, copied {when} from {_PINNING[state.pinning]}{place}"
 
     def _stream(self) -> int:
         return int(torch.cuda.current_stream(self.device).cuda_stream)
 
-    def _move(self, value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            moved = value.to(self.device)
-            return value if moved is None else moved
-        if not _is_only_bytes(value) or value.nbytes < _core.SMALLEST_SUPPLIED:
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not (self.ring and _is_only_bytes(tensor)) or tensor.nbytes < _core.SMALLEST_SUPPLIED:
             # CUDA has read pageable memory on return, and torch guards its own pinned memory.
-            return value.to(self.device, non_blocking=True)
-        source = value if _is_dense(value) else value.contiguous()
+            return torch.Tensor.to(tensor, self.device, non_blocking=True)
+        is_plain = type(tensor) is torch.Tensor
+        source = tensor if is_plain else as_plain_tensor(tensor)
+        source = source if _is_dense(source) else source.contiguous()
         result = torch.empty_strided(
             source.shape, source.stride(), dtype=source.dtype, device=self.device
         )
         self.ring.receive(source.data_ptr(), source.nbytes, result.data_ptr(), self._stream())
+        if not is_plain:
+            result = result.as_subclass(type(tensor))
+            vars(result).update(vars(tensor))
         return result
+
+    def _move(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            return self.send(value)
+        with _ThroughRing(self):
+            moved = value.to(self.device)
+        return value if moved is None else moved
 
     def _finish(self, images: torch.Tensor, samples: Any) -> torch.Tensor:
         """What workers/ops/output.c does, in the same order of operations."""
@@ -152,8 +213,12 @@ class DeviceOutlet:
 
     def deliver(self, batch: Any, unfinished: bytes | None = None) -> Any:
         """The batch on the GPU, ready on the current stream. It leaves the given one as it is."""
-        with self.current():
-            moved = _map(self._move, batch)
+        try:
+            with self.current():
+                moved = _map(self._move, batch)
+        finally:
+            if self.ring is not None:
+                self.ring.end_batch()
         if not unfinished:
             return moved
         samples = np.frombuffer(unfinished, _UNFINISHED)

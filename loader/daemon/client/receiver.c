@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "loader/daemon/client/state.h"
-#include "loader/device/ring.h"
 #include "sched/items.h"
 
 #define FIRST_REST 0.02
@@ -225,7 +224,6 @@ static hr_status run_connection(hr_client *client, hr_error *error) {
 void *hr_receive(void *argument) {
     hr_client *client = argument;
     hr_thread_be_patient();
-    hr_ring_owns_thread = true;
     pthread_mutex_lock(&client->lock);
     for (double rest = FIRST_REST; !client->closing;) {
         hr_error error;
