@@ -140,7 +140,7 @@ if(HEADRACE_PYTHON OR SKBUILD)
   Python_add_library(_core MODULE ${extension_sources})
   set_target_properties(_core PROPERTIES SUFFIX ".abi3.so")
   target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030A0000)
-  target_link_libraries(_core PRIVATE headrace)
+  target_link_libraries(_core PRIVATE headrace rt)
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
   install(TARGETS _core DESTINATION headrace)
   install(DIRECTORY bench/ DESTINATION headrace/_bench FILES_MATCHING PATTERN "*.py"

@@ -6,6 +6,7 @@ nothing of stay as they are."""
 
 import json
 import re
+import statistics
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from typing import Any
 from rich.table import Table
 
 from . import drop_in, plots, traces
-from .loaders import HEADRACE, TORCH
+from .loaders import HEADRACE, TORCH, TORCH_TUNED
 from .suites import SUITES
 
 _PLACE = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _HEADLINE_SUITES = {"traces", "images", "detection", "speech", "volumes", "daemon"}
+_HELP_SUITES = {"habits", "traces", "images", "detection", "speech", "volumes", "reordering"}
 
 
 def _rows(*rows: Any) -> str:
@@ -62,7 +64,7 @@ def _headline(results: dict[str, Any]) -> str:
         ("Samples a second for detection, speech and volumes", *others),
         ("Images a second for four jobs in all", "", f"{apart} apart, {four} by the daemon"),
     )
-    return f"In one run ({_hardware(results)}):\n\n{table}"
+    return f"On the same machine:\n\n{table}"
 
 
 def _gains(results: dict[str, Any]) -> str:
@@ -74,7 +76,43 @@ def _gains(results: dict[str, Any]) -> str:
     return f"With only the import changed ({_hardware(results)}):\n\n{table}"
 
 
-def _block(name: str, results: dict[str, Any]) -> str | None:
+def _help(results: dict[str, Any]) -> str:
+    def times(*found: Any) -> str:
+        gains = sorted({round(one["targets"][0]["times"], 1) for one in found})
+        return " to ".join(map(str, sorted({gains[0], gains[-1]}))) + " times as fast"
+
+    def habits(*names: str) -> str:
+        return times(*(results["habits"]["habits"][name] for name in names))
+
+    def idleness(*contests: Any) -> str:
+        theirs, ours = (
+            100 * statistics.mean(one[loader]["idleness"]["median"] for one in contests)
+            for loader in (TORCH_TUNED, next(name for name in contests[0] if HEADRACE in name))
+        )
+        return f"{ours:.1f}% idle, against {theirs:.1f}%"
+
+    standard = (results["traces"][name]["loaders"] for name in traces.STANDARD)
+    own = "own_class", "database", "exif_handling", "folder_subclass", "by_hand", "with_a_mask"
+    crowded = results["reordering"]["some warped, too few cores"]
+    return _rows(
+        ("Your dataset", "Beside torch's loader; for idleness, a tuned one and a simulated GPU"),
+        ("An `ImageFolder` with the usual transforms", times(results["images"]["plain"])),
+        ("Your own, on JPEGs with Pillow", habits(*own)),
+        ("Hugging Face's, or WebDataset", habits("hugging_face", "web_dataset")),
+        ("timm's augmentation, or many crops", habits("timm_recipe", "multi_crop")),
+        ("Images that `torchvision.io` or OpenCV decode", habits("tensor_v2", "opencv")),
+        (
+            "Detection, speech or volumes, once moved to Headrace's datasets",
+            times(*(results[name] for name in ("detection", "speech", "volumes"))),
+        ),
+        ("Any whose samples differ widely in cost, with cores to spare", idleness(*standard)),
+        ("Any that keeps all cores busy with other work", f"No gain: {idleness(crowded)}"),
+    )
+
+
+def _block(name: str, results: dict[str, Any], page: str) -> str | None:
+    if name == "help":
+        return _help(results) if results.keys() >= _HELP_SUITES else None
     if name == "headline":
         return _headline(results) if results.keys() >= _HEADLINE_SUITES else None
     if name == "gains":
@@ -84,7 +122,8 @@ def _block(name: str, results: dict[str, Any]) -> str | None:
     command = (
         results.get("command") or f"headrace bench --suite {name} --repeats {results['repeats']}"
     )
-    source = f"From `{command}` ({_hardware(results)})."
+    is_named = _hardware(results) in _PLACE.sub("", page)
+    source = f"From `{command}`" + ("." if is_named else f" ({_hardware(results)}).")
     source += "".join(
         f" Its {stage}: {outcome}." for stage, outcome in results.get("proof", {}).items()
     )
@@ -93,7 +132,7 @@ def _block(name: str, results: dict[str, Any]) -> str | None:
 
 def rewrite(results: dict[str, Any], project: Path) -> None:
     def replace(place: re.Match[str]) -> str:
-        block = _block(place[2], results)
+        block = _block(place[2], results, place.string)
         return place[0] if block is None else f"{place[1]}{block}\n{place[3]}"
 
     for page in (project / "README.md", *project.glob("docs/*.md")):

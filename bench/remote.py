@@ -155,7 +155,8 @@ def _mosaic(server: _Server, folder: Path) -> Any:
     kind = type("Decoding", (streaming.StreamingDataset,), {"__getitem__": get})
     local = str(folder.with_name("downloaded"))
     stream = kind(remote="s3://store", local=local, shuffle=True, batch_size=BATCH_SIZE)
-    return data.DataLoader(stream, BATCH_SIZE, num_workers=WORKERS, persistent_workers=True)
+    options: Any = {"persistent_workers": True, "timeout": 60}  # it has been seen to stand still
+    return data.DataLoader(stream, BATCH_SIZE, num_workers=WORKERS, **options)
 
 
 def _helpers_seconds() -> float:
@@ -242,7 +243,8 @@ def run(context: Context) -> dict[str, Any]:
         found = {}
         for name, make in ways.items():
             context.announce(name)
-            with mock.patch.dict(os.environ, variables), contextlib.suppress(ImportError):
+            excused = (ImportError, RuntimeError) if "Mosaic" in name else (ImportError,)
+            with mock.patch.dict(os.environ, variables), contextlib.suppress(*excused):
                 found[name] = _train(make, server, step, 1 if "threads" in name else repeats)
     ours = found["headrace, FileList"]
     most = {

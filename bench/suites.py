@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rich.table import Table
 
 from . import (
+    advice,
     daemon,
     drop_in,
     endurance,
@@ -72,6 +73,7 @@ SUITES = {
     "memory": Suite(lambda c: memory.run(c.photos, c.announce), lambda r: [tables.memory_table(r)]),
     "overhead": Suite(lambda c: overhead.run(c.photos, c.announce), tables.overhead_tables),
     "profiling": Suite(profiling.run, tables.profiling_tables),
+    "advice": Suite(advice.run, lambda r: [tables.advice_table(r)]),
     "scheduling": Suite(scheduling.run, tables.scheduling_tables),
     "guest": Suite(guest.run, tables.guest_tables),
     "endurance": Suite(lambda c: endurance.run(c.announce), _endurance_tables),

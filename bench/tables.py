@@ -209,6 +209,16 @@ def profiling_tables(result: dict[str, Any]) -> list[Table]:
     return [table]
 
 
+def advice_table(rows: dict[str, Any]) -> Table:
+    heads = "loader", "advice", "foretold", "measured", "error, %"
+    table = _table("Advice, and runs that follow it", "Times as fast. Medians.", *heads)
+    for name, row in rows.items():
+        gains = row["foretold"], row["measured"]
+        error = f"{100 * (gains[0] / gains[1] - 1):+.0f}"
+        table.add_row(name, row["change"], *(f"{gain:.2f}" for gain in gains), error)
+    return table
+
+
 def _mebibytes(count: int | None) -> str:
     return "" if count is None else f"{count / 2**20:,.0f}"
 
@@ -393,11 +403,11 @@ def daemon_tables(results: dict[str, Any]) -> list[Table]:
     shown = [ways, figures_table("The daemon", f"{caption}.", results["figures"])]
     if rows := results["reach"]:
         links = next(iter(rows.values()))["actors"]
+        caption = "A sample costs 50 ms. The relay's CPU time for a sample is measured."
         title = "Ray's actors that one trainer can use (simulated)"
-        shown.append(
-            _table(title, "A sample costs 50 ms.", "sample", "relay, ms (measured)", *links)
-        )
+        shown.append(_table(title, caption, "sample", "relay, ms", "in chunks", *links))
         for size, row in rows.items():
             counts = map(str, row["actors"].values())
-            shown[-1].add_row(size, f"{row['relay_seconds'] * 1e3:.2f}", *counts)
+            times = (f"{row[part] * 1e3:.2f}" for part in ("relay_seconds", "chunked_seconds"))
+            shown[-1].add_row(size, *times, *counts)
     return shown

@@ -30,6 +30,7 @@ void hr_process_start_assignment(hr_loader *loader, hr_process *process) {
                         .fetched = item->fetched.span};
         hr_channel_add(&process->channel, task, item->key.name, item->key.name_size);
     }
+    process->channel.outgoing.seconds = worker->overrun.key - worker->started;
     if (collating) {
         process->channel.outgoing.seed = hr_batch_of(worker->group)->seeds.usual;
         process->channel.outgoing.fixed_seed = hr_batch_of(worker->group)->seeds.fixed;

@@ -7,8 +7,7 @@
 
 #include "sched/state.h"
 
-#define GRAIN 2e-3          /* seconds of work that make an assignment's hand-over negligible */
-#define LEAST_GRAIN 4e-4    /* less work than this is not worth sharing out */
+#define LEAST_SHARE 0.2     /* of a grain: less work is not worth sharing out */
 #define CHEAP_SAMPLE 2.5e-4 /* its trip to another worker would add a noticeable share to this */
 #define CHEAP_BATCH 2e-2
 #define SLACK_BATCHES 2    /* finished batches in hand before slow samples may start early */
@@ -149,12 +148,14 @@ static void take(hr_sched *sched, hr_worker *worker, hr_ticket *ticket) {
 
 /* Adds the fast samples that follow, up to the grain and to this worker's share of them. */
 static double extend_chunk(hr_sched *sched, hr_worker *worker, double expected) {
-    size_t share = (sched->waiting - sched->fetching.tickets) / sched->active + 1;
-    while (worker->count < HR_MAX_CHUNK && (worker->count < share || expected < LEAST_GRAIN)) {
+    double grain = hr_roles[worker->role].grain;
+    size_t share = (sched->waiting - sched->fetching.tickets) / hr_sched_makers(sched) + 1;
+    while (worker->count < HR_MAX_CHUNK &&
+           (worker->count < share || expected < LEAST_SHARE * grain)) {
         hr_ticket *ticket = first_ticket(&sched->fast);
         if (!ticket || !hr_sched_in_window(sched, ticket) ||
             (ticket->group != worker->tickets[0]->group && sched->needs_collation) ||
-            expected + expected_cost(sched, ticket) > GRAIN ||
+            expected + expected_cost(sched, ticket) > grain ||
             !hr_sched_may_start(sched, ticket, (worker->count + 1) * sched->sample_bytes))
             break;
         expected += expected_cost(sched, ticket);
@@ -167,9 +168,9 @@ static hr_worker *start_samples(hr_sched *sched, hr_worker *worker, hr_ticket *t
     double expected = expected_cost(sched, ticket);
     take(sched, worker, ticket);
     worker->first_key = ticket->key;
-    /* A size must be known before many samples are risked. */
-    if (hr_roles[worker->role].takes_chunks && !ticket->slow && !ticket->needs_process &&
-        sched->costs->observed && sched->sample_bytes)
+    /* A size must be known before many samples are risked, and a suspect of a death goes alone. */
+    if (hr_roles[worker->role].grain > 0 && !ticket->strikes && !ticket->slow &&
+        !ticket->needs_process && sched->costs->observed && sched->sample_bytes)
         expected = extend_chunk(sched, worker, expected);
     start(sched, worker, HR_ASSIGNMENT_SAMPLES, now, expected, worker->count * sched->sample_bytes);
     if (ticket->slow) {

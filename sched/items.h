@@ -6,6 +6,7 @@
 
 #include "sched/keytable.h"
 
+#define HR_MAX_EPOCH (((uint64_t)1 << 31) - 1)
 #define HR_MAX_ITEMS ((uint64_t)1 << 32)
 
 static inline size_t hr_set_words(uint64_t count) {

@@ -23,16 +23,16 @@ enum {
 
 typedef struct hr_role_rules {
     unsigned duties, tier;
-    bool takes_chunks; /* its hand-over costs time, and it can give samples back */
+    double grain; /* seconds of work that make its hand-over negligible; 0 if it takes no chunks */
 } hr_role_rules;
 
 /* In the header, so that the compiler resolves each question. */
 static const hr_role_rules hr_roles[HR_ROLE_COUNT] = {
-    [HR_ROLE_THREAD] = {HR_DUTY_NATIVE_SAMPLES | HR_DUTY_ASSEMBLY, HR_TIER_MAIN, false},
-    [HR_ROLE_PROCESS] = {HR_DUTY_OTHER_SAMPLES | HR_DUTY_COLLATION, HR_TIER_MAIN, true},
-    [HR_ROLE_SPARE] = {HR_DUTY_COLLATION, HR_TIER_RESERVE, false},
-    [HR_ROLE_REMOTE] = {HR_DUTY_SAMPLES, HR_TIER_OVERFLOW, false},
-    [HR_ROLE_TRAINER] = {HR_DUTY_ASSEMBLY, HR_TIER_TRANSIENT, false},
+    [HR_ROLE_THREAD] = {HR_DUTY_NATIVE_SAMPLES | HR_DUTY_ASSEMBLY, HR_TIER_MAIN, 0},
+    [HR_ROLE_PROCESS] = {HR_DUTY_OTHER_SAMPLES | HR_DUTY_COLLATION, HR_TIER_MAIN, 2e-3},
+    [HR_ROLE_SPARE] = {HR_DUTY_COLLATION, HR_TIER_RESERVE, 0},
+    [HR_ROLE_REMOTE] = {HR_DUTY_SAMPLES, HR_TIER_OVERFLOW, 2e-2},
+    [HR_ROLE_TRAINER] = {HR_DUTY_ASSEMBLY, HR_TIER_TRANSIENT, 0},
 };
 
 /* Whether the role has one of the duties, and is in one of the tiers. */

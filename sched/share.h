@@ -18,8 +18,6 @@
 #include "sched/items.h"
 #include "sched/list.h"
 
-#define HR_MAX_EPOCH (((uint64_t)1 << 31) - 1)
-
 typedef struct hr_version {
     uint64_t serial, item;
     uint64_t round; /* with the item, it decides the sample's randomness */

@@ -69,7 +69,9 @@ typedef struct hr_message {
     uint64_t probe;   /* 1: try each sample alone first, so that a failure is laid to its key */
     uint64_t samples; /* in a bound batch */
     double cpu_share, queued_share, stolen_share; /* of the assignment's wall time */
-    double writing_share, seconds;
+    double writing_share;
+    double seconds; /* that the assignment has taken; or from the loader, may take before it
+                       overruns */
     hr_step_time step_times[HR_STEP_TIMES_IN_MESSAGE];
     hr_step_time images[HR_STEP_TIMES_IN_MESSAGE]; /* as in the journal */
 } hr_message;

@@ -1,13 +1,15 @@
-"""One job and four on the ImageNet recipe, beside as many loaders of their own."""
+"""One job and four, beside as many loaders of their own."""
 
 import functools
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import headrace
 
+from .. import habits
 from ..loaders import HEADRACE, make_loader
 from ..photos import BATCH_SIZE, WORKERS, imagenet_recipe
 from ..processes import cpu_seconds
@@ -17,12 +19,13 @@ ROUNDS = 5
 _WARM_UP, _SECONDS = 1.0, 3.0
 
 
-def _loader(paths: list[str]) -> Any:
-    return make_loader(HEADRACE, imagenet_recipe(paths), BATCH_SIZE, WORKERS)
+def _loader(paths: list[str], is_own_class: bool) -> Any:
+    dataset = habits.own_class(paths, Path())[0] if is_own_class else imagenet_recipe(paths)
+    return make_loader(HEADRACE, dataset, BATCH_SIZE, WORKERS)
 
 
 def served() -> Any:
-    return _loader(served_arguments())
+    return _loader(*served_arguments())
 
 
 def _train(open_loader: Callable[[], Any], count: int, window: Window) -> float:
@@ -51,10 +54,10 @@ def _measure(
     }
 
 
-def run(paths: list[str]) -> dict[str, Any]:
-    own = _loader(paths)
+def run(paths: list[str], is_own_class: bool = False) -> dict[str, Any]:
+    own = _loader(paths, is_own_class)
     turns: dict[str, list[dict[str, float]]] = {}
-    with serving(served, arguments=paths) as daemon:
+    with serving(served, arguments=[paths, is_own_class]) as daemon:
         ways = {"loader": lambda: own, "job": lambda: headrace.connect(daemon.ipc)}
         for _ in range(ROUNDS):
             for jobs, way in ((1, "loader"), (1, "job"), (4, "job"), (4, "loader")):

@@ -125,11 +125,11 @@ static PyObject *client_accept(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *client_begin_epoch(PyObject *self, PyObject *unused) {
-    (void)unused;
-    if (!client_of(self))
+static PyObject *client_begin_epoch(PyObject *self, PyObject *arguments) {
+    uint64_t epoch = 0;
+    if (!PyArg_ParseTuple(arguments, "|k", &epoch) || !client_of(self))
         return NULL;
-    hr_client_begin_epoch(client_of(self));
+    hr_client_begin_epoch_at(client_of(self), epoch);
     Py_RETURN_NONE;
 }
 
@@ -156,7 +156,7 @@ static PyObject *client_restore(PyObject *self, PyObject *argument) {
 
 static PyMethodDef methods[] = {{"join", client_join, METH_O, NULL},
                                 {"terms", client_terms, METH_NOARGS, NULL},
-                                {"begin_epoch", client_begin_epoch, METH_NOARGS, NULL},
+                                {"begin_epoch", client_begin_epoch, METH_VARARGS, NULL},
                                 {"peek", client_peek, METH_O, NULL},
                                 {"accept", client_accept, METH_NOARGS, NULL},
                                 {"save", client_save, METH_NOARGS, NULL},
@@ -174,8 +174,8 @@ PyObject *ask_status(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *url = NULL;
     hr_client_settings settings = hr_client_settings_default();
-    if (!PyArg_ParseTuple(arguments, "yO&O&", &url, parse_optional_bytes, &settings.token_file,
-                          parse_optional_bytes, &settings.ca_file))
+    if (!PyArg_ParseTuple(arguments, "yO&O&|z", &url, parse_optional_bytes, &settings.token_file,
+                          parse_optional_bytes, &settings.ca_file, &settings.token))
         return NULL;
     hr_value value;
     hr_error error;

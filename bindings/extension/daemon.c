@@ -65,25 +65,25 @@ static PyObject *daemon_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 }
 
 static PyObject *daemon_add(PyObject *self, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"name",      "runtime",     "keys",     "drawn",
-                            "shuffled",  "free_order",  "whole",    "collate",
-                            "drop_last", "batch_size",  "on_error", "max_errors",
-                            "max_delay", "fingerprint", "weight",   NULL};
+    static char *names[] = {"name",       "runtime",    "keys",        "drawn",       "shuffled",
+                            "free_order", "whole",      "collate",     "drop_last",   "batch_size",
+                            "on_error",   "max_errors", "max_delay",   "fingerprint", "weight",
+                            "keep",       "alias",      "description", NULL};
     hr_served_dataset served = {0};
     PyObject *runtime = NULL;
-    int flags[6] = {0};
+    int flags[7] = {0};
     int on_error = 0;
     if (!daemon_of(self) ||
-        !PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O&ppppppkikkkd", names, &served.name,
-                                     runtime_type, &runtime, parse_keys, &served.keys, flags,
-                                     flags + 1, flags + 2, flags + 3, flags + 4, flags + 5,
-                                     &served.batch_size, &on_error, &served.max_errors,
-                                     &served.max_delay, &served.fingerprint, &served.weight) ||
+        !PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "sO!O&ppppppkikkkdpss", names, &served.name, runtime_type,
+            &runtime, parse_keys, &served.keys, flags, flags + 1, flags + 2, flags + 3, flags + 4,
+            flags + 5, &served.batch_size, &on_error, &served.max_errors, &served.max_delay,
+            &served.fingerprint, &served.weight, flags + 6, &served.alias, &served.description) ||
         !(served.loader = loader_of(runtime)) ||
         PyList_Append(((daemon_object *)self)->runtimes, runtime))
         return NULL;
-    bool *targets[] = {&served.drawn, &served.shuffled, &served.free_order,
-                       &served.whole, &served.collate,  &served.drop_last};
+    bool *targets[] = {&served.drawn,   &served.shuffled,  &served.free_order, &served.whole,
+                       &served.collate, &served.drop_last, &served.keep};
     for (size_t index = 0; index < sizeof flags / sizeof *flags; index++)
         *targets[index] = flags[index];
     served.on_error = (hr_on_error)on_error;

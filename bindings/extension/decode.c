@@ -174,3 +174,11 @@ PyObject *decode_value(const hr_value *value, bool *failed) {
     *failed = true;
     return object;
 }
+
+PyObject *decode_bytes(PyObject *module, PyObject *record) {
+    (void)module;
+    if (!PyArg_Parse(record, "S", &record))
+        return NULL;
+    hr_bytes bytes = bytes_of(record);
+    return decode_record((hr_reader){.data = bytes.data, .size = bytes.size}, NULL);
+}

@@ -22,6 +22,14 @@ PyObject *send_images_as_bytes(PyObject *module, PyObject *wanted) {
     Py_RETURN_NONE;
 }
 
+void note_finish(const hr_finish *finish) {
+    if (finish->output != HR_OUTPUT_FLOATS || finish->grey)
+        return;
+    last = (hr_finish){.output = HR_OUTPUT_FLOATS};
+    memcpy(last.mean, finish->mean, sizeof last.mean);
+    memcpy(last.deviation, finish->deviation, sizeof last.deviation);
+}
+
 const hr_finish *last_finish(void) {
     return sends_bytes && last.output == HR_OUTPUT_FLOATS ? &last : NULL;
 }
@@ -101,8 +109,7 @@ PyObject *render(PyObject *module, PyObject *arguments) {
                           &deviation[1], &deviation[2], &list.finish.grey))
         return NULL;
     list.finish.output = PyTuple_Size(arguments) > 3 ? HR_OUTPUT_FLOATS : HR_OUTPUT_PIXELS;
-    if (list.finish.output == HR_OUTPUT_FLOATS && !list.finish.grey)
-        last = list.finish;
+    note_finish(&list.finish);
     hr_bytes source = bytes_of(given);
     pixels.data = (uint8_t *)source.data;
     pixels.stride = 3 * (size_t)pixels.width;

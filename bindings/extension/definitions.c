@@ -9,9 +9,11 @@
 #include "loader/device/nvml.h"
 #include "loader/device/ring.h"
 #include "loader/journal.h"
+#include "sched/items.h"
 #include "sched/sim/simulator.h"
 #include "workers/ops/geometry.h"
 #include "workers/ops/masks.h"
+#include "workers/relay.h"
 #include "workers/routines/routine.h"
 #include "workers/routines/scene.h"
 
@@ -62,6 +64,9 @@ tuple_kind tuple_kinds[TUPLE_COUNT] = {
 #undef T
 #define T hr_collation
     [TUPLE_COLLATION] = STRUCT("Collation", F(kind), F(multiple), F(channels_last)),
+#undef T
+#define T hr_relay_head
+    [TUPLE_RELAY_HEAD] = STRUCT("RelayHead", F(kind), F(size)),
 #undef T
 #define T hr_store_file
     [TUPLE_STORE_FILE] = STRUCT("StoreFile", F(descriptor), F(size)),
@@ -187,6 +192,8 @@ static const struct {
     ENUM("Status", C(HR_, OK), C(HR_, AGAIN), C(HR_, END), C(HR_ERROR_, MEMORY),
         C(HR_ERROR_, SYSTEM), C(HR_ERROR_, LIMIT), C(HR_ERROR_, DAMAGED)),
     ENUM("Order", C(HR_ORDER_, STRICT), C(HR_ORDER_, BATCHES), C(HR_ORDER_, SAMPLES)),
+    ENUM("RelayKind", C(HR_RELAY_, REQUEST), C(HR_RELAY_, VALUE), C(HR_RELAY_, ERROR),
+        C(HR_RELAY_, KEPT), C(HR_RELAY_, BATCH), C(HR_RELAY_, IMAGE), C(HR_RELAY_, DONE)),
     ENUM("Seeding", C(HR_SEEDING_, BY_KEY), C(HR_SEEDING_, FIXED_BY_PLACE),
         C(HR_SEEDING_, BY_PLACE)),
     ENUM("OnError", C(HR_ON_ERROR_, RAISE), C(HR_ON_ERROR_, SKIP), C(HR_ON_ERROR_, REPLACE)),
@@ -230,7 +237,7 @@ static const struct {
 static const constant limits[] = {
     C(HR_, CACHE_HEAD), C(HR_, MOST_TRIES), C(HR_, MAX_FILE_BYTES),
     C(HR_, WHOLE_FILE), C(HR_, SMALLEST_SUPPLIED), C(HR_, SMALLEST_STORE), C(HR_, MAX_WORKERS),
-    C(HR_, MAX_BATCH_SIZE), C(HR_, MAX_RANKS), C(HR_, MAX_DIMENSIONS), C(HR_, MAX_IMAGE_SIDE),
+    C(HR_, MAX_BATCH_SIZE), C(HR_, MAX_RANKS), C(HR_, MAX_EPOCH), C(HR_, MAX_DIMENSIONS), C(HR_, MAX_IMAGE_SIDE),
     C(HR_, MAX_CPUS), C(HR_, NAME_BYTES), C(HR_, POLYGON_GRID), C(HR_, MAX_MOVES),
     C(HR_, MAX_BOX_SIGMA), C(HR_, MAX_FACTOR), C(HR_, MAX_WARPED_SIDE), {0},
 };
@@ -259,6 +266,7 @@ bool add_definitions(PyObject *module) {
                  add(module, "UNFINISHED_LAYOUT", layout_of(TUPLE_UNFINISHED)) &&
                  add(module, "FETCH_ORDER_LAYOUT", layout_of(TUPLE_FETCH_ORDER)) &&
                  add(module, "FETCH_REPLY_LAYOUT", layout_of(TUPLE_FETCH_REPLY)) &&
+                 add(module, "RELAY_HEAD_LAYOUT", layout_of(TUPLE_RELAY_HEAD)) &&
                  add(module, "PART_HEAD_LAYOUT", layout_of(TUPLE_PART_HEAD)) &&
                  add(module, "COST_LAYOUT", layout_of(TUPLE_COST));
     for (const constant *limit = limits; added && limit->name; limit++)

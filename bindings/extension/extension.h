@@ -87,6 +87,9 @@ bool add_definitions(PyObject *module);
 PyObject *simulate(PyObject *module, PyObject *arguments);
 PyObject *decode_costs(PyObject *module, PyObject *arguments);
 
+/* termination.c */
+PyObject *notice_termination(PyObject *module, PyObject *argument);
+
 /* client.c */
 PyObject *ask_status(PyObject *module, PyObject *arguments);
 
@@ -107,7 +110,8 @@ PyObject *volume_check_routine(PyObject *module, PyObject *unused);
 PyObject *vouch_for_jpeg(PyObject *module, PyObject *file);
 PyObject *render(PyObject *module, PyObject *arguments);
 PyObject *send_images_as_bytes(PyObject *module, PyObject *wanted);
-/* How `render` last made floats of three channels; NULL unless images are sent as bytes. */
+void note_finish(const hr_finish *finish);
+/* How floats of three channels were last made; NULL unless images are sent as bytes. */
 const hr_finish *last_finish(void);
 
 /* routine.c. Takes over the routine, or if that is NULL raises the error. */
@@ -132,6 +136,7 @@ PyObject *encode_to_bytes(PyObject *module, PyObject *arguments);
 PyObject *decode_record(hr_reader reader, const hr_value *value);
 /* A value that cannot be unpickled gives its exception instead, and sets `*failed`. */
 PyObject *decode_value(const hr_value *value, bool *failed);
+PyObject *decode_bytes(PyObject *module, PyObject *record);
 PyObject *copy_to_tensor(const hr_node *node);
 
 #endif

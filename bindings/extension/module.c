@@ -238,6 +238,7 @@ static PyMethodDef functions[] = {
     {"create_memory_file", create_memory_file, METH_VARARGS, NULL},
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"keeping_signal_action", keeping_signal_action, METH_VARARGS, NULL},
+    {"notice_termination", notice_termination, METH_O, NULL},
     {"own_cores", own_cores, METH_NOARGS, NULL},
     {"note_world_size", note_world_size, METH_O, NULL},
     {"list_gpus", list_gpus, METH_O, NULL},
@@ -245,6 +246,7 @@ static PyMethodDef functions[] = {
     {"simulate", simulate, METH_VARARGS, NULL},
     {"decode_costs", decode_costs, METH_VARARGS, NULL},
     {"ask_status", ask_status, METH_VARARGS, NULL},
+    {"decode", decode_bytes, METH_O, NULL},
     {"encode", encode_to_bytes, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL}};
 

@@ -3,13 +3,12 @@
  * If the port itself fails, the SystemExit's code is that error. */
 #include "bindings/extension/extension.h"
 
-#include "workers/port.h"
+#include "workers/relay.h"
 
 typedef struct port_object {
     PyObject_HEAD
     hr_port port;
     purpose samples;
-    bool relays; /* its results are records already */
 } port_object;
 
 static PyObject *leave(hr_status status, const hr_error *error) {
@@ -35,13 +34,11 @@ static PyObject *port_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     (void)keywords;
     int socket = -1;
     int stacked = 0;
-    int relays = 0;
     port_object *self =
-        PyArg_ParseTuple(arguments, "ip|p", &socket, &stacked, &relays) ? new_instance(type) : NULL;
+        PyArg_ParseTuple(arguments, "ip", &socket, &stacked) ? new_instance(type) : NULL;
     if (!self)
         return NULL;
     self->samples = stacked ? FOR_STACKING : FOR_COLLATE_FN;
-    self->relays = relays;
     hr_error error;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status = hr_port_open(&self->port, socket, &error);
@@ -115,24 +112,12 @@ static PyObject *port_load(PyObject *self, PyObject *unused) {
     return status ? leave(status, &error) : decode_record(reader, NULL);
 }
 
-static bool copy_record(hr_writer *writer, PyObject *record) {
-    if (!PyArg_Parse(record, "S", &record))
-        return false;
-    hr_bytes bytes = bytes_of(record);
-    writer->size = bytes.size;
-    PyThreadState *thread = PyEval_SaveThread();
-    if (bytes.size && hr_writer_fits(writer))
-        memcpy(writer->data, bytes.data, bytes.size);
-    PyEval_RestoreThread(thread);
-    return true;
-}
-
 /* A pickle may differ in size from one attempt to the next, hence the loop. */
 static bool write_result(port_object *self, PyObject *object, purpose use) {
     hr_port *port = &self->port;
     for (;;) {
         hr_writer *writer = hr_port_writer(port);
-        if (!(self->relays ? copy_record(writer, object) : encode_object(writer, object, use)))
+        if (!encode_object(writer, object, use))
             return false;
         if (hr_writer_fits(writer))
             return true;
@@ -198,13 +183,18 @@ static PyObject *port_tasks(PyObject *self, PyObject *unused) {
     return list;
 }
 
-static PyObject *port_charge(PyObject *self, PyObject *argument) {
-    double seconds = 0;
-    hr_port *port = PyArg_Parse(argument, "d", &seconds) ? port_of(self, false) : NULL;
-    if (!port)
+static PyObject *port_relay(PyObject *self, PyObject *argument) {
+    hr_port *port = &((port_object *)self)->port;
+    int stream = -1;
+    if (!PyArg_Parse(argument, "i", &stream))
         return NULL;
-    port->assignment_started.cpu -= seconds;
-    Py_RETURN_NONE;
+    hr_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_relay(port, stream, &error);
+    PyEval_RestoreThread(thread);
+    if (status == HR_END)
+        return PyBool_FromLong(!port->sheet);
+    return status == HR_ERROR_CONNECTION ? raise_error(&error) : leave(status, &error);
 }
 
 static PyObject *port_add_step_time(PyObject *self, PyObject *arguments) {
@@ -242,7 +232,7 @@ static PyMethodDef methods[] = {{"discount", port_discount, METH_O, NULL},
                                 {"keep", port_keep, METH_NOARGS, NULL},
                                 {"finish", port_finish, METH_VARARGS, NULL},
                                 {"tasks", port_tasks, METH_NOARGS, NULL},
-                                {"charge", port_charge, METH_O, NULL},
+                                {"relay", port_relay, METH_O, NULL},
                                 {"retry", port_retry, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 

@@ -52,7 +52,7 @@ static int parse_random(PyObject *given, void *random) {
 }
 
 static hr_status make(const routine_object *self, workspace *space, const hr_input *input,
-                      hr_value *value, hr_error *error) {
+                      hr_value *value, hr_finish *finish, hr_error *error) {
     hr_draft draft;
     hr_writer writer;
     hr_status status = hr_routine_run(self->routine, &space->local, input, &draft, error);
@@ -60,6 +60,11 @@ static hr_status make(const routine_object *self, workspace *space, const hr_inp
         status = hr_draft_write_to(&draft, &space->record, &writer, error);
     if (!status && hr_detach((hr_reader){.data = writer.data, .size = writer.size}, NULL, value))
         status = hr_short_of_memory(error);
+    hr_reader reader =
+        status ? (hr_reader){0} : (hr_reader){.data = writer.data, .size = writer.size};
+    for (hr_node node; hr_read(&reader, &node);)
+        if (node.kind == HR_KIND_IMAGE)
+            *finish = node.finish;
     return status;
 }
 
@@ -77,10 +82,12 @@ static PyObject *routine_run(PyObject *object, PyObject *arguments) {
         return PyErr_NoMemory();
     self->idle = space->next;
     hr_value value = {0};
+    hr_finish finish = {.output = HR_OUTPUT_PIXELS};
     hr_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    hr_status status = make(self, space, &input, &value, &error);
+    hr_status status = make(self, space, &input, &value, &finish, &error);
     PyEval_RestoreThread(thread);
+    note_finish(&finish);
     space->next = self->idle;
     self->idle = space;
     PyObject *result =

@@ -13,6 +13,7 @@ SMALLEST_STORE: int
 MAX_WORKERS: int
 MAX_BATCH_SIZE: int
 MAX_RANKS: int
+MAX_EPOCH: int
 MAX_DIMENSIONS: int
 MAX_IMAGE_SIDE: int
 MAX_CPUS: int
@@ -28,6 +29,7 @@ UNFINISHED_LAYOUT: Any
 FETCH_ORDER_LAYOUT: Any
 FETCH_REPLY_LAYOUT: Any
 PART_HEAD_LAYOUT: Any
+RELAY_HEAD_LAYOUT: Any
 COST_LAYOUT: Any
 
 class Status(enum.IntEnum):
@@ -38,6 +40,15 @@ class Status(enum.IntEnum):
     SYSTEM = ...
     LIMIT = ...
     DAMAGED = ...
+
+class RelayKind(enum.IntEnum):
+    REQUEST = ...
+    VALUE = ...
+    ERROR = ...
+    KEPT = ...
+    BATCH = ...
+    IMAGE = ...
+    DONE = ...
 
 class Seeding(enum.IntEnum):
     BY_KEY = ...
@@ -255,6 +266,10 @@ class Collation(NamedTuple):
     kind: int = ...
     multiple: int = ...
     channels_last: bool = ...
+
+class RelayHead(NamedTuple):
+    kind: int = ...
+    size: int = ...
 
 class StoreFile(NamedTuple):
     descriptor: int = ...
@@ -594,10 +609,10 @@ def render(
     The source is RGB bytes, or with the size (0, 0) a JPEG; None if that is damaged."""
 
 def send_images_as_bytes(wanted: bool, /) -> None:
-    """Whether a tensor is encoded as an image's bytes, where normalising those as `render` last did
+    """Whether a tensor is encoded as an image's bytes, where normalising those as C last did
     gives its very bits. That takes a quarter of the memory."""
 
-def pack(fields: FetchReply | SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
+def pack(fields: FetchReply | RelayHead | SceneHead | SceneObject | ShapeHead, /) -> bytes: ...
 def list_gpus(library: str | None, /) -> list[Gpu] | None:
     """None without a driver."""
 
@@ -611,6 +626,9 @@ def keeping_signal_action(setter: Any, number: int, handler: object, /) -> objec
 
 def stamp_of(path: bytes, /) -> int: ...
 def retry_pause(tries: int, seed: int, /) -> float: ...
+def notice_termination(descriptor: int, /) -> None:
+    """Unless SIGTERM has a handler, it writes a byte there, and ends the process only later."""
+
 def own_cores() -> int: ...
 def simulate(scenario: Scenario, costs: bytes, /) -> Idleness:
     """`costs` are doubles."""
@@ -624,10 +642,13 @@ def become_worker(descriptor: int, die_with_parent: bool, /) -> None:
 def create_memory_file(name: str, /) -> int:
     """os.memfd_create, which conda's builds of Python lack."""
 
+def decode(record: bytes, /) -> Any: ...
 def encode(value: object, is_batch: bool, stacked: bool, /) -> bytes:
     """The record that a port would write."""
 
-def ask_status(url: bytes, token_file: bytes | None, ca_file: bytes | None, /) -> Any: ...
+def ask_status(
+    url: bytes, token_file: bytes | None, ca_file: bytes | None, token: str | None = None, /
+) -> Any: ...
 
 class History:
     def __init__(self, key_count: int, journal: bool = False, /) -> None: ...
@@ -745,9 +766,7 @@ class Runtime:
     def activity(self) -> list[Activity]: ...
 
 class Port:
-    def __init__(self, socket: int, stacked: bool, relays: bool = False, /) -> None:
-        """One that relays is given records, from `encode`, in the place of objects."""
-
+    def __init__(self, socket: int, stacked: bool, /) -> None: ...
     def tasks(self) -> list[Task]:
         """All of the assignment's, without claiming any."""
 
@@ -757,8 +776,8 @@ class Port:
     def count_image(self, cause: str, /) -> None:
         """Why it was left to Pillow; empty if it was not."""
 
-    def charge(self, cpu_seconds: float, /) -> None:
-        """Adds to the assignment's CPU time what it took elsewhere."""
+    def relay(self, stream: int, /) -> bool:
+        """hr_relay, until the loader is gone. Whether the remote worker is then idle."""
 
     def discount(self, seconds: float, /) -> None:
         """That much of the claimed task's time was not its own."""
@@ -814,6 +833,9 @@ class Daemon:
         max_delay: int,
         fingerprint: int,
         weight: float,
+        keep: bool,
+        alias: str,
+        description: str,
     ) -> None: ...
     def start(self) -> None: ...
     def wait(self, timeout: float, /) -> KeyRequest | None: ...
@@ -840,7 +862,9 @@ class Client:
     ) -> None: ...
     def join(self, timeout: float, /) -> Delivery: ...
     def terms(self) -> Terms: ...
-    def begin_epoch(self) -> None: ...
+    def begin_epoch(self, number: int = 0, /) -> None:
+        """From 1; or 0 for the next."""
+
     def peek(self, timeout: float, /) -> Delivery: ...
     def accept(self) -> None:
         """That batch now counts as delivered."""

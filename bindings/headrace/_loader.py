@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 import torch
 from torch.utils import data
 
+from headrace._base import origin
 from headrace._base.generators import save_globals
 from headrace._base.ranks import is_distributed
 from headrace._compat import lightning
@@ -16,12 +17,13 @@ from headrace._epoch import checkpoint
 from headrace._epoch import lightning as under_lightning
 from headrace._epoch.bound_iterator import BoundIterator
 from headrace._epoch.failures import Failure
+from headrace._epoch.job_iterator import JobIterator
 from headrace._epoch.resumable import Resumable, warn_of_skipping
 from headrace._epoch.runtime_iterator import RuntimeIterator
 from headrace._epoch.start import open_iterator
 from headrace._epoch.state import ATTRIBUTE, LoaderState, state_of
 from headrace._plan import attributes, overrides
-from headrace._plan.decide import decide, require_engine
+from headrace._plan.decide import choose_engine, decide, require_engine
 from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 from headrace._plan.settings import Settings, check_together
 from headrace._report import at_exit, files, text
@@ -51,22 +53,23 @@ class DataLoader(LoaderBase[_Sample]):
     Args:
         order: "samples" lets a ready sample take the place of a late one. "batches" delivers the
             sampler's batches as they finish. "strict" keeps the sampler's order. "torch" gives
-            torch's very batches. "auto" moves samples only where they are shuffled anyway.
-        native: Whether a recognised dataset and its transforms run in C. With True, one that
-            cannot is an error.
-        channels_last: Whether batches of images come in torch.channels_last memory format.
-        on_error: What becomes of a sample that fails: "raise", "skip", or "replace", which loads
-            another key in its place. Skipped and replaced samples are listed in `errors`.
-        max_errors: How many may fail in an epoch before a failure raises all the same.
-        max_delay: The most batches by which a sample may arrive later than the sampler placed it.
+            torch's very batches. "auto", the default, moves samples only where they are shuffled.
+        native: By default, "auto", a recognised dataset runs in C, and so does Pillow's work in any
+            other. With True, one that is not recognised is an error. False turns both off.
+        channels_last: With True, batches of images come in torch.channels_last memory format.
+        on_error: What becomes of a sample that fails: "raise", the default; "skip"; or "replace",
+            which loads another key in its place. The latter two list it in `errors`.
+        max_errors: How many may fail in an epoch before a failure raises all the same: 100.
+        max_delay: The most batches by which a sample may arrive after its place: 64.
         memory_budget: Bytes for prepared data that has not yet been received. By default it suits
             the machine, and is 2 GiB at most.
         profile: A file that keeps the measured costs between runs.
         device: "cuda" or "cuda:N", for batches that arrive on that GPU.
-        work_ahead: Whether persistent workers may start the next epoch before this one ends.
+        work_ahead: With False, persistent workers do not start the next epoch before this one ends.
         record: A file to which the keys of each delivered batch are appended.
         replay: Such a file, whose batches are delivered again.
         remote: `headrace.ray.Workers`, which make samples beside the local workers.
+        connect: A daemon's URL. If that serves this very dataset, the loader becomes its job.
     """
 
     def __init__(
@@ -117,6 +120,7 @@ class DataLoader(LoaderBase[_Sample]):
         checked = Options(**options | overrides.apply(self))
         check_together(checked, self.in_order, dataset)
         attributes.give(self, checked)
+        state_of(self).origin = origin.find()
         if checked.on_error == "skip" and is_distributed():
             warn_of_skipping(Settings.of(self), state_of(self))
 
@@ -133,14 +137,14 @@ class DataLoader(LoaderBase[_Sample]):
         if isinstance(self.num_workers, str):
             self.num_workers = worker_count(self.num_workers)
         kept = kept_iterator(self)
-        if isinstance(kept, RuntimeIterator) and not kept.adopt(Settings.of(self)):
+        if isinstance(kept, RuntimeIterator | JobIterator) and not kept.adopt(Settings.of(self)):
             forget_iterator(vars(self))
         elif LOADER.problem:  # torch may then not ask for an iterator, and the user must be told
             decide(Settings.of(self))
         with state_of(self).waiting():
             return super().__iter__()
 
-    def _headrace_iterator(self) -> Resumable | None:
+    def _headrace_iterator(self) -> Resumable | JobIterator | None:
         return iterate(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -237,22 +241,32 @@ def loader_with(settings: Settings, kind: type[DataLoader[Any]] = DataLoader) ->
     return loader
 
 
-def iterate(loader: data.DataLoader[Any]) -> Resumable | None:
+def iterate(loader: data.DataLoader[Any]) -> Resumable | JobIterator | None:
     """Headrace's iterator for any kind of loader; None where torch's own must serve."""
     settings, state = Settings.of(loader), state_of(loader)
+    is_reported = settings.profiled and at_exit.is_wanted() and data.get_worker_info() is None
+    if is_reported:
+        at_exit.join_predecessor(settings, state)
     iterator = open_iterator(settings, state)
     if isinstance(iterator, BoundIterator):
         loader.check_worker_number_rationality()
-    if iterator is not None and settings.profiled and at_exit.is_wanted():
-        at_exit.note(
-            state.history(settings), state.decisions(settings), settings.dataset, state.gpu_clock
-        )
+    if is_reported and iterator is None:
+        at_exit.note_left_alone(state.name(settings.dataset), choose_engine(settings).why)
+    elif is_reported:
+        at_exit.note(settings, state)
     return iterator
 
 
 def findings_of(loader: DataLoader[Any]) -> Findings:
     settings, state = Settings.of(loader), state_of(loader)
+    if state.session is not None:
+        state.session.resources.look_for_hazards()
     measured = state.history(settings), state.decisions(settings), settings.dataset
     return Findings(
-        *measured, state.measure_working_set(), state.device(settings), state.gpu_clock.seconds()
+        *measured,
+        state.measure_working_set(),
+        state.device(settings),
+        state.gpu_clock.seconds(),
+        name=state.name(settings.dataset),
+        notes=state.hazards,
     )

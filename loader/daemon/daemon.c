@@ -152,13 +152,19 @@ hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *served, hr_e
     if (fstat(factory.arena, &arena))
         return HR_FAIL(error, HR_ERROR_SYSTEM, "cannot examine shared memory: %m");
     hr_dataset *dataset = calloc(1, sizeof *dataset);
-    if (!dataset || !(dataset->own_round = hr_round_create(served->keys))) {
+    char *description = strdup(served->description ? served->description : "");
+    if (!dataset || !description || !(dataset->own_round = hr_round_create(served->keys))) {
         free(dataset);
+        free(description);
         return HR_FAIL(error, HR_ERROR_MEMORY, "no memory for the keys of %s", served->name);
     }
     dataset->daemon = daemon;
     memcpy(dataset->name, served->name, strlen(served->name));
+    (void)snprintf(dataset->alias, sizeof dataset->alias, "%s", served->alias ? served->alias : "");
     dataset->served = *served;
+    dataset->served.alias = dataset->alias;
+    dataset->served.description = dataset->description = description;
+    hr_keytable_init(&dataset->kept.places, served->keys.count);
     dataset->served.name = dataset->name;
     dataset->served.keys = dataset->own_round->keys;
     dataset->factory = factory;
@@ -246,6 +252,8 @@ static void free_dataset(hr_dataset *dataset) {
     hr_share_clear(&dataset->share);
     hr_tidy(dataset);
     hr_round_release(dataset->own_round);
+    hr_kept_free(&dataset->kept);
+    free(dataset->description);
     free(dataset->blank);
     free(dataset);
 }

@@ -47,6 +47,10 @@ typedef struct hr_served_dataset {
     uint64_t max_errors, max_delay;
     uint64_t fingerprint; /* of what the keys stand for */
     double weight;
+    bool keep; /* a key's sample is always the same, and is made once as far as the budget allows */
+    /* Both may be NULL, and are copied. A job that asks for the alias knows what it gets, even from
+     * a daemon that was restarted with other code. The description goes into the status. */
+    const char *alias, *description;
 } hr_served_dataset;
 
 typedef struct hr_draw_request {
@@ -62,11 +66,11 @@ hr_status hr_daemon_create(hr_daemon **daemon, const hr_daemon_settings *setting
 /* The datasets share as many workers as the largest of their loaders has. */
 hr_status hr_daemon_add(hr_daemon *daemon, const hr_served_dataset *served, hr_error *error);
 hr_status hr_daemon_start(hr_daemon *daemon, hr_error *error);
-/* HR_OK: hr_daemon_give is to answer `request`. HR_AGAIN: the time has passed. An error is final.
- */
+/* HR_OK: hr_daemon_give is to answer `request`, which comes only once. HR_AGAIN: the time has
+ * passed. An error is final. */
 hr_status hr_daemon_wait(hr_daemon *daemon, double timeout, hr_draw_request *request,
                          hr_error *error);
-/* With `problem`, the jobs that want that epoch get it as their error. */
+/* Any thread may call it. With `problem`, the jobs that want that epoch get it as their error. */
 void hr_daemon_give(hr_daemon *daemon, hr_draw_request request, hr_key_list keys,
                     const char *problem);
 void hr_daemon_destroy(hr_daemon *daemon);

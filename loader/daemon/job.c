@@ -14,7 +14,8 @@ static hr_status find_dataset(const hr_connection *job, hr_dataset **found, hr_e
     hr_error names = {0};
     for (size_t index = 0; index < daemon->dataset_count; index++) {
         *found = daemon->datasets[index];
-        if (!*job->hello.dataset || !strcmp((*found)->name, job->hello.dataset))
+        if (!*job->hello.dataset || !strcmp((*found)->name, job->hello.dataset) ||
+            !strcmp((*found)->alias, job->hello.dataset))
             return HR_OK;
         const hr_error before = names;
         hr_error_set(&names, HR_OK, "%s%s%s", before.message, index ? ", " : "", (*found)->name);

@@ -69,27 +69,40 @@ static double ratio(double part, double whole) {
     return whole > 0 ? fmax(part, 0) / whole : 0;
 }
 
+hr_reading hr_recent_progress(const hr_connection *job, double now) {
+    /* A job that is stopped reports nothing, so its readings must grow old by the clock. */
+    const hr_reading *last = &job->now;
+    double end = fmax(last->time, now - 2 * HR_PULSE_SECONDS);
+    double start = end - 2 * INTERVAL_SECONDS - 2 * HR_PULSE_SECONDS;
+    const hr_reading *first = job->older.time >= start ? &job->older : &job->newer;
+    if (first->time < start || first->time == 0)
+        return (hr_reading){0};
+    return (hr_reading){.time = end - first->time,
+                        .waited = last->waited - first->waited,
+                        .worth = last->worth - first->worth,
+                        .samples =
+                            last->samples > first->samples ? last->samples - first->samples : 0,
+                        .taken = last->taken - first->taken,
+                        .reused = last->reused - first->reused};
+}
+
 static double recent_worth(const hr_connection *job, double now) {
-    return job->older.time > 0 ? ratio(job->now.worth - job->older.worth, now - job->older.time)
-                               : 0;
+    hr_reading recent = hr_recent_progress(job, now);
+    return ratio(recent.worth, recent.time);
 }
 
 static void write_job(hr_writer *writer, const hr_connection *job, double now, double all_worth) {
-    const hr_reading *last = &job->now;
-    const hr_reading *first = &job->older;
-    /* One that is stopped reports nothing, and its rate sinks. */
-    double seconds = fmax(last->time, now - 2 * HR_PULSE_SECONDS) - first->time;
+    hr_reading recent = hr_recent_progress(job, now);
     const figure figures[] = {
         {"rank", HR_KIND_INTEGER, (double)job->hello.rank},
         {"world_size", HR_KIND_INTEGER, (double)job->hello.ranks},
         {"batch_size", HR_KIND_INTEGER, (double)job->batch_size},
         {"epoch", HR_KIND_INTEGER, (double)job->epoch},
-        {"samples", HR_KIND_INTEGER, (double)last->samples},
-        {"rate", HR_KIND_REAL, ratio((double)last->samples - (double)first->samples, seconds)},
-        {"waiting", HR_KIND_REAL, fmin(ratio(last->waited - first->waited, seconds), 1)},
+        {"samples", HR_KIND_INTEGER, (double)job->now.samples},
+        {"rate", HR_KIND_REAL, ratio((double)recent.samples, recent.time)},
+        {"waiting", HR_KIND_REAL, fmin(ratio(recent.waited, recent.time), 1)},
         {"share", HR_KIND_REAL, ratio(recent_worth(job, now), all_worth)},
-        {"reused", HR_KIND_REAL,
-         ratio((double)(last->reused - first->reused), (double)(last->taken - first->taken))},
+        {"reused", HR_KIND_REAL, ratio((double)recent.reused, (double)recent.taken)},
         {"shared_memory", HR_KIND_BOOL, job->maps}};
     WRITE_FIGURES(writer, figures, 2);
     write_text(writer, "name");
@@ -99,6 +112,7 @@ static void write_job(hr_writer *writer, const hr_connection *job, double now, d
 }
 
 static void write_dataset(hr_writer *writer, const hr_dataset *dataset, double worked) {
+    uint64_t kept = dataset->kept.bytes;
     const figure figures[] = {
         {"length", HR_KIND_INTEGER, (double)dataset->served.keys.count},
         {"weight", HR_KIND_REAL, dataset->served.weight},
@@ -106,9 +120,12 @@ static void write_dataset(hr_writer *writer, const hr_dataset *dataset, double w
         {"made", HR_KIND_INTEGER, (double)dataset->made},
         {"failed", HR_KIND_INTEGER, (double)dataset->failed},
         {"worker_seconds", HR_KIND_REAL, worked},
-        {"held_bytes", HR_KIND_INTEGER, (double)dataset->share.held},
-        {"budget_bytes", HR_KIND_INTEGER, (double)dataset->share.settings.budget}};
-    WRITE_FIGURES(writer, figures, 1);
+        {"held_bytes", HR_KIND_INTEGER, (double)(dataset->share.held + kept)},
+        {"kept", HR_KIND_INTEGER, (double)dataset->kept.count},
+        {"budget_bytes", HR_KIND_INTEGER, (double)(dataset->share.settings.budget + kept)}};
+    WRITE_FIGURES(writer, figures, 2);
+    write_text(writer, "description");
+    write_text(writer, dataset->description);
     write_text(writer, "name");
     write_text(writer, dataset->name);
 }

@@ -92,16 +92,16 @@ hr_status hr_round_for(hr_dataset *dataset, uint64_t epoch, hr_round **round, hr
     return found->problem.status;
 }
 
-static bool find_request(const hr_daemon *daemon, hr_draw_request *request) {
+static hr_round *find_request(const hr_daemon *daemon, hr_draw_request *request) {
     for (size_t index = 0; index < daemon->dataset_count; index++) {
         HR_LIST_EACH (link, &daemon->datasets[index]->rounds) {
-            const hr_round *round = HR_OWNER(link, hr_round, link);
+            hr_round *round = HR_OWNER(link, hr_round, link);
             *request = (hr_draw_request){index, round->epoch};
-            if (!round->known)
-                return true;
+            if (!round->is_asked_for)
+                return round;
         }
     }
-    return false;
+    return NULL;
 }
 
 hr_status hr_daemon_wait(hr_daemon *daemon, double timeout, hr_draw_request *request,
@@ -110,9 +110,12 @@ hr_status hr_daemon_wait(hr_daemon *daemon, double timeout, hr_draw_request *req
     if (!daemon->failure.status && !find_request(daemon, request))
         hr_condition_wait(&daemon->changed, &daemon->lock, hr_now() + timeout);
     hr_status status = daemon->failure.status;
+    hr_round *round = find_request(daemon, request);
     if (status)
         *error = daemon->failure;
-    else if (!find_request(daemon, request))
+    else if (round)
+        round->is_asked_for = true;
+    else
         status = HR_AGAIN;
     pthread_mutex_unlock(&daemon->lock);
     return status;

@@ -25,6 +25,7 @@
 typedef struct hr_round {
     uint64_t epoch;
     size_t references;
+    bool is_asked_for;
     bool known; /* it has its keys, or its problem */
     hr_error problem;
     hr_key_list keys;
@@ -36,17 +37,28 @@ typedef struct hr_good {
     hr_version version;
     hr_round *round;
     unsigned replacements; /* that have been tried */
+    int64_t key;
     hr_product product;
     bool has_failed, was_taken;
+    bool is_kept; /* its product is not its own */
 } hr_good;
+
+typedef struct hr_kept {
+    hr_keytable places; /* in `products`, plus one */
+    hr_product *products;
+    size_t count, capacity;
+    uint64_t bytes; /* taken off the share's budget */
+} hr_kept;
 
 typedef struct hr_dataset {
     hr_daemon *daemon;
-    char name[HR_NAME_BYTES];
+    char name[HR_NAME_BYTES], alias[HR_NAME_BYTES];
+    char *description;
     hr_served_dataset served;
     hr_factory factory;
     hr_welcome welcome; /* the parts that are the same for all jobs */
     hr_share share;
+    hr_kept kept;
     hr_round *own_round;
     hr_link rounds;   /* those that are drawn */
     hr_link orphans;  /* outgoing batches whose job has left while they were being collated */
@@ -148,6 +160,13 @@ void hr_supply(hr_dataset *dataset);
 /* Frees the samples that the share has dropped. */
 void hr_tidy(hr_dataset *dataset);
 
+/* kept.c; all need the lock */
+/* Gives it the product that is kept for its key, if there is one. */
+bool hr_kept_find(const hr_dataset *dataset, hr_good *good);
+void hr_kept_offer(hr_dataset *dataset, hr_good *good, uint64_t bytes);
+/* The products go with the loader's arena. */
+void hr_kept_free(hr_kept *kept);
+
 /* outgoing.c; all need the lock */
 /* Forms what batches it can, and tells whether there was any. */
 bool hr_pack(hr_connection *job);
@@ -173,7 +192,9 @@ hr_status hr_serve_job(hr_connection *job, hr_error *error);
 void *hr_write_to_job(void *argument);
 
 /* report.c */
-/* These two need the lock. */
+/* These three need the lock. */
+/* What a job has done in the last five to ten seconds; `time` is their number. */
+hr_reading hr_recent_progress(const hr_connection *job, double now);
 void hr_note_progress(hr_connection *job, const hr_credit *credit);
 void hr_explain_wait(const hr_connection *job, hr_error *text);
 hr_status hr_send_report(hr_daemon *daemon, hr_transport *transport, hr_error *error);

@@ -9,6 +9,10 @@
 #define BALANCE_SECONDS 2e-3
 #define MOST_REPLACEMENTS 32
 
+static uint64_t bytes_of(const hr_good *good) {
+    return hr_arena_align(good->product.record.size) + sizeof *good;
+}
+
 static void order(hr_dataset *dataset, hr_good *good) {
     const hr_version *version = &good->version;
     uint64_t count = good->round->keys.count;
@@ -21,8 +25,11 @@ static void order(hr_dataset *dataset, hr_good *good) {
         item = (item + 1 + hr_shuffled(good->replacements - 1, count - 1, seed)) % count;
     hr_key key = hr_round_key(good->round, item);
     key.seeds = (hr_seeds){seed, seed};
+    good->key = key.number;
     hr_error error;
-    if (hr_factory_order_sample(dataset->served.loader, key, good, &error))
+    if (hr_kept_find(dataset, good))
+        hr_share_made(&dataset->share, &good->version, bytes_of(good));
+    else if (hr_factory_order_sample(dataset->served.loader, key, good, &error))
         hr_daemon_fail(dataset->daemon, &error);
 }
 
@@ -43,7 +50,7 @@ static void order_more(hr_dataset *dataset) {
 void hr_tidy(hr_dataset *dataset) {
     for (hr_version *version = NULL; (version = hr_share_collect(&dataset->share));) {
         hr_good *good = hr_good_of(version);
-        if (!dataset->daemon->stopping)
+        if (!dataset->daemon->stopping && !good->is_kept)
             hr_factory_discard(dataset->served.loader, &good->product);
         hr_round_release(good->round);
         free(good);
@@ -114,8 +121,8 @@ static void take_in(hr_dataset *dataset, hr_product *product) {
         return;
     }
     good->product = *product;
-    hr_share_made(&dataset->share, &good->version,
-                  hr_arena_align(product->record.size) + sizeof *good);
+    hr_kept_offer(dataset, good, bytes_of(good));
+    hr_share_made(&dataset->share, &good->version, bytes_of(good));
 }
 
 void *hr_harvest(void *argument) {

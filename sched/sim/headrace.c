@@ -140,7 +140,9 @@ static void end_step(simulation *self, actor *who) {
     who->sending = who->worker.role == HR_ROLE_REMOTE && !who->sending;
     if (who->sending) {
         self->link_free_at = fmax(self->link_free_at, self->now) + self->scenario->passage;
-        hr_heap_insert(&self->running, &who->ends, self->link_free_at + self->scenario->round_trip);
+        bool is_last = who->made + 1 >= who->worker.count;
+        hr_heap_insert(&self->running, &who->ends,
+                       self->link_free_at + (is_last ? self->scenario->round_trip : 0));
         return;
     }
     if (who->worker.assignment == HR_ASSIGNMENT_SAMPLES && ++who->made < who->worker.count) {

@@ -203,9 +203,22 @@ static void a_refused_job_that_maps_the_arena_is_left_to_hang_up(void **state) {
     assert_true(frame.type == HR_FRAME_REFUSAL && was_kept);
 }
 
+static void a_stopped_job_has_no_recent_progress(void **state) {
+    (void)state;
+    const hr_connection stopped = {.older = {.time = 100},
+                                   .newer = {.time = 105, .samples = 500, .worth = 5},
+                                   .now = {.time = 108, .samples = 800, .worth = 8}};
+    assert_int_equal(hr_recent_progress(&stopped, 108).samples, 800);
+    assert_true(hr_recent_progress(&stopped, 108).time == 8);
+    assert_int_equal(hr_recent_progress(&stopped, 116).samples, 300);
+    assert_int_equal(hr_recent_progress(&stopped, 122).samples, 0);
+    assert_true(hr_recent_progress(&stopped, 152).worth == 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(jobs_lose_nothing_while_the_daemon_stops_and_starts),
+        cmocka_unit_test(a_stopped_job_has_no_recent_progress),
         cmocka_unit_test(a_job_does_not_hang_up_while_it_reads_the_arena),
         cmocka_unit_test(a_refused_job_that_maps_the_arena_is_left_to_hang_up),
     };

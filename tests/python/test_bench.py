@@ -94,3 +94,12 @@ def test_a_mistake_on_the_command_line_gets_one_line(root, tmp_path_factory, cap
     ):
         assert _cli.main(["bench", "--suite", "images", *arguments]) in (1, 2)
         assert text in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_demo_fits_one_screen(root, capsys):
+    from headrace._bench import demo
+
+    demo.run(root)
+    lines = capsys.readouterr().out.splitlines()
+    assert (len(lines) <= 24, max(map(len, lines)) <= 80) == (True, True)
+    assert "1 of 1 batches equal torch's" in "".join(lines)

@@ -17,8 +17,9 @@ import soundfile
 import stand_ins
 import stores
 import torch
+import torchvision
 from PIL import Image
-from support import Computed, assert_same, draw_randomness
+from support import Computed, assert_same, draw_randomness, run_script
 from torchvision import datasets
 from torchvision.transforms import v2
 
@@ -107,6 +108,9 @@ def check_readme_0(example):
     assert f"{PHOTOS} samples in 3 batches" in made.printed
 
 
+check_index_0 = check_readme_0
+
+
 def check_daemon_0(example):
     example.daemons.serve(example.run().make_loader)
     with headrace.connect(example.daemons.ipc) as job:
@@ -127,7 +131,7 @@ def check_daemon_2(example):
     cuda.finish()
 
 
-def check_daemon_3(example):
+def check_ray_0(example):
     """test_ray.py starts a cluster."""
     assert "4 processes and 16 Ray actors" in str(example.run().loader.plan())
 
@@ -177,30 +181,50 @@ def check_gpu_0(example):
 
 
 def check_loader_0(example):
+    assert "8 C threads" in example.run().printed
+
+
+def check_loader_1(example):
     loader = example.run().loader
     assert (loader.on_error, loader.stats().samples) == ("skip", 2 * PHOTOS)
 
 
-def check_loader_1(example):
+def check_loader_2(example):
     example.code = example.code.replace("(DataLoader)", "(headrace.DataLoader)")
     loader = example.run().OnDevice(example.dataset, "cuda:3")
     assert (sizes(loader), loader.device, loader.max_delay) == ([64, 64, 2], "cuda:3", 16)
 
 
 def check_order_0(example):
+    made = example.run()
+    assert (made.train.plan().order, made.val.plan().order) == ("samples", "strict")
+
+
+def check_order_1(example):
     example.dataset = Computed(4, draw_randomness)
     loader = example.run(numpy=np).loader
     (first,), (second,) = loader, loader
     assert list(map(torch.equal, first, second)) == [True, False, True, False]
 
 
-def check_order_1(example):
+def check_order_2(example):
     noisy = example.run(numpy=np).Noisy()
     loader = headrace.DataLoader(Computed(8, lambda _: noisy.generator.random()), num_workers=2)
     assert len(set(map(float, loader))) == 8
 
 
 def check_native_0(example):
+    shown = example.code.partition("# ")[2].strip()
+    assert shown in example.run(torchvision=torchvision).printed
+
+
+def check_failures_0(example):
+    example.dataset.samples[5] = ("gone.jpg", 0)
+    made = example.run()
+    assert (sizes(made.loader), made.printed.partition(":")[0]) == ([64, 64, 2], "gone.jpg")
+
+
+def check_native_1(example):
     photos = example.run().Photos(example.dataset.samples, example.transform)
     assert len(photos) == PHOTOS
     assert_same(photos[3], example.dataset[3])
@@ -301,11 +325,25 @@ def test_an_example(name, workplace, daemons, monkeypatch):
     example.names.clear()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
+def test_links_into_the_manual_lead_somewhere(name):
+    """`./run docs` checks those within it."""
+    page = stand_ins.PROJECT / name
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
+        target = page.parent / path
         assert target.exists(), path
         heads = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
         anchors = [re.sub(r"[^\w -]", "", head).lower().replace(" ", "-") for head in heads]
         assert not anchor or anchor in anchors, f"{path}#{anchor}"
+
+
+def test_the_tutorials_script_runs_with_its_changes(workplace, tmp_path):
+    script = (stand_ins.PROJECT / "examples/train.py").read_text()
+    page = (stand_ins.PROJECT / "docs/tutorial.md").read_text()
+    for old, new in re.findall(r"(?m)^-(.*)\n((?:\+.*\n)+)", page):
+        assert old in script
+        script = script.replace(old, re.sub(r"(?m)^\+", "", new))
+    printed = run_script(tmp_path, script, workplace / "train").stdout
+    assert "100% of Pillow's" in printed
+    assert "starts before this one ends" in printed
+    assert f"{10 * PHOTOS} samples in 50 batches" in printed

@@ -38,6 +38,7 @@ CHANGED = {
     "work_ahead": False,
     "record": "order.jsonl",
     "replay": "earlier.jsonl",
+    "connect": "ipc://socket",
 }
 
 persistent = functools.partial(DataLoader, num_workers=2, persistent_workers=True)

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -20,9 +21,13 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 from headrace import DataLoader, _cli, _core
+from headrace._plan.decide import decide
+from headrace._plan.settings import Settings
 from headrace._report import advice
 from headrace._report.files import WRITERS
 from headrace._report.simulation import Workload
+from headrace._report.stats import Stats
+from headrace._report.waits import Wait, divide_waiting
 
 ODD_NAMES = ["<script>alert(1)<b>", '=HYPERLINK("x",\n1)', "\udcff\x1b[2J&amp;"]
 
@@ -64,7 +69,7 @@ REMEDIES = {
     "storage": "storage",
     "collation": "collation",
     "copying": "bytes",
-    "epoch starts": "longer epochs",
+    "epoch starts": "persistent_workers=True",
     "the sampler": "sampler",
 }
 
@@ -78,7 +83,8 @@ def findings(loader, folder):
 def test_the_report_names_what_was_planted(planted, tmp_path, monkeypatch):
     monkeypatch.setattr(_core, "own_cores", lambda: 2)
     dataset, options = PLANTED[planted]
-    loader = DataLoader(dataset, 4, num_workers=2, persistent_workers=True, **options)
+    options = {"persistent_workers": planted != "epoch starts", **options}
+    loader = DataLoader(dataset, 4, num_workers=2, **options)
     for _ in loader:
         pass
     text, report = findings(loader, tmp_path)
@@ -230,3 +236,48 @@ def test_a_mistake_gets_one_line(monkeypatch, capsys, make, arguments, code, tex
     assert profile(monkeypatch, make, "--workers", "1", *arguments) == code
     (line,) = capsys.readouterr().err.splitlines()
     assert text in line
+
+
+def advice_for(monkeypatch, workers, queued, persistent=True, cause=Wait.CORES):
+    """From made-up measurements: samples of 10 ms, and a trainer that nearly always waits."""
+    monkeypatch.setattr(_core, "own_cores", lambda: 3)
+    decisions = DataLoader(range(9), num_workers=workers, persistent_workers=persistent)
+    decisions = decide(Settings.of(decisions))[0]
+    stats = Stats(batches=100, samples=800, elapsed_seconds=8 / workers, wait_seconds=7.9 / workers)
+    seconds = {"wall": np.full(800, 0.01), "cpu": np.full(800, 0.01 * (1 - queued))}
+    work = dict.fromkeys([Wait.STORAGE, Wait.COLLATION, Wait.COPYING], 0.0) | {Wait.CORES: 8.0}
+    waits = dict.fromkeys(Wait, 0.0) | {cause: stats.wait_seconds}
+    return advice.advise(stats, decisions, seconds, waits, work, 8 * queued)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("queued", [0, 0.1, 0.6])
+def test_no_advice_promises_more_than_the_workers_that_it_adds(monkeypatch, workers, queued):
+    found = advice_for(monkeypatch, workers, queued)
+    assert found
+    for one in found:
+        assert one.speed <= int(re.match(r"num_workers=(\d+)", one.change)[1]) / workers
+        assert queued < 0.5 or "free cores" in one.change
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_nobody_is_told_to_make_epochs_longer(monkeypatch, persistent):
+    found = advice_for(monkeypatch, 2, 0, persistent, Wait.EPOCH_START)
+    assert [one.change.split(",")[0] for one in found] == ["persistent_workers=True"] * (
+        not persistent
+    )
+
+
+@pytest.mark.parametrize(("p99", "cause"), [(0.032, Wait.STORAGE), (0.3, Wait.SLOW_SAMPLES)])
+def test_an_even_latency_is_no_slow_sample_though_workers_were_idle(p99, cause):
+    history = _core.History(0, True)
+    history.charge(_core.Cause.SLOW_SAMPLES, time.monotonic() - 1)
+    totals = history.totals()._replace(median_cost=0.03, p99_cost=p99)
+    assert next(iter(divide_waiting(history.journal(), totals, {Wait.STORAGE: 9.0}))) is cause
+
+
+def test_a_report_does_not_deny_the_native_steps_that_it_lists(root):
+    loader = DataLoader(datasets.ImageFolder(root, tv.Compose([tv.Resize(8), str])), num_workers=1)
+    list(loader)
+    assert loader.plan().native_steps
+    assert not re.search("delivered .* in C", loader.report())

@@ -1,14 +1,20 @@
 """plan() and stats()."""
 
+import os
+import re
 import time
+from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from PIL import Image
 from support import Computed, Gate, Keys, eventually
+from torch.utils import data
 from torchvision import datasets, transforms
 
 from headrace import DataLoader
+from headrace._plan.datasets import identify, path_of
 
 
 @pytest.mark.parametrize("slow_key", [7, ("case", 7)])
@@ -61,3 +67,51 @@ def test_the_plan_says_when_batches_must_stay_whole():
     assert "whole batches" not in str(loader.plan())
     list(loader)
     assert "whole batches, because its samples cannot be pickled" in str(loader.plan())
+
+
+def dataset_with(**fields):
+    return type("Own", (Keys,), {"__init__": lambda self: vars(self).update(fields, count=2)})()
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"mask_paths": ["m/0.png", "m/1.png"], "paths": ["0.jpg", "1.jpg"]}, "1.jpg"),
+        ({"samples": [(Path("a/0.jpg"), 3), (Path("a/1.jpg"), 4)]}, "a/1.jpg"),
+        ({"data": [{"label": "cat", "image": f"{n}.nii.gz"} for n in range(2)]}, "1.nii.gz"),
+        ({"img_labels": pandas.DataFrame({"n": [5, 6], "f": ["0.png", "1.png"]})}, "1.png"),
+        ({"files": np.array(["0.flac", "1.flac"])}, "1.flac"),
+        ({"dataset": data.Subset(dataset_with(files=["0.wav", "1.wav"]), [1, 0])}, "0.wav"),
+        ({"files": ["0.tar"], "data": ["A sentence.", "Another."], "items": [[], []]}, None),
+    ],
+)
+def test_a_path_is_found_in_a_datasets_usual_fields(fields, path):
+    dataset = dataset_with(**fields)
+    assert path_of(dataset, 1) == path
+    assert identify(dataset) == "Own of 2 samples"  # as in the profiles that users have stored
+
+
+def test_a_notebook_shows_a_plan_and_a_report_as_they_print():
+    from IPython.core.formatters import PlainTextFormatter
+
+    list(loader := DataLoader(range(4)))
+    for shown in (loader.plan(), loader.report()):
+        assert PlainTextFormatter()(shown) == str(shown)
+    assert re.match(r"Headrace report: range \(4 samples, test_reports.py:\d+\)\n", loader.report())
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+@pytest.mark.parametrize("confined", [False, True])
+def test_workers_on_one_core_are_named(confined):
+    first = {min(os.sched_getaffinity(0))}
+    confine = (lambda _: os.sched_setaffinity(0, first)) if confined else None
+    list(loader := DataLoader(range(8), num_workers=2, worker_init_fn=confine, order="torch"))
+    assert ("all workers are confined to CPU" in loader.report()) == confined
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_a_list_that_workers_copy_is_named(kind):
+    dataset = Computed(1, lambda _: sum(len(path) for path in dataset.paths))
+    dataset.paths = kind([f"{number:0200}" for number in range(100_000)])
+    list(loader := DataLoader(dataset, num_workers=1))
+    assert ("dataset.paths has 100,000 Python objects" in loader.report()) == (kind is list)

@@ -1,8 +1,13 @@
 """The options of `headrace run` and patch()."""
 
 import json
+import re
+import signal
+import subprocess
+import sys
 
 import pytest
+from support import eventually
 from test_frameworks import HEADRACE_RUN, python
 
 import headrace
@@ -54,7 +59,7 @@ def test_a_run_is_recorded_replayed_and_reported(tmp_path):
     assert "num_workers=2 is not given to the loader of Stream" in log
     assert log.count("ahead of a slow one") == log.count("`headrace run --in-order`") <= 1
     reports = json.loads((tmp_path / "report.json").read_text())
-    assert [report["batches"] for report in reports] == [8, 8, 4]
+    assert sorted(report["batches"] for report in reports) == [4, 8, 8]
     second, log = run(tmp_path, *FLAGS, "--replay", "log", "--report", "report-{rank}.txt")
     assert second["batches"] == first["batches"]
     assert (tmp_path / "report-0.txt").read_text().count("Headrace report") == 3
@@ -112,3 +117,63 @@ def test_bad_options_are_refused_before_the_script_starts(flags, text, capsys, m
 def test_patch_refuses_an_unknown_option():
     with pytest.raises(TypeError, match="'batch_size'"):
         headrace.patch(batch_size=2)
+
+
+EPOCHS = """
+import multiprocessing, sys, time, torch
+from torchdata.stateful_dataloader import StatefulDataLoader
+multiprocessing.set_start_method("fork")
+
+class Photos:
+    def __init__(self, seconds): self.seconds, self.paths = seconds, ["a.jpg", "b.jpg"]
+    def __len__(self): return 2
+    def __getitem__(self, key): return time.sleep(self.seconds) or key
+
+def make(seconds):
+    return torch.utils.data.DataLoader(Photos(seconds), num_workers=1)
+
+def main():
+    list(StatefulDataLoader(range(3)))
+    for _ in range(3):
+        list(make(0))
+    for _ in range(2):
+        list(make(0.5))
+
+main()
+if sys.argv[1:]:
+    print(flush=True)
+    eval(sys.argv[1])
+"""
+
+
+def assert_named_merged_and_sorted(log):
+    titles = re.findall(r"Headrace report: (.*)", log)
+    assert titles == [f"Photos (2 samples, train.py:12 from train.py:{line})" for line in (19, 17)]
+    assert re.findall(r"and (\d) epoch", log) == ["2", "3"]
+    assert log.count("sample 1 ('b.jpg')") == 2
+    assert "range (3 samples, train.py:15 from train.py:21) alone: StatefulDataLoader makes" in log
+
+
+def test_reports_are_named_merged_and_sorted(tmp_path):
+    (tmp_path / "train.py").write_text(EPOCHS)
+    assert_named_merged_and_sorted(python(*HEADRACE_RUN, "train.py", folder=tmp_path).stderr)
+
+
+@pytest.mark.parametrize("holds_the_interpreter", [False, True])
+def test_the_file_is_kept_current_and_sigterm_prints_the_reports(tmp_path, holds_the_interpreter):
+    (tmp_path / "train.py").write_text(EPOCHS)
+    stuck = "__import__('ctypes').PyDLL(None).system(b'touch stuck; exec sleep 9 >&- 2>&-')"
+    stuck = f"(sys.stdin.readline(), {stuck if holds_the_interpreter else 'time.sleep(99)'})"
+    command = [sys.executable, *HEADRACE_RUN, "--report", "report.json", "train.py", stuck]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as run:
+        run.stdout.readline()
+        file = tmp_path / "report.json"
+        eventually(lambda: file.exists() and json.loads(file.read_text())[0]["samples"] == 4)
+        print(file=run.stdin, flush=True)
+        eventually(lambda: (tmp_path / "stuck").exists() == holds_the_interpreter)
+        run.terminate()
+        log = run.stderr.read()
+    assert run.returncode == -signal.SIGTERM
+    if not holds_the_interpreter:
+        assert_named_merged_and_sorted(log)

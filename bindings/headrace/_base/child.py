@@ -10,16 +10,14 @@ import torch
 _SECONDS_TO_START = 60.0
 
 
-def _answer(function: Callable[..., bool], arguments: tuple[Any, ...], line: Any) -> None:
+def _answer(function: Callable[..., Any], arguments: tuple[Any, ...], line: Any) -> None:
     torch.set_num_threads(1)
     line.send(None)
     with contextlib.suppress(Exception):
         line.send(function(*arguments))
 
 
-def ask(
-    function: Callable[..., bool], *arguments: Any, context: Any, seconds: float
-) -> bool | None:
+def ask(function: Callable[..., Any], *arguments: Any, context: Any, seconds: float) -> Any:
     """None if it fails. It raises TimeoutError if the function takes longer."""
     context = context or multiprocessing
     ours, theirs = context.Pipe(False)
@@ -29,7 +27,7 @@ def ask(
             with theirs:
                 child.start()
             if ours.poll(_SECONDS_TO_START) and ours.recv() is None and ours.poll(seconds):
-                return bool(ours.recv())
+                return ours.recv()
         except Exception:
             return None
         finally:

@@ -195,9 +195,15 @@ def this_machine() -> Machine:
     return read()
 
 
+def _memory(pid: int, field: str) -> int:
+    text = _text(Path(f"/proc/{pid}/smaps_rollup"))
+    return int(found[1]) << 10 if (found := re.search(rf"^{field}: +(\d+) kB", text, re.M)) else 0
+
+
 def process_bytes(pid: int) -> int:
     """Its own memory, and its share of what it has in common with others; without mapped files."""
-    found = re.search(
-        r"^Pss_Anon: +(\d+) kB", _text(Path(f"/proc/{pid}/smaps_rollup")), re.MULTILINE
-    )
-    return int(found[1]) << 10 if found else 0
+    return _memory(pid, "Pss_Anon")
+
+
+def private_bytes(pid: int) -> int:
+    return _memory(pid, "Private_Dirty")

@@ -3,11 +3,13 @@
 import contextlib
 import datetime
 import pickle
+import time
 from typing import Any
 
 import torch.distributed
 
 _PATIENCE = datetime.timedelta(seconds=2)
+_SECONDS_TO_AGREE = 20
 
 
 def is_distributed() -> bool:
@@ -26,6 +28,21 @@ def of_all_ranks(value: Any, name: str | None = None) -> list[Any]:
     if len(values) > 1:
         torch.distributed.all_gather_object(values, value)
     return values
+
+
+def all_agree(name: str, value: str) -> bool:
+    """Whether every rank gives the same value for that name in time, and not an empty one. Each
+    gets the same answer, whenever it asks, and none has to."""
+    if world_size() == 1:
+        return bool(value)
+    store: Any = torch.distributed.group.WORLD.get_group_store()  # type: ignore[union-attr]
+    answer, *keys = (f"headrace/{name}/{part}" for part in ("answer", *range(world_size())))
+    store.set(keys[torch.distributed.get_rank()], value)
+    deadline = time.monotonic() + _SECONDS_TO_AGREE * bool(value)
+    while not (store.check(keys) or store.check([answer])) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    agree = value and store.check(keys) and {store.get(key) for key in keys} == {value.encode()}
+    return bool(store.compare_set(answer, "", "yes" if agree else "no") == b"yes")
 
 
 def _of_ranks_that_come(name: str, value: Any) -> list[Any]:

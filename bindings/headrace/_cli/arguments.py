@@ -16,7 +16,7 @@ URL = "ipc://PATH, tcp://HOST:PORT or tls+tcp://HOST:PORT"
 SUITES = (
     *("habits", "traces", "images", "first_epoch", "detection", "speech", "volumes", "files"),
     *("remote", "paper", "reordering", "varied", "streams", "daemon", "memory", "overhead"),
-    *("profiling", "scheduling", "guest", "endurance", "training"),
+    *("profiling", "advice", "scheduling", "guest", "endurance", "training"),
 )
 
 
@@ -66,6 +66,7 @@ def _add_loader_options(parser: argparse.ArgumentParser) -> None:
     add("--no-work-ahead", dest="work_ahead", help="let workers rest between epochs", **off)  # type: ignore[arg-type]
     add("--record", metavar="FILE", help="log the delivered order")
     add("--replay", metavar="FILE", help="repeat a logged order")
+    add("--connect", metavar="URL", help="let the daemon there feed each loader that it serves")
     add("--report", metavar="FILE", help="write the reports there too: text, .json or .html")
 
 
@@ -114,7 +115,7 @@ def _add_bench(commands: Any) -> None:
         "bench",
         help="measure Headrace beside torch's loader",
         description="Measures Headrace beside torch's loader and every installed peer, on your own "
-        "loader or else on the suites. All of those together take over an hour.",
+        "loader or else on the suites. All of those together take about three hours.",
     )
     parser.add_argument(
         "target",
@@ -297,6 +298,13 @@ def _add_serve(commands: Any) -> None:
         default=[],
         metavar="NAME=NUMBER",
         help="a dataset's share of the workers (default: 1)",
+    )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a dataset without randomness, whose samples are to stay between epochs",
     )
     parser.add_argument(
         "--memory-budget",

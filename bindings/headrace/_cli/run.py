@@ -27,6 +27,8 @@ def _settle_options(options: argparse.Namespace) -> dict[str, Any]:
         elif not os.path.isfile(first):
             raise ValueError(f"{first} does not exist")
         given[name] = os.path.abspath(given[name])
+    if given.get("connect", "").startswith("ipc://"):
+        given["connect"] = f"ipc://{os.path.abspath(given['connect'].removeprefix('ipc://'))}"
     return given
 
 

@@ -1,4 +1,4 @@
-"""`headrace serve`: runs the daemon for Python's loaders, and draws their keys for it."""
+"""`headrace serve`: runs the daemon for Python's loaders."""
 
 import argparse
 import contextlib
@@ -12,7 +12,7 @@ from typing import Any
 from headrace import _core
 from headrace._base.arguments import as_bytes
 from headrace._cli import target
-from headrace._daemon.served_dataset import NO_KEYS, ServedDataset
+from headrace._daemon.served_dataset import ServedDataset
 from headrace._plan.options import AutoWorkers
 
 _POLL_SECONDS = 0.05
@@ -44,14 +44,6 @@ def _workers_of(loader: Any) -> int:
     return count if count and not isinstance(count, AutoWorkers) else _core.own_cores()
 
 
-def _answer(daemon: _core.Daemon, dataset: ServedDataset, request: _core.KeyRequest) -> None:
-    try:
-        keys, problem = dataset.draw(request.epoch), None
-    except Exception as error:
-        keys, problem = NO_KEYS, ascii(error)
-    daemon.give(request, keys, problem)
-
-
 def _open(
     options: argparse.Namespace, stack: contextlib.ExitStack
 ) -> tuple[_core.Daemon, list[ServedDataset]]:
@@ -62,8 +54,9 @@ def _open(
     )
     loaders = dict(result) if isinstance(result, Mapping) else {name: result}
     weights = dict(options.weight)
-    if unknown := weights.keys() - map(str, loaders):
-        raise ValueError(f"--weight names {min(unknown)}, but the datasets are {list(loaders)}")
+    for flag, names in (("--weight", weights), ("--keep", options.keep)):
+        if unknown := set(names) - set(map(str, loaders)):
+            raise ValueError(f"{flag} names {min(unknown)}, but the datasets are {list(loaders)}")
     workers = options.workers or max(map(_workers_of, loaders.values()), default=1)
     budgets = [getattr(loader, "memory_budget", None) or 0 for loader in loaders.values()]
     sessions = stack.enter_context(contextlib.ExitStack())  # they must outlive the daemon
@@ -72,8 +65,9 @@ def _open(
     served = []
     for name, loader in loaders.items():
         try:
-            served.append(ServedDataset(target.settings_of(loader), workers, options.seed % 2**64))
-            sessions.callback(served[-1].session.resources.close)
+            settings, keep = target.settings_of(loader), str(name) in options.keep
+            served.append(ServedDataset(settings, workers, options.seed % 2**64, keep))
+            sessions.callback(served[-1].close)
             served[-1].add_to(daemon, str(name), weights.get(str(name), 1))
         except ValueError as error:
             raise ValueError(f"{name} cannot be served: {error}") from None
@@ -92,7 +86,7 @@ def _supervise(served: list[ServedDataset]) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    """SIGTERM and Ctrl-C end it by SystemExit, even within a sampler."""
+    """SIGTERM and Ctrl-C end it by SystemExit."""
     logging.basicConfig(format="%(name)s: %(message)s")
     for number in _ENDINGS:
         signal.signal(number, _leave)
@@ -101,5 +95,5 @@ def run(options: argparse.Namespace) -> None:
         daemon.start()
         while True:
             _supervise(served)
-            if request := daemon.wait(_POLL_SECONDS):
-                _answer(daemon, served[request.dataset], request)
+            if (request := daemon.wait(_POLL_SECONDS)) and (one := served[request.dataset].drawer):
+                one.ask(request)

@@ -14,6 +14,7 @@ def _dataset_row(dataset: dict[str, Any], worked: float) -> list[str]:
     return [
         dataset["name"],
         *(f"{dataset[name]:,}" for name in ("length", "made", "failed")),
+        f"{dataset.get('kept', 0):,}",
         f"{dataset['weight']:g}",
         f"{dataset['worker_seconds'] / worked if worked else 0:.0%}",
         f"{format_bytes(dataset['held_bytes'])} of {format_bytes(dataset['budget_bytes'])}",
@@ -37,7 +38,7 @@ def _as_text(report: dict[str, Any]) -> str:
     title = f"Up for {report['seconds']:,.0f} s; workers: {report['workers']}; jobs: {len(jobs)}"
     if report["waiting_for"]:
         title += f"; the first epoch waits for {report['waiting_for']} more"
-    heads = ["dataset", "length", "made", "failed", "weight", "worker time", "memory"]
+    heads = ["dataset", "length", "made", "failed", "kept", "weight", "worker time", "memory"]
     parts = [title, format_table(heads, [_dataset_row(dataset, worked) for dataset in datasets])]
     if jobs:
         heads = ["job", "dataset", "rank", "batch", "epoch", "samples/s"]
@@ -49,4 +50,6 @@ def _as_text(report: dict[str, Any]) -> str:
 def run(options: argparse.Namespace) -> None:
     files = as_bytes(options.token_file), as_bytes(options.ca_file)
     report = _core.ask_status(os.fsencode(options.url), *files)
+    for dataset in report["datasets"]:
+        dataset.pop("description", None)  # only for matching
     print(json.dumps(report, indent=2) if options.json else _as_text(report))

@@ -69,6 +69,7 @@ def call(target: str) -> Any:
 
 
 def settings_of(given: object) -> Settings:
+    given = getattr(given, "base_dataloader", given)  # of accelerate's wrapper
     if not isinstance(given, data.DataLoader):
         raise ValueError(f"it is a {type(given).__name__}, and no DataLoader")
     if type(given).__iter__ not in (data.DataLoader.__iter__, DataLoader.__iter__):

@@ -13,6 +13,10 @@ STREAMS = Probe(
         "self.ex_iterable self.ex_iterables self.buffer_size"
     },
 )
+TABLES = Probe(
+    "a Hugging Face dataset with a transform may not match a daemon's",
+    {"datasets.arrow_dataset": "self._fingerprint"},
+)
 TRAINER = Probe(
     "the Trainer's loaders keep their order, and resume by skipping batches",
     {"transformers.trainer": "Trainer._save_rng_state"},
@@ -42,6 +46,12 @@ def unpin_state(dataset: Any) -> None:
     """Once it has resumed. Such a stream would start every later epoch there too."""
     if is_stream(dataset):
         dataset._starting_state_dict = None
+
+
+def forget_fingerprint(table: Any) -> None:
+    """It is of its functions' pickles, which differ between a script and a module."""
+    if TABLES.passes():
+        table._fingerprint = None
 
 
 def after_each_ranks_checkpoint(trainer: Any, action: Callable[[str], None]) -> None:

@@ -84,6 +84,12 @@ def has_own_iterator(loader: object) -> bool:
     return replaces(loader, "_get_iterator")
 
 
+def goes_its_own_way(loader: Any) -> bool:
+    """Whether it is a subclass whose iterators `serve_subclasses` may never be asked for."""
+    has_own_keys = type(loader)._index_sampler is not StockLoader._index_sampler
+    return has_own_keys or has_own_iterator(loader) or replaces(loader, "__iter__")
+
+
 def kept_iterator(loader: object) -> Any:
     """The one that persistent workers belong to, or None."""
     return vars(loader).get("_iterator")

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import numbers
 import os
-import threading
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,14 +13,17 @@ import torch
 from headrace import _core
 from headrace._base import ranks
 from headrace._base.arguments import as_bytes, parse_gpu, whole_number
-from headrace._base.stalls import StallTimer
+from headrace._base.decision import Decision
 from headrace._compat import lightning
+from headrace._plan.decisions import Decisions, Engine, Native, Order
+from headrace._plan.offers import Offer
+from headrace._report import text
+from headrace._report.findings import Findings
 from headrace._runtime.device import DeviceOutlet, open_outlet
+from headrace._runtime.job import Epoch, Job
 
 FORMAT = "headrace job state"
 VERSION = 1
-
-_POLL_SECONDS = 0.1  # how often a waiting trainer lets Python handle signals
 
 _Path = str | os.PathLike[str]
 
@@ -38,102 +39,111 @@ def _shard(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return whole_number("rank", rank, 0, world_size - 1), world_size
 
 
-def _wait(poll: Callable[[float], _core.Delivery]) -> _core.Delivery:
-    timer = StallTimer(0)
-    while (found := poll(_POLL_SECONDS)).status == _core.Status.AGAIN:
-        timer.check(found.batch.__str__)
-    return found
+def _served(ask: Callable[[], Any], name: str | None) -> tuple[Any, Any]:
+    """The daemon's status, and its part about that dataset."""
+    status = ask()
+    for served in status["datasets"]:
+        if served["name"] == (name or served["name"]):
+            return status, served
+    raise ConnectionError(f"the daemon no longer serves {name}")
+
+
+def _length(ask: Callable[[], tuple[Any, Any]]) -> int:
+    served = ask()[1]
+    return Offer.read(served).length or int(served["length"])
+
+
+class _Dataset:
+    """The daemon has the samples."""
+
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count()
+
+
+class _Sampler:
+    def __init__(self) -> None:
+        self.wanted = 0  # the next epoch's number, from 1
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next iteration is that epoch, from 0, unless a loaded state is to go on."""
+        self.wanted = whole_number("epoch", epoch, 0) + 1
 
 
 class Connection:
-    """What `connect` returns. Each iteration is one epoch."""
+    """What `connect` returns. Each iteration is one epoch.
+
+    As with a loader, there are `len(job)`, `len(job.dataset)` and `job.sampler.set_epoch(n)`.
+    """
 
     def __init__(
         self,
         start: Callable[..., _core.Client],
+        status: Callable[[], Any],
+        name: str | None,
         shard: tuple[int | None, int | None],
         outlet: DeviceOutlet | None,
     ) -> None:
-        self._start, self._outlet = start, outlet
-        self._process, self._lock = os.getpid(), threading.RLock()
-        self._turn = 0  # that of the one iterator which may go on
-        self._is_untouched = False  # an epoch has begun, and nothing has come of it
-        self._is_within_epoch = False
-        self._last_keys: list[int] | None = None
-        self._asked = shard
+        self._start, self._outlet, self._asked = start, outlet, shard
+        self._served = functools.partial(_served, status, name)
+        self._history, self._is_loaded = _core.History(0, True), False
+        self.sampler = _Sampler()
+        self.dataset = _Dataset(functools.cache(functools.partial(_length, self._served)))
         self._join()
 
     def _join(self) -> None:
         rank, world_size = self._shard = _shard(*self._asked)
-        self._client = self._start(rank=rank, world_size=world_size)
-        self._close = weakref.finalize(self, self._client.close)
-        try:
-            _wait(self._client.join)
-        except BaseException:
-            self.close()
-            raise
-        self._terms = self._client.terms()
+        self._job = Job(self._start(rank=rank, world_size=world_size), self._outlet)
 
-    def _exclusively(self) -> threading.RLock:
-        if os.getpid() != self._process:
-            raise RuntimeError("this connection is the parent process's; call connect() again")
+    def _current(self) -> Job:
         # A framework may start the process group only after it has been given its loader.
-        with self._lock:
-            if not self._turn and self._close.alive and self._shard != _shard(*self._asked):
-                self.close()
+        with (job := self._job).exclusively():
+            if not job.turn and job.close.alive and self._shard != _shard(*self._asked):
+                job.close()
                 self._join()
-        return self._lock
+        return self._job
 
     def __len__(self) -> int:
-        with self._exclusively():
-            return self._terms.batches
+        return self._current().terms.batches
 
     @property
     def batch_size(self) -> int:
-        return self._terms.batch_size
+        return self._job.terms.batch_size
 
     @property
     def last_keys(self) -> list[int] | None:
         """The dataset's indices for the batch just delivered; None where it has other keys."""
-        return self._last_keys
+        return self._job.last_keys
 
-    def __iter__(self) -> _Epoch:
-        with self._exclusively():
-            # Frameworks call iter() and drop the result, which must not cost an epoch.
-            if not self._is_untouched:
-                self._client.begin_epoch()
-                self._turn += 1
-                self._is_within_epoch = False
-            self._is_untouched = True
-            return _Epoch(self, self._turn)
+    def __iter__(self) -> Epoch:
+        number, self.sampler.wanted = 0 if self._is_loaded else self.sampler.wanted, 0
+        self._is_loaded = False
+        return self._current().begin(self._history, number)
 
-    def _take(self, turn: int, held: list[Any]) -> None:
-        with self._exclusively():
-            if turn != self._turn:
-                raise RuntimeError("this iterator's epoch has given way to another")
-            found = _wait(self._client.peek)
-            self._is_untouched, self._is_within_epoch = False, found.status != _core.Status.END
-            if not self._is_within_epoch:
-                raise StopIteration
-            batch, keys = found.batch, found.keys
-            # First, so that the batch stays for the next call if the GPU's memory is short.
-            if self._outlet is not None and not found.failed:
-                batch = self._outlet.deliver(batch, found.unfinished)
-            self._last_keys = keys if min(keys, default=0) >= 0 else None
-            held += [] if found.failed else [batch]
-            self._client.accept()
-        if found.failed:
-            raise RuntimeError(str(batch))
+    def report(self) -> str:
+        """How long this job has waited, and what the daemon has been doing."""
+        nowhere = Decision(Native.NOWHERE)
+        decisions = Decisions(Decision(Engine.DAEMON), Decision(Order.STRICT), nowhere, 0)
+        try:
+            status, served = self._served()
+            jobs = sum(job["dataset"] == served["name"] for job in status["jobs"])
+            daemon = (
+                f"{status['workers']} workers; {served['name']} has {jobs} job(s), "
+                f"for which {served['made']} samples were made"
+            )
+        except OSError as error:
+            daemon = str(error)
+        return text.write(Findings(self._history, decisions, None, notes={"daemon": daemon}))
 
     def state_dict(self) -> dict[str, Any]:
         """What this job has had of its epoch: one bit for each sample of the dataset."""
-        with self._exclusively():
-            states = [torch.frombuffer(self._client.save(), dtype=torch.uint8)]
-        ends_epoch = False
+        states, ends_epoch = [self._current().save()], False
         if not lightning.is_unknown_caller() and (trainer := lightning.saving_trainer()):
             found = ranks.of_all_ranks(states[0], lightning.name_after_exception(trainer, self))
             states = states if any(one is None for one in found) else found
-            ends_epoch = lightning.ends_epoch(trainer) and self._is_within_epoch
+            ends_epoch = lightning.ends_epoch(trainer) and self._job.is_within_epoch
         return {"format": FORMAT, "version": VERSION, "states": states, "ends_epoch": ends_epoch}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -150,50 +160,20 @@ class Connection:
         states = state_dict.get("states")
         if not isinstance(states, list) or not states or not all(map(torch.is_tensor, states)):
             raise ValueError("the job's state is damaged")
-        with self._exclusively():
-            own = states[self._shard[0] if len(states) == self._shard[1] else 0]
-            self._client.restore(own.cpu().numpy().tobytes())
-            self._turn += 1
-            self._is_within_epoch = False
-            self._is_untouched = bool(state_dict.get("ends_epoch"))
-            if self._is_untouched:
-                self._client.begin_epoch()  # the state's own, which the next call drops
-                self._client.begin_epoch()
+        job = self._current()
+        own = states[self._shard[0] if len(states) == self._shard[1] else 0]
+        job.restore(own, bool(state_dict.get("ends_epoch")))
+        self._is_loaded = True
 
     def close(self) -> None:
         """Leaves the daemon. Batches stay valid."""
-        self._close()
+        self._job.close()
 
     def __enter__(self) -> Connection:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class _Epoch:
-    def __init__(self, connection: Connection, turn: int) -> None:
-        self._connection, self._turn, self._ended = connection, turn, False
-        self._held: list[Any] = []  # a batch, if a signal's handler has raised before its return
-
-    def __iter__(self) -> _Epoch:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._connection)
-
-    def __next__(self) -> Any:
-        try:
-            if not self._held and not self._ended:
-                self._connection._take(self._turn, self._held)
-        except StopIteration:
-            self._ended = True
-        if not self._held:
-            raise StopIteration
-        # Python runs no signal handler in these lines.
-        batch = self._held[0]
-        del self._held[0]
-        return batch
 
 
 def connect(
@@ -218,18 +198,19 @@ def connect(
         dataset: Its name in the daemon; by default the first.
         batch_size: By default the served loader's.
         drop_last: Likewise.
-        rank: Which shard of each epoch this job gets; by default as in torch.distributed.
+        rank: Which shard of each epoch this job gets; by default as in torch.distributed when
+            the first epoch begins.
         world_size: Of how many. Give 1 for all the data in each rank.
         device: "cuda" or "cuda:N", for batches that arrive on that GPU.
         timeout: Seconds to wait for a daemon that is not there, at the start or later.
-        name: The job's, in the daemon's status and log.
+        name: The job's, in the daemon's status and log; by default its host and pid.
         token: The daemon's secret; by default that in HEADRACE_TOKEN.
         token_file: A file that holds it.
         ca_file: The certificates to trust; by default HEADRACE_CA_FILE, or the system's.
     """
-    for label, text in (("url", url), ("dataset", dataset), ("name", name), ("token", token)):
-        if not isinstance(text, str) and (text is not None or label == "url"):
-            raise ValueError(f"{label} should be a string, but is of type {type(text).__name__}")
+    for label, given in (("url", url), ("dataset", dataset), ("name", name), ("token", token)):
+        if not isinstance(given, str) and (given is not None or label == "url"):
+            raise ValueError(f"{label} should be a string, but is of type {type(given).__name__}")
     if not isinstance(drop_last, bool | None):
         raise ValueError(f"drop_last should be True, False or None, but got {drop_last!r}")
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
@@ -251,4 +232,6 @@ def connect(
         timeout=timeout,
         supplier=outlet.ring if outlet else None,
     )
-    return Connection(start, (rank, world_size), outlet)
+    files = as_bytes(token_file), as_bytes(ca_file)
+    status = functools.partial(_core.ask_status, os.fsencode(url), *files, token)
+    return Connection(start, status, dataset, (rank, world_size), outlet)

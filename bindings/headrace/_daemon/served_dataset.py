@@ -16,14 +16,15 @@ from headrace._base.arguments import length
 from headrace._base.decision import Decision
 from headrace._base.generators import seed_globals
 from headrace._base.transport import describe_key
+from headrace._daemon.drawer import Drawer
 from headrace._daemon.worker_loops import BatchLoop, SampleLoop
-from headrace._plan import datasets, samplers, splitting
+from headrace._plan import datasets, offers, samplers
 from headrace._plan.decide import decide, require_engine
 from headrace._plan.decisions import Native, Order
 from headrace._plan.settings import Settings
+from headrace._plan.trial import is_seen_to_be_random
 from headrace._runtime.session import Session
 
-NO_KEYS = _core.KeyList(0, b"", b"", b"")
 # A sampler with a generator of its own may not draw an epoch twice, and a job may ask twice.
 _EPOCHS_KEPT = 3
 _LARGEST_NUMBER = 2**62
@@ -42,14 +43,6 @@ def _pack(keys: Sequence[Any]) -> _core.KeyList:
     numbers, names = zip(*map(describe_key, keys), strict=True)
     ends = array("Q", itertools.accumulate(map(len, names)))
     return _core.KeyList(len(keys), array("q", numbers).tobytes(), ends.tobytes(), b"".join(names))
-
-
-def _fetches_samples(settings: Settings) -> bool:
-    """Whether a __getitems__, if there is one, is known to give a list of samples."""
-    if (table := splitting.table_of(settings.dataset)) is not None:
-        return splitting.may_split(table, settings).value
-    is_listed = settings.collate_fn is data.default_collate
-    return is_listed or not datasets.fetches_batches(settings.dataset)
 
 
 def _fixed_keys(settings: Settings, sampler: Any) -> Sequence[Any] | None:
@@ -77,12 +70,16 @@ def _check(settings: Settings) -> None:
 
 
 class ServedDataset:
-    def __init__(self, given: Settings, workers: int, seed: int) -> None:
+    def __init__(self, given: Settings, workers: int, seed: int, keep: bool) -> None:
         _check(given)
-        self._seed, self._options = seed, given.options
-        self._whole = not (
-            type(given.batch_sampler) is data.BatchSampler and _fetches_samples(given)
+        if keep and is_seen_to_be_random(given):
+            raise ValueError("its samples are random, and --keep would give each epoch the same")
+        self._seed, self._options, self._keep = seed, given.options, keep
+        self._offer = offers.offer_of(given)
+        self._whole = type(given.batch_sampler) is not data.BatchSampler or offers.is_made_whole(
+            given
         )
+        self.drawer: Drawer | None = None
         if self._whole and given.options.tolerant:
             raise ValueError("its batches are made whole, so on_error can only be 'raise'")
         self._settings = settings = given.replace(
@@ -98,7 +95,7 @@ class ServedDataset:
         self._generators = [
             (one, one.initial_seed()) for one in generators if isinstance(one, torch.Generator)
         ]
-        self.draw = functools.lru_cache(_EPOCHS_KEPT)(self._draw)
+        self._draws = functools.lru_cache(_EPOCHS_KEPT)(self._draw)
         decisions, self._native = decide(settings)
         if self._whole and self._native is not None:
             decisions = replace(decisions, native=Decision(Native.PROCESSES, "batches are whole"))
@@ -127,15 +124,19 @@ class ServedDataset:
         interchangeable = fixed is not None or getattr(sampler, "replacement", False)
         batches = settings.batch_sampler
         size = getattr(batches, "batch_size", None)
+        is_free = bool(
+            shuffles and interchangeable and self._decisions.order.value is Order.SAMPLES
+        )
+        runtime = self.session.start(history, self._native)
+        keys = self._draws(1) if fixed is None else _pack(fixed)
+        self.drawer = Drawer(self._draws, daemon) if fixed is None else None
         daemon.add(
             name=name,
-            runtime=self.session.start(history, self._native),
-            keys=self.draw(1) if fixed is None else _pack(fixed),
+            runtime=runtime,
+            keys=keys,
             drawn=fixed is None,
             shuffled=fixed is not None and shuffles,
-            free_order=shuffles
-            and interchangeable
-            and self._decisions.order.value is Order.SAMPLES,
+            free_order=is_free,
             whole=self._whole,
             collate=self._decisions.python_collation,
             drop_last=bool(getattr(batches, "drop_last", False)),
@@ -145,4 +146,12 @@ class ServedDataset:
             max_delay=min(self._options.max_delay, _LARGEST_NUMBER),
             fingerprint=_digest(datasets.identify(settings.dataset)),
             weight=weight,
+            keep=self._keep,
+            alias=self._offer.alias(is_free),
+            description=str(self._offer),
         )
+
+    def close(self) -> None:
+        if self.drawer is not None:
+            self.drawer.close()
+        self.session.resources.close()

@@ -69,9 +69,16 @@ def save(
         "epoch": epoch,
         "samplers": save_samplers(settings),
     }
+    if cursor is not None and cursor.is_of_job:
+        state |= {"epoch": None, "job": epoch}
     if cursor is None and not settings.num_workers:
         state["globals"] = export_globals(save_globals())
     return state
+
+
+def progress(state: State) -> State | None:
+    """It has `batches` and `finished`, whether a daemon fed that epoch or not."""
+    return state["epoch"] or state.get("job")
 
 
 def as_loaded(settings: Settings, state: State | None) -> Settings:
@@ -95,22 +102,23 @@ def _without(fields: State, unwanted: str) -> State:
 def as_finished(state: State) -> State:
     """The global generators that it holds are not those of the epoch's end, so it loses them."""
     epoch = state["epoch"] and {**_without(state["epoch"], "globals"), "finished": True}
-    return {**_without(state, "globals"), "epoch": epoch}
+    job = {"job": {**state["job"], "finished": True}} if "job" in state else {}
+    return {**_without(state, "globals"), "epoch": epoch, **job}
 
 
 def before_iterating(settings: Settings, state: State) -> State:
     """Unless the state's epoch is to go on, puts the samplers where that epoch left them."""
-    epoch = state["epoch"]
+    epoch = progress(state)
     if (
         epoch
         and not epoch["finished"]
         and epoch["batches"] == state["identity"]["number of batches"]
     ):
         # Nothing is left of it, and set_epoch shows that the program has gone on to the next.
-        pairs = zip(save_samplers(settings), epoch["start"]["samplers"], strict=False)
+        pairs = zip(save_samplers(settings), epoch.get("start", state)["samplers"], strict=False)
         if any(now.get("epoch", 0) > then.get("epoch", 0) for now, then in pairs):
             state = as_finished(state)
-    if not epoch or state["epoch"]["finished"]:
+    if not state["epoch"] or state["epoch"]["finished"]:
         load_samplers(settings, state["samplers"], epochs=False)
     return state
 
@@ -196,6 +204,8 @@ def accept(settings: Settings, given: Mapping[str, Any], any_rank: bool = False)
     _check_fields(state, {"epoch": (dict, optional), "torch_workers": (int, optional)})
     if state["epoch"] is not None:
         _check_fields(state["epoch"], _EPOCH_FIELDS)
+    if "job" in state:
+        _check_fields(state["job"], {"number": int, "batches": int, "finished": bool})
     if state.get("version") == 1:
         state = _from_version_1(state)
     for name, ours in _identity(settings).items():

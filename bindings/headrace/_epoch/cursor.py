@@ -58,6 +58,7 @@ def _with_lead(batches: list[list[int]], lead: Sequence[int]) -> Iterator[tuple[
 
 
 class Cursor:
+    is_of_job = False
     base_seed: int
     epoch: int  # counted from 1, since the workers were started
     start: generators.Snapshot  # what the sampler drew from

@@ -116,7 +116,7 @@ class RuntimeIterator(Resumable, WorkersBase):
         self._session = Session(
             settings, decisions, self.base_seed, outlet, salts=self._salts, began=began
         )
-        self._state.session = self._session
+        self._state.session, self._session.resources.hazards = self._session, self._state.hazards
         self._prepare(decisions)
         if (cost_file := self._open_cost_file()) is not None:
             multiprocessing.util.Finalize(self, cost_file.save_now_and_then)

@@ -4,6 +4,7 @@ from headrace._compat.warning import warn
 from headrace._epoch import checkpoint
 from headrace._epoch.bound_iterator import BoundIterator
 from headrace._epoch.inline_iterator import InlineIterator
+from headrace._epoch.job_iterator import JobIterator, open_job
 from headrace._epoch.keyed_iterator import KeyedIterator
 from headrace._epoch.resumable import Resumable
 from headrace._epoch.state import LoaderState
@@ -12,7 +13,7 @@ from headrace._plan.decisions import Engine
 from headrace._plan.settings import Settings
 
 
-def open_iterator(settings: Settings, state: LoaderState) -> Resumable | None:
+def open_iterator(settings: Settings, state: LoaderState) -> Resumable | JobIterator | None:
     """None where torch's own iterator must serve."""
     settings = checkpoint.as_loaded(settings, state.loaded)
     state.keeps_state |= settings.keeps_state
@@ -21,6 +22,8 @@ def open_iterator(settings: Settings, state: LoaderState) -> Resumable | None:
     engine, options = decisions.engine, settings.options
     if state.loaded is not None:
         state.loaded = checkpoint.before_iterating(settings, state.loaded)
+    if engine.value is not Engine.STOCK and (job := open_job(settings, state)) is not None:
+        return job
     is_on_runtime = engine.value in (Engine.RUNTIME, Engine.BOUND)
     if is_on_runtime and settings.prefetch_factor is not None and settings.prefetch_factor <= 0:
         raise AssertionError(

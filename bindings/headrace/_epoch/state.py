@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from headrace import _core
+from headrace._base import origin
 from headrace._base.arguments import expand, length
 from headrace._epoch.cursor import Cursor
 from headrace._epoch.failures import Failure
@@ -33,6 +34,10 @@ class LoaderState:
         self.at_load: tuple[Any, ...] | None = None  # the global generators
         self.cursor: Cursor | None = None  # of the iterator that was used last
         self.session: Session | None = None
+        self.as_job: Decisions | None = None  # while a daemon feeds it
+        self.origin: tuple[str, ...] = ()  # the user's lines that made the loader, innermost first
+        self.hazards: dict[str, str] = {}
+        self.farewell: Any = None  # of the reports at exit
         self.outlet: DeviceOutlet | None = None
         self.gpu_clock = gpu_clock.GpuClock()
         self.log: Reader | None = None
@@ -73,7 +78,16 @@ class LoaderState:
         return self._cost_file
 
     def decisions(self, settings: Settings) -> Decisions:
-        return decide(settings)[0] if self.session is None else self.session.decisions()
+        if self.session is not None:
+            return self.session.decisions()
+        return self.as_job or decide(settings)[0]
+
+    def name(self, dataset: object) -> str:
+        return origin.name(type(dataset).__name__, length(dataset), self.origin)
+
+    def inherit(self, history: _core.History) -> None:
+        """From a loader that this one replaces."""
+        self._history = os.getpid(), history
 
     def device(self, settings: Settings) -> object:
         """For a plan; None for the CPU."""

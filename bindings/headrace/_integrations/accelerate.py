@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from headrace._base import origin
 from headrace._base.ranks import world_size
 from headrace._base.reference import LocalReference
 from headrace._compat import hugging_face
@@ -92,8 +93,9 @@ def _resume_instead_of_skipping(wrapper: Any) -> None:
     if skipped is None or owner is None or (loader := owner()) is None:
         return
     states = filter(None, (loader.interrupted, state_of(loader).loaded))
-    state = next((s for s in states if s["epoch"] and not s["epoch"]["finished"]), None)
-    resumes = state is not None and state["epoch"]["batches"] == skipped
+    places = ((state, checkpoint.progress(state)) for state in states)
+    state, place = next((one for one in places if one[1] and not one[1]["finished"]), (None, None))
+    resumes = place is not None and place["batches"] == skipped
     if resumes:
         loader.load_state_dict(state)
     if resumes or not skipped:
@@ -179,6 +181,7 @@ class _Attachment:
         if choose_engine(settings).value is Engine.STOCK:
             return wrapper
         base = loader_with(settings, PreparedLoader)
+        state_of(base).origin = state_of(loader).origin or origin.find()
         if is_sharded:
             if hasattr(settings.index_sampler, "__dict__"):
                 settings.index_sampler._headrace_loader = LocalReference(base)

@@ -9,9 +9,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from headrace._base import origin
 from headrace._base.arguments import check_writable, expand
-from headrace._compat.loader import LOADER, StockLoader, serve_subclasses
+from headrace._compat.loader import LOADER, StockLoader, goes_its_own_way, serve_subclasses
 from headrace._epoch import notices
+from headrace._epoch.state import state_of
 from headrace._integrations.accelerate import attach
 from headrace._loader import DataLoader, iterate
 from headrace._plan import attributes, overrides
@@ -54,6 +56,10 @@ def _give_options_to_subclasses() -> None:
         original(self, *arguments, **keywords)
         if type(self) is not StockLoader and not isinstance(self, DataLoader):
             attributes.set_aside(self, overrides.apply(self))
+            (state := state_of(self)).origin = origin.find()
+            if goes_its_own_way(self):  # unless it comes for an iterator after all
+                why = f"{type(self).__name__} makes its own iterators"
+                at_exit.note_left_alone(state.name(self.dataset), why)
 
     StockLoader.__init__ = initialise  # type: ignore[method-assign]
 

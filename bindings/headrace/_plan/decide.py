@@ -39,7 +39,7 @@ _PROBES = {
     Engine.STOCK: (),
 }
 # They only say how fast batches come, or allow an order that torch's is one of.
-_HARMLESS_WITH_TORCH = {"order", "max_errors", "max_delay", "work_ahead"}
+_HARMLESS_WITH_TORCH = {"order", "max_errors", "max_delay", "work_ahead", "connect"}
 
 
 def _wanted_engine(settings: Settings) -> Decision[Engine]:
@@ -250,6 +250,7 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
         Decision(Order.TORCH, engine.why),
         Decision(Native.NOWHERE),
         int(settings.num_workers),
+        persistent=settings.persistent_workers,
     )
     if locating.can_locate(settings.dataset):
         ahead = Decision(engine.value is Engine.RUNTIME, engine.why)

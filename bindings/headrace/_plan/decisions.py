@@ -12,6 +12,7 @@ class Engine(enum.Enum):
     BOUND = enum.auto()  # the runtime, with each batch bound to the worker that torch would ask
     INLINE = enum.auto()  # torch's iterator without workers, made resumable
     STOCK = enum.auto()  # torch's iterator as it is
+    DAEMON = enum.auto()  # another process's runtime
 
 
 class Order(enum.Enum):
@@ -67,6 +68,7 @@ class Decisions:
     cpus: tuple[int, ...] = ()  # near the GPU
     window: int = 0
     deepen: Decision[bool] = Decision(False)  # noqa: RUF009
+    persistent: bool = False
     overtakes: bool = False  # in torch's order with in_order=False
     max_delay: int = 0
     memory_budget: int | None = None
@@ -82,7 +84,8 @@ class Decisions:
     def times_batches(self) -> bool:
         """Then the costs that are measured are those of whole batches."""
         is_bound = self.engine.value is Engine.BOUND
-        return self.engine.value is Engine.INLINE or (is_bound and self.grain.value in _WHOLE)
+        is_outside = self.engine.value in (Engine.INLINE, Engine.DAEMON)
+        return is_outside or (is_bound and self.grain.value in _WHOLE)
 
     @property
     def times_samples(self) -> bool:

@@ -13,6 +13,7 @@ from headrace._base.choices import OnErrorName, OrderName
 from headrace._plan.remote import Workers
 
 _MOST_FIRST_WORKERS = 8
+_SCHEMES = ("ipc://", "tcp://", "tls+tcp://")
 
 
 class InOrder(enum.Enum):
@@ -48,6 +49,7 @@ class Options:
     record: str | os.PathLike[str] | None = None
     replay: str | os.PathLike[str] | None = None
     remote: Workers | None = None
+    connect: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("order", get_args(OrderName)), ("on_error", get_args(OnErrorName))):
@@ -64,6 +66,10 @@ class Options:
                 raise ValueError(f"{name} should be a path, but got {path!r}")
         if not isinstance(self.remote, Workers | None):
             raise ValueError(f"remote should be headrace.ray.Workers, but got {self.remote!r}")
+        if self.connect is not None and not (
+            isinstance(self.connect, str) and self.connect.startswith(_SCHEMES)
+        ):
+            raise ValueError(f"connect should be a daemon's URL, but got {self.connect!r}")
         for name in ("max_errors", "max_delay"):
             vars(self)[name] = whole_number(name, getattr(self, name), 0)
         if self.memory_budget is not None:

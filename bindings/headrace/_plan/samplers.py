@@ -19,19 +19,19 @@ def _is_accelerates(value: object, name: str) -> bool:
     return type(value) is getattr(sys.modules.get("accelerate.data_loader"), name, None)
 
 
-def _batch_sampler(settings: Settings) -> Any:
+def batch_sampler(settings: Settings) -> Any:
     """Without accelerate's wrapper, which only deals the batches out among the ranks."""
     batches: Any = settings.batch_sampler
     return batches.batch_sampler if _is_accelerates(batches, "BatchSamplerShard") else batches
 
 
 def has_stock_batches(settings: Settings) -> bool:
-    return type(_batch_sampler(settings)) is data.BatchSampler
+    return type(batch_sampler(settings)) is data.BatchSampler
 
 
 def key_sampler(settings: Settings) -> Any:
     """The sampler that draws single keys, or the user's own batch sampler."""
-    batches = _batch_sampler(settings)
+    batches = batch_sampler(settings)
     if batches is None:
         return settings.sampler
     return batches.sampler if type(batches) is data.BatchSampler else batches
@@ -80,7 +80,7 @@ def seeding(settings: Settings) -> _core.Seeding:
     return _core.Seeding.FIXED_BY_PLACE if is_fixed else _core.Seeding.BY_PLACE
 
 
-def _shard(settings: Settings) -> tuple[int, int]:
+def shard(settings: Settings) -> tuple[int, int]:
     """Which of how many shards the loader reads."""
     batches: Any = settings.batch_sampler
     if _is_accelerates(batches, "BatchSamplerShard"):
@@ -92,11 +92,11 @@ def _shard(settings: Settings) -> tuple[int, int]:
 
 
 def ranks_may_share(settings: Settings) -> bool:
-    return 1 < ranks.world_size() != _shard(settings)[1]
+    return 1 < ranks.world_size() != shard(settings)[1]
 
 
 def has_other_ranks(settings: Settings) -> bool:
-    return ranks.world_size() > 1 or _shard(settings)[1] > 1
+    return ranks.world_size() > 1 or shard(settings)[1] > 1
 
 
 def data_parallel_rank(settings: Settings) -> int:
@@ -105,7 +105,7 @@ def data_parallel_rank(settings: Settings) -> int:
     Without a known sampler that cannot be told. Then the base seed alone sets ranks apart, as it
     does under torch.
     """
-    return int(_shard(settings)[0])
+    return int(shard(settings)[0])
 
 
 def own_rank(settings: Settings) -> int:

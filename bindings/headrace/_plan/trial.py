@@ -3,6 +3,7 @@
 It is not if the dataset makes or seeds a generator as it goes, and keeps that for later samples."""
 
 import contextlib
+import multiprocessing
 import random
 import weakref
 from typing import Any
@@ -19,6 +20,7 @@ from headrace._plan.settings import Settings
 
 _SECONDS = 5.0
 _KEYS_TRIED = 3
+_SEEDS_TRIED = 8
 _SEED = 0x5EED_1234_5678
 
 _verdicts: list[tuple[list[weakref.ref[Any]], bool]] = []
@@ -83,3 +85,36 @@ def samples_repeat(settings: Settings, with_collation: bool, moves: bool) -> boo
     with contextlib.suppress(TypeError):  # a list, say
         _verdicts.append((list(map(weakref.ref, parts)), verdict))
     return verdict
+
+
+def one_batch(settings: Settings, seed: int = _SEED) -> Any:
+    """Of one sample, twice. This process becomes a worker."""
+    dataset, count = settings.dataset, length(settings.dataset) or 1
+    _become_worker(dataset, 0)
+    if settings.worker_init_fn is not None:
+        settings.worker_init_fn(0)
+    owned = owned_generators(dataset, settings.collate_fn)
+    seeding.Seeder(seeding.VERSION, [], owned).seed(seed, seed)
+
+    def make(key: int) -> Any:
+        if settings.batched and (fetch := getattr(dataset, "__getitems__", None)):
+            return settings.collate_fn(fetch([key] * 2))
+        return settings.collate_fn([dataset[key]] * 2 if settings.batched else dataset[key])
+
+    for key in (0, count // 2):
+        with contextlib.suppress(Exception):  # one sample may be bad
+            return make(key)
+    return make(count - 1)
+
+
+def _varies(settings: Settings) -> bool:
+    first, *others = (one_batch(settings, _SEED + step) for step in range(_SEEDS_TRIED))
+    return any(any(differences(first, one, "")) for one in others)
+
+
+def is_seen_to_be_random(settings: Settings) -> bool:
+    with contextlib.suppress(TimeoutError):
+        unmixed = settings.replace(collate_fn=lambda samples: samples)
+        context = multiprocessing.get_context("fork")
+        return bool(child.ask(_varies, unmixed, context=context, seconds=_SECONDS))
+    return False

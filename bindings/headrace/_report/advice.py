@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from headrace import _core
 from headrace._core import Policy
-from headrace._plan.decisions import Decisions, Grain, Order
+from headrace._plan.decisions import Decisions, Engine, Grain, Order
 from headrace._report.simulation import Workload
 from headrace._report.stats import Stats
 from headrace._report.waits import Wait
@@ -19,6 +19,7 @@ MOST_KEYS = 20_000
 
 _LEAST_GAIN = 1.03
 _LEAST_SHARE = 0.15  # of the waiting, for a cause to be worth a change
+_MOST_QUEUED = 0.15
 _MOST_WORKERS = 64
 _MOST_FIRST_WORKERS = 8
 _MOST_SHOWN = 4
@@ -51,16 +52,22 @@ class _Setup:
         return replace(self, workload=replace(self.workload, costs=np.maximum(costs, 1e-7)))
 
 
-def _more_workers(now: _Setup, cpu_share: float) -> Iterator[tuple[str, _Setup]]:
+def _more_workers(
+    now: _Setup, queued_share: float, cpu_share: float
+) -> Iterator[tuple[str, _Setup]]:
+    """The shares are of a sample's time, and of that without its waits for a core."""
+    alone = now.costing(now.workload.costs * (1 - queued_share))
     needed = math.ceil(1.25 * now.workload.least_workers())
     wanted = max(
         min(needed, 4 * now.workers or _MOST_FIRST_WORKERS, _MOST_WORKERS), now.workers + 1
     )
-    fitting = min(math.floor(_core.own_cores() / max(cpu_share, 0.01)), wanted)
+    is_crowded = queued_share > _MOST_QUEUED  # no core is free for another worker
+    fitting = 0 if is_crowded else min(math.floor(_core.own_cores() / max(cpu_share, 0.01)), wanted)
     if fitting > now.workers:
         yield f"num_workers={fitting}", replace(now, workers=fitting)
-    if wanted > fitting and (cores := math.ceil(wanted * cpu_share)) > _core.own_cores():
-        yield f"num_workers={wanted}, with {cores} cores", replace(now, workers=wanted)
+    if wanted > fitting:
+        cores = math.ceil(wanted * cpu_share)
+        yield f"num_workers={wanted}, with {cores} free cores", replace(alone, workers=wanted)
 
 
 def _changes(
@@ -109,15 +116,15 @@ def advise(
             False,
         )
         for cause, change in (
-            (
-                Wait.EPOCH_START,
-                "persistent_workers=True, or longer epochs" if not works_ahead else "longer epochs",
-            ),
+            (Wait.EPOCH_START, "persistent_workers=True, in a loader that is made once"),
+            (Wait.DAEMON, "more workers in the daemon, or a greater --weight"),
             (Wait.FETCHING, "a cache on local disk, or a store that is nearer"),
             (Wait.SAMPLER, "a cheaper sampler, or larger batches"),
         )
-        if cause in matters
+        if cause in matters and not (cause is Wait.EPOCH_START and decisions.persistent)
     ]
+    if decisions.engine.value is Engine.DAEMON:
+        return found
     total, making = sum(work.values()), sum(work.values()) - work[Wait.COLLATION]
     if not len(wall):
         wall = np.full(min(stats.samples, MOST_KEYS), making / stats.samples)
@@ -131,17 +138,20 @@ def advise(
     now = _Setup(workload, decisions.workers + decisions.remote, policy, works_ahead, has_keys)
     changes = list(_changes(now, stats, cpu, work, matters))
     if matters & work.keys():
-        unqueued = now.costing(costs * (1 - queued / (total or 1)))
+        queued_share = min(queued / (total or 1), 0.99)
         asleep = np.maximum(wall - cpu, 0).mean() - queued / stats.samples
-        changes += _more_workers(
-            unqueued, 1 - max(float(asleep), 0) / unqueued.workload.costs.mean()
-        )
+        cpu_share = 1 - max(float(asleep), 0) / max(costs.mean() * (1 - queued_share), 1e-7)
+        changes += _more_workers(now, queued_share, cpu_share)
     pace = now.pace()
     # No change gains more than all the waiting that it is aimed at.
     most = stats.elapsed_seconds / max(
         stats.elapsed_seconds - sum(waits[cause] for cause in work), 1e-6
     )
-    found += [Advice(change, min(setup.pace() / pace, most)) for change, setup in changes]
+    for change, setup in changes:
+        # Nor do further workers gain more than their number. Without any, the trainer is one.
+        added = setup.workers / now.workers if now.workers else setup.workers + 1
+        limit = most if setup.workers == now.workers else min(most, added)
+        found.append(Advice(change, min(setup.pace() / pace, limit)))
     busy = max(1 - stats.idleness, 1e-6)  # a GPU may have lost less than its host
     found = [replace(advice, speed=min(advice.speed, 1 / busy)) for advice in found]
     worthwhile = [advice for advice in found if advice.speed >= _LEAST_GAIN]

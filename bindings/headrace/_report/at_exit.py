@@ -1,28 +1,122 @@
-"""The reports that `headrace run` prints at exit, when the loaders are usually gone."""
+"""The reports of `headrace run`. They are printed at exit, when the loaders are usually gone, or on
+SIGTERM. Meanwhile a thread keeps their file current."""
 
 import contextlib
+import functools
 import io
 import os
+import select
+import signal
 import sys
+import threading
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, TextIO
 
 from headrace import _core
 from headrace._base.reference import LocalReference
+from headrace._epoch.state import LoaderState
+from headrace._plan.datasets import identify, path_of
 from headrace._plan.decisions import Decisions
+from headrace._plan.settings import Settings
 from headrace._report import files, page, text
 from headrace._report.findings import Findings
 from headrace._runtime.gpu_clock import GpuClock
 
-_MOST = 8
+_MOST = 16
+_FIRST_SECONDS, _MOST_SECONDS = 1, 30  # between two writings of the file
 
-# None unless they are wanted.
-_latest: dict[_core.History, tuple[int, Decisions, LocalReference, GpuClock]] | None = None
+
+@dataclass
+class _Entry:
+    """For a loader, and those that have taken its place."""
+
+    key: object
+    name: str
+    history: _core.History
+    decisions: Decisions
+    clock: GpuClock
+    hazards: dict[str, str]
+    state: LocalReference = field(default_factory=LocalReference)
+    is_made_again: bool = False
+    paths: dict[Any, str | None] = field(default_factory=dict)  # of its slowest keys
+
+    def findings(self) -> Findings:
+        state, decisions = self.state(), self.decisions
+        if state is not None and state.session is not None:
+            state.session.resources.look_for_hazards()
+            decisions = state.session.decisions()
+        return Findings(
+            self.history,
+            replace(decisions, persistent=decisions.persistent and not self.is_made_again),
+            state and state.farewell.dataset,
+            gpu_wait=self.clock.seconds(),
+            name=self.name,
+            notes=self.hazards,
+            paths=self.paths,
+        )
+
+
+class _Farewell:
+    """It lives as long as a loader's state, and then notes what only the dataset can tell."""
+
+    def __init__(self, entry: _Entry, dataset: object) -> None:
+        self.entry, self.dataset, self._process = entry, dataset, os.getpid()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # Python may be shutting down
+            if self._process == os.getpid():
+                keys = (slow.number for slow in self.entry.history.slowest() if slow.number >= 0)
+                self.entry.paths = {key: path_of(self.dataset, key) for key in keys}
+
+
+class _Reports:
+    """Of one process."""
+
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self.left_alone: dict[str, str] = {}  # why, by name
+        self.lock, self.is_written = threading.Lock(), False
+        self._bell: tuple[int, int] | None = None
+
+    def watch(self) -> None:
+        with contextlib.suppress(OSError, RuntimeError):  # then there is the report at exit
+            if self._bell is None:
+                self._bell = os.pipe()
+                threading.Thread(target=self._run, name="headrace-report", daemon=True).start()
+            _core.notice_termination(self._bell[1])  # again, as a framework may have had SIGTERM
+
+    def _run(self) -> None:
+        assert self._bell is not None
+        seconds, bell = _FIRST_SECONDS, select.poll()
+        bell.register(self._bell[0], select.POLLIN)
+        while not bell.poll(1000 * seconds):
+            seconds = min(2 * seconds, _MOST_SECONDS)
+            with self.lock, contextlib.suppress(OSError):  # that is told at the end
+                if _file is not None and not self.is_written:
+                    _save(self.findings(), _file, is_last=False)
+        try:
+            write()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def findings(self) -> list[Findings]:
+        found = [entry.findings() for entry in list(self.entries)]
+        return sorted(found, key=lambda one: -one.stats.idleness * one.stats.elapsed_seconds)
+
+
+_is_wanted = False
 _file: Path | None = None
 
 
+@functools.cache
+def _reports(process: int) -> _Reports:
+    return _Reports()
+
+
 def keep() -> None:
-    global _latest
-    _latest = {}
+    global _is_wanted
+    _is_wanted = True
 
 
 def write_also_to(file: Path) -> None:
@@ -31,22 +125,46 @@ def write_also_to(file: Path) -> None:
 
 
 def is_wanted() -> bool:
-    return _latest is not None
+    return _is_wanted
 
 
-def note(history: _core.History, decisions: Decisions, dataset: object, clock: GpuClock) -> None:
-    assert _latest is not None
-    reference = LocalReference()
-    with contextlib.suppress(TypeError):  # a list, say
-        reference = LocalReference(dataset)
-    _latest.pop(history, None)
-    _latest[history] = os.getpid(), decisions, reference, clock
-    if len(_latest) > _MOST:
-        del _latest[next(iter(_latest))]
+def _key(settings: Settings, state: LoaderState) -> object:
+    return state.origin, identify(settings.dataset)
+
+
+def join_predecessor(settings: Settings, state: LoaderState) -> None:
+    """A loader that is made again for each epoch goes on with the measurements of the last."""
+    key = None if state.has_history else _key(settings, state)
+    for entry in _reports(os.getpid()).entries:
+        last = entry.state()
+        if entry.key == key and (last is None or last.farewell.dataset is settings.dataset):
+            state.inherit(entry.history)
+            state.gpu_clock, state.hazards = entry.clock, entry.hazards
+            entry.is_made_again = True
+            return
+
+
+def note(settings: Settings, state: LoaderState) -> None:
+    reports, history = _reports(os.getpid()), state.history(settings)
+    name, decisions = state.name(settings.dataset), state.decisions(settings)
+    entry = next((one for one in reports.entries if one.history is history), None) or _Entry(
+        _key(settings, state), name, history, decisions, state.gpu_clock, state.hazards
+    )
+    state.farewell = _Farewell(entry, settings.dataset)
+    entry.decisions, entry.state = decisions, LocalReference(state)
+    reports.entries = [*(one for one in reports.entries if one is not entry), entry][-_MOST:]
+    reports.left_alone.pop(name, None)
+    reports.watch()
+
+
+def note_left_alone(name: str, why: str) -> None:
+    if len((reports := _reports(os.getpid())).left_alone) < _MOST:
+        reports.left_alone[name] = why
+    reports.watch()
 
 
 def _as_text(findings: Findings) -> str:
-    return f"{findings.plan}\n{text.write(findings)}"
+    return f"{text.write(findings)}\n{findings.plan}"
 
 
 def _as_json(findings: Findings) -> str:
@@ -54,31 +172,45 @@ def _as_json(findings: Findings) -> str:
     return file.getvalue().rstrip()
 
 
-def _save(found: list[Findings], file: Path, rank: str) -> None:
+def _write_as(suffix: str, found: list[Findings], stream: TextIO) -> None:
+    if suffix == ".json":
+        print("[", ",\n".join(map(_as_json, found)), "]", sep="\n", file=stream)
+    elif suffix == ".html":
+        page.write(found[0], stream)
+    else:
+        print(*map(_as_text, found), sep="\n\n", file=stream)
+
+
+def _save(found: list[Findings], file: Path, is_last: bool) -> None:
+    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "0")
     if "{rank}" not in str(file) and rank != "0":
         file = file.with_stem(f"{file.stem}-rank-{rank}")
-    with open(str(file).replace("{rank}", rank), "w", encoding="utf-8") as stream:
-        if file.suffix == ".json":
-            print("[", ",\n".join(map(_as_json, found)), "]", sep="\n", file=stream)
-        elif file.suffix == ".html":
-            page.write(max(found, key=lambda one: one.stats.wait_seconds), stream)
-        else:
-            print(*map(_as_text, found), sep="\n\n", file=stream)
+    file = Path(str(file).replace("{rank}", rank))
+    # A reader must never find half a file; but a pipe or a device cannot be replaced.
+    is_plain = not file.is_symlink() and (file.is_file() or not file.exists())
+    is_replaced = is_plain and os.access(file.parent, os.W_OK)
+    if found and (is_replaced or is_last):
+        draft = file.with_name(f".{file.name}.{os.getpid()}") if is_replaced else file
+        with open(draft, "w", encoding="utf-8") as stream:
+            _write_as(file.suffix, found, stream)
+        if is_replaced:
+            draft.replace(file)
 
 
 def write() -> None:
-    found = [
-        Findings(history, decisions, dataset(), gpu_wait=clock.seconds())
-        for history, (process, decisions, dataset, clock) in (_latest or {}).items()
-        if process == os.getpid()
-    ]
-    rank = os.environ.get("RANK")
-    for findings in found:
-        print(
-            "" if rank is None else f"[rank {rank}] ", _as_text(findings), sep="", file=sys.stderr
-        )
-    try:
-        if found and _file is not None:
-            _save(found, _file, rank or os.environ.get("LOCAL_RANK", "0"))
-    except OSError as error:
-        print(f"Headrace could not write its report to {_file}: {error.strerror}", file=sys.stderr)
+    with (reports := _reports(os.getpid())).lock:
+        if reports.is_written:
+            return
+        reports.is_written, found = True, reports.findings()
+        lines = [
+            f"Headrace left the loader of {n} alone: {why}."
+            for n, why in reports.left_alone.items()
+        ]
+        rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
+        try:
+            if _file is not None:
+                _save(found, _file, is_last=True)
+        except OSError as error:
+            lines.append(f"Headrace could not write its report to {_file}: {error.strerror}")
+        for part in (*map(_as_text, found), *lines):
+            print(f"{rank}{part}", file=sys.stderr, flush=True)

@@ -30,6 +30,8 @@ def write_json(findings: Findings, file: TextIO) -> None:
     plan = {name: value for name, value in vars(findings.plan).items() if name[0] != "_"}
     advice = list(map(dataclasses.asdict, findings.advice))
     report = {
+        "name": findings.name,
+        "notes": findings.notes,
         "bottleneck": findings.bottleneck and findings.bottleneck.value,
         "advice": advice,
         **stats,

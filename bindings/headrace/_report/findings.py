@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,19 @@ class Findings:
         working_set: int = 0,
         device: object = None,
         gpu_wait: float | None = None,
+        *,
+        name: str = "",
+        notes: Mapping[str, str] | None = None,
+        paths: Mapping[Any, str | None] | None = None,
     ) -> None:
+        """`notes` are further rows. `paths` are for when the dataset is gone."""
+        self.name, self.notes, self._paths = name, dict(notes or {}), paths or {}
         self.history, self.decisions, self.dataset = history, decisions, dataset
         totals, self.journal = history.totals(), history.journal()
         self.images = images_of(self.journal)
         self.plan = explain(decisions, device, self.images)
         self.work = divide_work(self.journal.effort, totals, decisions)
-        self.waits = divide_waiting(self.journal, self.work)
+        self.waits = divide_waiting(self.journal, totals, self.work)
         slowest = history.slowest() if decisions.times_samples else []
         self.stats = make_stats(totals, self.waits, self.journal.steps, slowest, working_set)
         self.stats = dataclasses.replace(
@@ -72,7 +79,7 @@ class Findings:
         return cost_file.decode(states)
 
     def path(self, key: Any) -> str | None:
-        return path_of(self.dataset, key)
+        return path_of(self.dataset, key) or self._paths.get(key if type(key) is int else None)
 
     @property
     def bottleneck(self) -> Wait | None:

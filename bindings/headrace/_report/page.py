@@ -155,6 +155,6 @@ def write(findings: Findings, file: TextIO) -> None:
     lead = "Nothing has been measured."
     if stats.batches:
         lead = f"Waiting took <b>{stats.idleness:.1%}</b> of the time: {text.verdict(findings)}."
-    file.write(f"{_HEAD}<h1>{text.TITLE}</h1>\n<p>{lead}</p>\n")
+    file.write(f"{_HEAD}<h1>{_escape(text.title(findings))}</h1>\n<p>{lead}</p>\n")
     file.writelines(f"<h2>{title}</h2>\n{body}\n" for title, body in sections.items() if body)
     file.write("</html>\n")

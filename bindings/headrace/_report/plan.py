@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from headrace._base.format import format_bytes, format_rows
 from headrace._deferred.work import IN_C
@@ -12,7 +13,10 @@ _MOST_CAUSES = 3
 
 @dataclass(frozen=True)
 class Plan:
-    """What `DataLoader.plan()` returns. Printing it gives the reasons too."""
+    """What `DataLoader.plan()` returns. Printing it gives the reasons too.
+
+    Its fields are `order`, `workers`, `native_steps`, `memory_budget` and `max_delay`.
+    """
 
     order: str
     workers: int
@@ -24,8 +28,13 @@ class Plan:
     def __str__(self) -> str:
         return format_rows("Headrace plan", self._rows)
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
 
 def _describe_workers(decisions: Decisions) -> str:
+    if decisions.engine.value is Engine.DAEMON:
+        return f"none: {decisions.engine.why}"
     if decisions.engine.value in (Engine.INLINE, Engine.STOCK):
         return f"{decisions.workers} of torch's" if decisions.workers else "none"
     threads = decisions.native.value is Native.THREADS

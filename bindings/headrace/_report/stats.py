@@ -16,7 +16,32 @@ class SlowSample:
 
 @dataclass(frozen=True)
 class Stats:
-    """What `DataLoader.stats()` returns: totals over all epochs so far."""
+    """What `DataLoader.stats()` returns: totals over all epochs so far.
+
+    Attributes:
+        samples: That were delivered, in `batches` and `epochs`.
+        native_samples: That were made wholly in C.
+        images_in_c: JPEGs whose work was deferred; `images_in_pillow` counts the rest by cause.
+        elapsed_seconds: From each `iter()` to its epoch's end.
+        wait_seconds: The part of that in which the trainer waited; `waits` has it by cause.
+        gpu_wait_seconds: What the GPU lost by it, from CUDA's events; None without a GPU.
+        steps: Seconds by transform.
+        sample_seconds: The workers' time, with `sample_cpu_seconds` and `collate_seconds`.
+        stolen_seconds: What a hypervisor took from samples.
+        mean_cost: Seconds for a recent sample, as are `median_cost`, `p90_cost` and `p99_cost`.
+            With num_workers=0 and for a stream, they are for a batch.
+        slowest: Up to ten records with `key` and `seconds`, slowest first.
+        moved_samples: That came in another batch than they were drawn for.
+        longest_delay: The worst lateness, in batches.
+        mean_shift: How many batches a sample moved on average, either way.
+        slow_sample_delay: How many batches late a slow one came on average.
+        replaced_workers: That have died.
+        peak_bytes: The most prepared data that was held at one time.
+        working_set_bytes: The workers, the arena, the batches' buffers and the pinned ring
+            together: the most at any call of `stats()`, or at the first epoch's end. An image cache
+            comes on top.
+        fetches: The figures of remote storage.
+    """
 
     epochs: int = 0
     batches: int = 0

@@ -1,6 +1,7 @@
 """A report for the terminal."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from headrace import _core
 from headrace._base.format import format_bytes, format_rows, format_seconds, printable
@@ -12,8 +13,7 @@ from headrace._report.plan import describe_images
 from headrace._report.stats import Stats
 from headrace._report.waits import Wait
 
-TITLE = "Headrace report"
-
+_TITLE = "Headrace report"
 _MOST_LISTED = 5
 _UNMEASURED = "torch's own iterator is not measured"
 _Rows = list[tuple[str, str]]
@@ -70,10 +70,13 @@ def summary(findings: Findings) -> _Rows:
         memory += f"; a working set of {format_bytes(stats.working_set_bytes)} in all"
     rows = {
         "delivered": f"{stats.samples} samples in {stats.batches} batches and {stats.epochs} "
-        f"epoch(s), in {format_seconds(stats.elapsed_seconds)}; {stats.native_samples} made in C",
+        f"epoch(s), in {format_seconds(stats.elapsed_seconds)}"
+        + f"; {stats.native_samples} made wholly in C"
+        * bool(stats.native_samples),
         "images": bool(findings.images) and describe_images(findings.images),
         **_fetched(stats),
         "cost": not decisions.loads_in_collation
+        and decisions.engine.value is not Engine.DAEMON
         and f"median {format_seconds(stats.median_cost)}, p90 {format_seconds(stats.p90_cost)}, "
         f"p99 {format_seconds(stats.p99_cost)} a {unit}; "
         f"{cpu_share:.0%} of it on the CPU",
@@ -91,6 +94,7 @@ def summary(findings: Findings) -> _Rows:
         "stolen": stats.stolen_seconds > NEGLIGIBLE * stats.sample_seconds
         and f"{format_seconds(stats.stolen_seconds)} by the hypervisor",
         "died": stats.replaced_workers and f"{stats.replaced_workers} workers, which were replaced",
+        **findings.notes,
     }
     return [(label, text) for label, text in rows.items() if isinstance(text, str)]
 
@@ -103,13 +107,27 @@ def _waiting(stats: Stats) -> str:
     return f"{share} on the GPU: {lost}; the host was held for {held}"
 
 
+class Text(str):
+    """A notebook shows it as it is printed, and not as a literal."""
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def title(findings: Findings) -> str:
+    return f"{_TITLE}: {printable(findings.name)}" if findings.name else _TITLE
+
+
 def write(findings: Findings) -> str:
     stats = findings.stats
     if not stats.batches:
         reason = _UNMEASURED if findings.decisions.engine.value is Engine.STOCK else "no batch yet"
-        return format_rows(TITLE, [("nothing", reason)])
+        return Text(format_rows(title(findings), [("nothing", reason)]))
     slowest = (
-        f"{format_seconds(slow.seconds):>8}  {name_sample(findings.dataset, slow.key)}"
+        f"{format_seconds(slow.seconds):>8}  {name_sample(None, slow.key, findings.path(slow.key))}"
         for slow in stats.slowest
     )
     rows = [
@@ -121,4 +139,4 @@ def write(findings: Findings) -> str:
         ("verdict", verdict(findings)),
         *_listed("try", (f"{advice.change}: {gain(advice)}" for advice in findings.advice)),
     ]
-    return format_rows(TITLE, [(label, printable(text)) for label, text in rows])
+    return Text(format_rows(title(findings), [(label, printable(text)) for label, text in rows]))

@@ -1,6 +1,7 @@
 """Ray's actors as one more pool of workers.
 
-Each actor has a thread in the trainer, its relay, which the runtime takes for a worker process. The
+Each actor has a thread in the trainer, its relay, which the runtime takes for a worker process. Ray
+places the actor and tells of its death; the samples come by a connection of their own, in C. The
 relay owns the actor until it ends, and then gives it back if it is idle and kills it otherwise.
 """
 
@@ -23,12 +24,14 @@ from headrace._compat.processes import SECONDS_TO_LEAVE
 from headrace._compat.warning import warn
 from headrace._plan.remote import Workers, import_ray
 from headrace._runtime.processes import Worker, socket_pair
-from headrace._worker.actor import Actor, Outcome
+from headrace._worker.actor import SECONDS_TO_CONNECT, Actor, answer_requests, is_next
 from headrace._worker.config import WorkerConfig
 from headrace._worker.errors import as_exception
 
 _SECONDS_TO_START = 30
 _POLL_SECONDS = 0.1
+
+_warn_once = functools.cache(warn)
 
 
 @functools.cache
@@ -67,14 +70,25 @@ def _cluster() -> Any:
     return context.gcs_address, context.get_job_id()
 
 
+def _hang_up(*sockets: socket.socket) -> None:
+    for one in sockets:
+        with contextlib.suppress(OSError):
+            one.shutdown(socket.SHUT_RDWR)
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
 class _Relay(Worker):
     def __init__(self, workers: Workers, slot: int, config: Any, stacked: bool) -> None:
-        ours, self.end = socket_pair()
+        ours, self._end = socket_pair()
         super().__init__(ours, None, slot)
-        self.host, self.cause = "", "it did not answer"
-        self.started, self.stopping = threading.Event(), False
+        self.sockets = [self._end]
+        self.host, self.cause = "", ""
+        self.started, self._stopping = threading.Event(), False
         self._workers, self._stacked = workers, stacked
-        self._actor, self._is_busy = _take_actor(workers), False
+        self._actor, self._is_idle = _take_actor(workers), True
         self._cluster = _cluster()
         self.thread = threading.Thread(
             target=self._run, args=(config, slot), name="headrace-relay", daemon=True
@@ -82,37 +96,60 @@ class _Relay(Worker):
         self.thread.start()
 
     def describe_exit(self) -> str:
-        return f"(a Ray actor{f' on {self.host}' if self.host else ''}) was lost ({self.cause})"
+        place = f" on {self.host}" if self.host else ""
+        return f"(a Ray actor{place}) was lost ({self.cause or 'it did not answer'})"
+
+    def stop(self) -> None:
+        self._stopping = True
+        _hang_up(*self.sockets)
+
+    def _start_call(self, method: Any, *arguments: Any) -> concurrent.futures.Future[Any]:
+        if self._stopping or not import_ray().is_initialized():
+            raise SystemExit
+        self._is_idle = False
+        return method.remote(*arguments).future()  # type: ignore[no-any-return]
 
     def _call(self, method: Any, *arguments: Any) -> Any:
-        if self.stopping or not import_ray().is_initialized():
-            raise SystemExit
-        self._is_busy = True
-        future = method.remote(*arguments).future()
+        future = self._start_call(method, *arguments)
         while not concurrent.futures.wait([future], _POLL_SECONDS).done:
-            if self.stopping or not import_ray().is_initialized():
+            if self._stopping or not import_ray().is_initialized():
                 raise SystemExit
-        result = future.result()
-        self._is_busy = False
-        return result
+        return future.result()
 
-    def _relay(self, port: _core.Port, assignment: _core.Assignment) -> None:
-        tasks = port.tasks()
-        # The port times each task, but here only a lone one has a time of its own.
-        while port.claim() and len(tasks) > 1:
-            port.keep()
-        outcome: Outcome = self._call(self._actor.do, assignment, tasks)
-        port.charge(outcome.cpu_seconds)
-        for cause in outcome.images:
-            port.count_image(cause)
-        if not assignment.collates and outcome.record is not None:
-            port.put(outcome.record, outcome.failed)
-        elif len(tasks) == 1:
-            port.keep()
-        if assignment.collates and outcome.failed:
-            port.retry()  # with a local worker, which can tell whose fault it is
-        else:
-            port.finish(outcome.record, False)
+    def _note_death(self, serving: concurrent.futures.Future[Any]) -> None:
+        """A machine that is lost does not hang up, but Ray finds out."""
+        if (error := serving.exception()) is not None:
+            self.cause = _describe(error)
+            _hang_up(*self.sockets)
+
+    def _connect(self) -> socket.socket | None:
+        """None if the actor cannot be reached, or if the cluster's traffic is to be encrypted."""
+        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+            return None
+        if (door := self._call(self._actor.listen)) is None:
+            return None
+        self._start_call(self._actor.serve).add_done_callback(self._note_death)
+        with contextlib.suppress(OSError):
+            stream = socket.create_connection(door.address, SECONDS_TO_CONNECT)
+            self.sockets.append(stream)
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            stream.sendall(door.password)
+            if is_next(stream, door.answer):
+                return stream
+            _hang_up(stream)
+        _warn_once(
+            "a Ray actor cannot be reached directly, so its samples go through Ray's calls, which "
+            "take much more of the trainer's CPU; allow TCP to the actors' machines"
+        )
+        return None
+
+    def _pass_through_ray(self, stream: socket.socket) -> None:
+        try:
+            answer_requests(stream, lambda one: stream.sendall(self._call(self._actor.answer, one)))
+        except (Exception, SystemExit) as error:
+            self.cause = self.cause or _describe(error)
+        finally:
+            _hang_up(stream)
 
     def _serve(self, config: Any, slot: int) -> None:
         try:
@@ -120,11 +157,19 @@ class _Relay(Worker):
         except import_ray().exceptions.ActorUnschedulableError as error:
             self.failure = f"a Ray actor cannot start: {error}"
         if self.failure is not None:
+            self._is_idle = bool(self.host)
             return
-        port = _core.Port(self.end.fileno(), self._stacked, True)
+        if (stream := self._connect()) is None:
+            stream, far = socket.socketpair()
+            self.sockets += stream, far
+            far.settimeout(None)
+            threading.Thread(target=self._pass_through_ray, args=(far,), daemon=True).start()
+        stream.settimeout(None)
+        self._is_idle = True
+        port = _core.Port(self._end.fileno(), self._stacked)
         self.started.set()
-        while True:
-            self._relay(port, port.next_assignment())
+        self._is_idle = False
+        self._is_idle = not self._stopping and port.relay(stream.fileno()) and not self.cause
 
     def _run(self, config: Any, slot: int) -> None:
         try:
@@ -132,12 +177,13 @@ class _Relay(Worker):
         except SystemExit as leaving:
             self.failure = leaving.code
         except Exception as error:
-            self.cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            self.cause = self.cause or _describe(error)
         finally:
-            with self.end, contextlib.suppress(OSError):
-                self.end.shutdown(socket.SHUT_RDWR)
+            _hang_up(*self.sockets)
+            for one in self.sockets:
+                one.close()
             self.started.set()
-            if not self._is_busy:
+            if self._is_idle:
                 self._workers._idle.append((self._cluster, self._actor))
             elif self._cluster == _cluster():
                 import_ray().kill(self._actor)
@@ -184,7 +230,7 @@ class Actors:
 
     def finish(self, slot: int) -> Worker:
         relay = self.workers[slot]
-        relay.stopping = True
+        relay.stop()
         relay.thread.join()
         return relay
 
@@ -194,13 +240,14 @@ class Actors:
 
     def disown(self) -> None:
         for relay in self.workers.values():
-            relay.end.close()
+            for one in relay.sockets:
+                one.close()
 
     def stop(self) -> None:
         """The runtime has closed their channels."""
         deadline = time.monotonic() + SECONDS_TO_LEAVE
         for relay in self.workers.values():
-            relay.stopping = True
+            relay.stop()
         for relay in self.workers.values():
             if relay.thread is not threading.current_thread():  # in a garbage collection
                 relay.thread.join(max(deadline - time.monotonic(), 0))

@@ -26,6 +26,7 @@ from headrace._plan.decide import without_native
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
 from headrace._plan.recognise import NativeDataset
 from headrace._plan.settings import Settings
+from headrace._runtime import hazards
 from headrace._runtime.actors import Actors
 from headrace._runtime.device import DeviceOutlet
 from headrace._runtime.handle import WorkerHandle
@@ -58,6 +59,9 @@ class Resources:
         self.salts = seeding.Salts([])
         self.runtime: _core.Runtime | None = None
         self.closed = False
+        self.hazards: dict[str, str] = {}
+        self.threads = 0  # that make the samples
+        self.large_list: hazards.LargeList | None = None
         self._last_state: _core.RuntimeState | None = None
         forks.register(self)
 
@@ -71,7 +75,12 @@ class Resources:
             return 0
         return self.runtime.bytes_in_use() + sum(map(machine.process_bytes, self.processes.pids()))
 
+    def look_for_hazards(self) -> None:
+        if not self.closed:
+            self.hazards.update(hazards.find(self.processes.pids(), self.threads, self.large_list))
+
     def _hang_up(self) -> None:
+        self.look_for_hazards()
         self.closed = True
         self.state()
         if self.runtime is not None:
@@ -179,6 +188,7 @@ class Session:
         with self._explaining_shortage():
             self._processes.prepare(self._config)
         source = self._open_source(native) if native else None
+        self.resources.threads = self._decisions.workers if source else 0
         if self._decisions.remote and self.resources.salts.peek() is None:
             self._await_workers(1)  # Ray's actors cannot look into a socket here
         with self._explaining_shortage():
@@ -186,6 +196,7 @@ class Session:
         if self._decisions.fetches_ahead is not None and self._decisions.fetches_ahead.value:
             self._start_fetcher(runtime)
         self.supervise()
+        self.resources.large_list = hazards.largest_list(self._settings.dataset)
         self.resources.actors.await_start()
         return runtime
 

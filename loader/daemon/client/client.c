@@ -163,11 +163,18 @@ static bool is_complete(const hr_progress *progress) {
 }
 
 void hr_client_begin_epoch(hr_client *client) {
+    hr_client_begin_epoch_at(client, 0);
+}
+
+void hr_client_begin_epoch_at(hr_client *client, uint64_t epoch) {
     pthread_mutex_lock(&client->lock);
-    if (client->iterating && !is_complete(&client->delivered))
+    bool jumps = epoch && epoch != client->delivered.epoch + client->iterating;
+    if (jumps || (client->iterating && !is_complete(&client->delivered)))
         drop_requests(client);
-    if (client->iterating)
+    if (jumps || client->iterating)
         hr_progress_go_on(&client->delivered);
+    if (jumps)
+        client->delivered.epoch = epoch;
     client->iterating = true;
     client->over = false;
     client->asked_at = 0;

@@ -12,6 +12,10 @@ hr_status hr_client_start(hr_client **client, const char *url, const hr_client_s
 hr_status hr_client_await(hr_client *client, double timeout, hr_error *error);
 uint64_t hr_client_batch_size(const hr_client *client);
 
+/* hr_client_begin_epoch, for the epoch of that number, from 1 and below HR_MAX_EPOCH; or with 0
+ * for the next. */
+void hr_client_begin_epoch_at(hr_client *client, uint64_t epoch);
+
 /* hr_client_next in two steps, so that a batch counts as delivered only once the user has it. Until
  * then it stays the client's. One with a bad sample is HR_OK. With HR_AGAIN, the error's message
  * says what is being waited for. */

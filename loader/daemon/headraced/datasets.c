@@ -153,6 +153,7 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
         {"on_error", HR_FIELD_CHOICE, &served->on_error, 1, "raise, skip, replace"},
         {"max_errors", HR_FIELD_COUNT, &served->max_errors, 1, NULL},
         {"max_delay", HR_FIELD_COUNT, &served->max_delay, 1, NULL},
+        {"keep", HR_FIELD_FLAG, &served->keep, 1, NULL},
         {"weight", HR_FIELD_DOUBLE, &served->weight, 1, NULL},
         {0}};
     hr_status status = hr_read_fields(document, node, fields);

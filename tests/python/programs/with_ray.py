@@ -1,5 +1,6 @@
 """A trainer with Ray's actors. Starting a cluster is slow, so one program holds all the checks."""
 
+import concurrent.futures
 import os
 import random
 import signal
@@ -13,12 +14,17 @@ import pytest
 import ray
 import torch
 from PIL import Image
+from ray.cluster_utils import Cluster
 from torchvision import datasets
 from torchvision import transforms as tv
 
 import headrace
+from headrace._runtime import actors
 
-ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 << 20)
+SMALL = {"object_store_memory": 100 << 20}
+CLUSTER = Cluster(True, head_node_args={"num_cpus": 2, "include_dashboard": False, **SMALL})
+ray.init(CLUSTER.address)
+assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
 HERE = Path(__file__).parent
 WORKERS = headrace.ray.Workers(1)
 
@@ -62,6 +68,11 @@ def epoch(dataset, remote=WORKERS, batch_size=4, **options):
     return list(loader), loader
 
 
+def wait_for(file):
+    while not file.exists():
+        time.sleep(0.005)
+
+
 def fail_once(key, count):
     if count == 5:
         raise KeyError(key)
@@ -100,6 +111,85 @@ for kind, options in (
 photos = datasets.ImageFolder(sys.argv[1], tv.Compose([tv.RandomResizedCrop(16), tv.ToTensor()]))
 photos = torch.utils.data.Subset(photos, list(range(6)) * 50)
 torch.testing.assert_close(epoch(photos)[0], epoch(photos, None)[0], rtol=0, atol=0)
+
+
+def least_answer(dataset):
+    """Through Ray's calls, which serve where there is no connection, and can be watched. The
+    first has one sample."""
+    sizes, call = [], actors._Relay._call
+
+    def watch(self, *arguments):
+        result = call(self, *arguments)
+        sizes.append(len(result) if isinstance(result, bytes) else 0)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USE_TLS", "1")
+        patch.setattr(actors._Relay, "_call", watch)
+        batches = epoch(dataset)[0]
+    torch.testing.assert_close(batches, epoch(dataset, None)[0], rtol=0, atol=0)
+    return min(filter(None, sizes))
+
+
+ending = [tv.RandomResizedCrop(64), tv.ToTensor(), tv.Normalize([0.4] * 3, [0.2] * 3)]
+recipe = datasets.ImageFolder(sys.argv[1], tv.Compose(ending))
+wrapped = type("Wrapped", (datasets.ImageFolder,), {})(sys.argv[1], tv.Compose(ending))
+for folder in (recipe, wrapped):
+    assert 3 * 64**2 < least_answer(torch.utils.data.Subset(folder, [0, 2] * 300)) < 4 * 3 * 64**2
+
+
+class Cheap:
+    """The actor's 40th sample waits until the trainer has had all the others."""
+
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, key):
+        self.count = getattr(self, "count", 0) + 1
+        if torch.utils.data.get_worker_info().id == 0:
+            wait_for(HERE / "held")
+        elif self.count == 40:
+            (HERE / "held").touch()
+            wait_for(HERE / "released")
+        return key
+
+
+options = {"num_workers": 1, "remote": WORKERS, "order": "samples", "max_delay": 400}
+batches = iter(headrace.DataLoader(Cheap(), 1, prefetch_factor=200, **options))
+passed = [int(next(batches)) for _ in range(399)]
+(HERE / "released").touch()
+assert sorted([*passed, *map(int, batches)]) == list(range(400))
+del batches
+
+
+class OnNodes(Witness):
+    """The first node's actor stays in its fifth sample; the local worker waits for the next's."""
+
+    def __getitem__(self, key):
+        self.count = getattr(self, "count", 0) + 1
+        if torch.utils.data.get_worker_info().id == 0:
+            wait_for(HERE / "joined")
+        elif (HERE / "stuck").exists():
+            (HERE / "joined").touch()
+        elif self.count == 5:
+            (HERE / "stuck").touch()
+            wait_for(HERE / "never")
+        return key, random.random(), torch.rand(3)
+
+
+def replace_the_node():
+    wait_for(HERE / "stuck")
+    CLUSTER.remove_node(node, allow_graceful=False)
+    CLUSTER.add_node(num_cpus=1, resources={"far": 1}, **SMALL)
+
+
+node = CLUSTER.add_node(num_cpus=1, resources={"far": 1}, **SMALL)
+with concurrent.futures.ThreadPoolExecutor() as threads:  # a node ends with its thread
+    replaced = threads.submit(replace_the_node)
+    batches, loader = epoch(OnNodes(), headrace.ray.Workers(1, resources={"far": 1}))
+    replaced.result()
+torch.testing.assert_close(batches, expected, rtol=0, atol=0)
+assert loader.stats().replaced_workers >= 1
 
 
 class Photo(Witness):

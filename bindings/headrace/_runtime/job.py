@@ -1,0 +1,131 @@
+"""A client of a daemon, and whose turn it is to read from it."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from headrace import _core
+from headrace._base.stalls import StallTimer
+from headrace._runtime.device import DeviceOutlet
+
+_POLL_SECONDS = 0.1  # how often a waiting trainer lets Python handle signals
+
+
+def _wait(poll: Callable[[float], _core.Delivery], timeout: float = 0) -> _core.Delivery:
+    timer = StallTimer(timeout)
+    while (found := poll(_POLL_SECONDS)).status == _core.Status.AGAIN:
+        timer.check(found.batch.__str__)
+    return found
+
+
+class Job:
+    def __init__(self, client: _core.Client, outlet: DeviceOutlet | None) -> None:
+        self._client, self.outlet = client, outlet
+        self._process, self._lock = os.getpid(), threading.RLock()
+        self.turn = 0  # of the epoch that may go on
+        self.is_untouched = False  # it has begun, and nothing has come of it
+        self.is_within_epoch = False
+        self.last_keys: list[int] | None = None
+        self.timeout = 0.0  # for a batch; 0 for none
+        self._reader: object = None
+        self.close = weakref.finalize(self, client.close)
+        try:
+            _wait(client.join)
+        except BaseException:
+            self.close()
+            raise
+        self.terms = client.terms()
+
+    def exclusively(self) -> threading.RLock:
+        if os.getpid() != self._process:
+            raise RuntimeError("this connection is the parent process's; call connect() again")
+        return self._lock
+
+    def begin(self, history: _core.History, number: int = 0) -> "Epoch":
+        """The epoch of that number, from 1; or with 0 the next."""
+        with self.exclusively():
+            # Frameworks call iter() and drop the result, which must not cost an epoch.
+            if number or not self.is_untouched:
+                self._client.begin_epoch(min(number, _core.MAX_EPOCH - 1))
+                self.turn += 1
+                self.is_within_epoch, self._reader = False, None
+            self.is_untouched = True
+            return Epoch(self, history)
+
+    def take(self, turn: int, reader: object, held: list[Any]) -> int:
+        """Appends the next batch to `held`, and returns the number of its samples."""
+        with self.exclusively():
+            self._reader = reader if turn == self.turn and self._reader is None else self._reader
+            if turn != self.turn or reader is not self._reader:
+                raise RuntimeError(
+                    "this iterator's epoch has given way to another: a connection is read by one "
+                    "iterator at a time, so for two at once, as in zip(), call connect() twice"
+                )
+            found = _wait(self._client.peek, self.timeout)
+            self.is_untouched, self.is_within_epoch = False, found.status != _core.Status.END
+            if not self.is_within_epoch:
+                raise StopIteration
+            batch, keys = found.batch, found.keys
+            # First, so that the batch stays for the next call if the GPU's memory is short.
+            if self.outlet is not None and not found.failed:
+                batch = self.outlet.deliver(batch, found.unfinished)
+            self.last_keys = keys if min(keys, default=0) >= 0 else None
+            held += [] if found.failed else [batch]
+            self._client.accept()
+        if found.failed:
+            raise RuntimeError(str(batch))
+        return len(keys)
+
+    def save(self) -> torch.Tensor:
+        with self.exclusively():
+            return torch.frombuffer(self._client.save(), dtype=torch.uint8)
+
+    def restore(self, saved: torch.Tensor, ends_epoch: bool = False) -> None:
+        with self.exclusively():
+            self._client.restore(saved.cpu().numpy().tobytes())
+            self.turn += 1
+            self.is_within_epoch, self.is_untouched, self._reader = False, ends_epoch, None
+            if ends_epoch:
+                self._client.begin_epoch()  # the state's own, which the next call drops
+                self._client.begin_epoch()
+
+
+class Epoch:
+    def __init__(self, job: Job, history: _core.History) -> None:
+        self.job, self.turn, self.has_ended = job, job.turn, False
+        self._history, self._last_batch_at = history, time.monotonic()
+        self._mark, self._has_begun = object(), False
+        self._held: list[Any] = []  # a batch, if a signal's handler has raised before its return
+
+    def __iter__(self) -> "Epoch":
+        return self
+
+    def __len__(self) -> int:
+        return self.job.terms.batches
+
+    def _take(self) -> None:
+        started = time.monotonic()
+        samples = self.job.take(self.turn, self._mark, self._held)
+        if not self._has_begun:
+            self._has_begun = True
+            self._history.note_epoch()
+        since, self._last_batch_at = self._last_batch_at, time.monotonic()
+        self._history.note_own_batch(since, started, 0, samples)
+
+    def __next__(self) -> Any:
+        try:
+            if not self._held and not self.has_ended:
+                self._take()
+        except StopIteration:
+            self.has_ended = True
+        if not self._held:
+            raise StopIteration
+        # Python runs no signal handler in these lines.
+        batch = self._held[0]
+        del self._held[0]
+        return batch
