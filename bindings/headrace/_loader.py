@@ -251,7 +251,8 @@ def iterate(loader: data.DataLoader[Any]) -> Resumable | JobIterator | None:
     if isinstance(iterator, BoundIterator):
         loader.check_worker_number_rationality()
     if is_reported and iterator is None:
-        at_exit.note_left_alone(state.name(settings.dataset), choose_engine(settings).why)
+        name, why = state.name(settings.dataset), choose_engine(settings).why
+        at_exit.note_left_alone(state.origin, f"the loader of {name} alone: {why}")
     elif is_reported:
         at_exit.note(settings, state)
     return iterator

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import faulthandler
+import importlib
 import random
 import resource
 import subprocess
@@ -22,6 +23,11 @@ def eventually(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+def import_monai():
+    vars(torch.jit).setdefault("interface", lambda kind: kind)  # the newest torch lacks it
+    return importlib.import_module("monai")
 
 
 def workers():

@@ -14,7 +14,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Computed
+from support import Computed, import_monai
 from torch.utils import data
 from torchvision import datasets
 from torchvision import transforms as tv
@@ -200,11 +200,12 @@ def test_what_cannot_be_compared_matches_nothing():
 
 def test_other_libraries_datasets_match_themselves(root):
     import albumentations
-    import monai.transforms
     import pandas
 
     import datasets as hugging_face
     import headrace
+
+    monai = import_monai()
 
     def all_of_them(size):
         table = hugging_face.Dataset.from_dict({"x": [1, 2, 3]})

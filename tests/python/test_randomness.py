@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import Computed, Gate, draw_randomness
+from support import Computed, Gate, draw_randomness, import_monai
 from torch.utils import data
 from torchvision import datasets, transforms
 
@@ -97,9 +97,7 @@ def in_a_bound_method():
 
 
 def in_monai():
-    vars(torch.jit).setdefault("interface", lambda kind: kind)  # MONAI 1.6 asks for it
-    from monai import transforms as medical
-
+    medical = import_monai().transforms
     steps = [medical.RandFlip(0.5), medical.OneOf([medical.RandGaussianNoise(1.0)])]
     compose = medical.Compose(steps).set_random_state(0)
     return lambda _: float(compose(torch.ones(1, 2, 2)).sum())

@@ -151,7 +151,7 @@ def assert_named_merged_and_sorted(log):
     assert titles == [f"Photos (2 samples, train.py:12 from train.py:{line})" for line in (19, 17)]
     assert re.findall(r"and (\d) epoch", log) == ["2", "3"]
     assert log.count("sample 1 ('b.jpg')") == 2
-    assert "range (3 samples, train.py:15 from train.py:21) alone: StatefulDataLoader makes" in log
+    assert "left StatefulDataLoader (train.py:15 from train.py:21) alone: it makes its own" in log
 
 
 def test_reports_are_named_merged_and_sorted(tmp_path):

@@ -12,7 +12,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from support import Computed
+from support import Computed, import_monai
 from torch.utils import data
 from torchvision import transforms as tv
 from torchvision.transforms import v2
@@ -161,11 +161,8 @@ def test_the_costly_step_is_named(dataset, name):
     assert costliest(dataset) == name
 
 
-def test_within_monai(monkeypatch):
-    if not hasattr(
-        torch.jit, "interface"
-    ):  # the newest torch lacks it, and MONAI's networks use it
-        monkeypatch.setattr(torch.jit, "interface", lambda kind: kind, raising=False)
+def test_within_monai():
+    import_monai()
     from monai import transforms
     from monai.data import Dataset
 

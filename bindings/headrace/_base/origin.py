@@ -15,13 +15,14 @@ def find() -> tuple[str, ...]:
         path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         if module.partition(".")[0] not in _PASSED_OVER:
             place = f"{os.path.basename(path)}:{line}"
-            (libraries if "-packages/" in path else own).append(place)
+            is_own = "-packages/" not in path and not path.startswith("<")
+            (own if is_own else libraries).append(place)
     return tuple(own or libraries)
 
 
 def name(kind: str, samples: int | None, lines: tuple[str, ...]) -> str:
     """With the caller's line too, since one function may make all of a program's loaders."""
-    details = [f"{samples} samples"] * (samples is not None) + [" from ".join(lines[:2])] * bool(
-        lines
-    )
+    details = [] if samples is None else [f"{samples} samples"]
+    if lines:
+        details.append(" from ".join(lines[:2]))
     return kind + (f" ({', '.join(details)})" if details else "")

@@ -56,12 +56,16 @@ def _give_options_to_subclasses() -> None:
         original(self, *arguments, **keywords)
         if type(self) is not StockLoader and not isinstance(self, DataLoader):
             attributes.set_aside(self, overrides.apply(self))
-            (state := state_of(self)).origin = origin.find()
-            if goes_its_own_way(self):  # unless it comes for an iterator after all
-                why = f"{type(self).__name__} makes its own iterators"
-                at_exit.note_left_alone(state.name(self.dataset), why)
 
     StockLoader.__init__ = initialise  # type: ignore[method-assign]
+
+
+def _note_subclass(loader: object) -> None:
+    """Before its __init__, since torchdata's does not call torch's."""
+    state_of(loader).origin = lines = origin.find()
+    if goes_its_own_way(loader):  # unless it comes for an iterator after all
+        name = origin.name(type(loader).__name__, None, lines)
+        at_exit.note_left_alone(lines, f"{name} alone: it makes its own iterators")
 
 
 @functools.cache
@@ -70,8 +74,11 @@ def _install() -> None:
         return
 
     # The name keeps its class, so that isinstance and earlier imports mean what they did.
-    def create(kind: type, *_: Any, **__: Any) -> Any:
-        return object.__new__(DataLoader if kind is StockLoader else kind)
+    def create(kind: type, *arguments: Any, **keywords: Any) -> Any:
+        loader = object.__new__(DataLoader if kind is StockLoader else kind)
+        if (arguments or keywords) and not isinstance(loader, DataLoader):  # a copy has neither
+            _note_subclass(loader)
+        return loader
 
     create.__signature__ = inspect.signature(StockLoader.__init__)  # type: ignore[attr-defined]
     StockLoader.__new__ = staticmethod(create)  # type: ignore[assignment, method-assign]

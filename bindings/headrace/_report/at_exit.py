@@ -75,7 +75,7 @@ class _Reports:
 
     def __init__(self) -> None:
         self.entries: list[_Entry] = []
-        self.left_alone: dict[str, str] = {}  # why, by name
+        self.left_alone: dict[tuple[str, ...], str] = {}  # by the lines that made them
         self.lock, self.is_written = threading.Lock(), False
         self._bell: tuple[int, int] | None = None
 
@@ -153,13 +153,13 @@ def note(settings: Settings, state: LoaderState) -> None:
     state.farewell = _Farewell(entry, settings.dataset)
     entry.decisions, entry.state = decisions, LocalReference(state)
     reports.entries = [*(one for one in reports.entries if one is not entry), entry][-_MOST:]
-    reports.left_alone.pop(name, None)
+    reports.left_alone.pop(state.origin, None)
     reports.watch()
 
 
-def note_left_alone(name: str, why: str) -> None:
+def note_left_alone(origin: tuple[str, ...], which_and_why: str) -> None:
     if len((reports := _reports(os.getpid())).left_alone) < _MOST:
-        reports.left_alone[name] = why
+        reports.left_alone[origin] = which_and_why
     reports.watch()
 
 
@@ -202,10 +202,7 @@ def write() -> None:
         if reports.is_written:
             return
         reports.is_written, found = True, reports.findings()
-        lines = [
-            f"Headrace left the loader of {n} alone: {why}."
-            for n, why in reports.left_alone.items()
-        ]
+        lines = [f"Headrace left {words}." for words in reports.left_alone.values()]
         rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
         try:
             if _file is not None:

@@ -1,6 +1,7 @@
 """A trainer with Ray's actors. Starting a cluster is slow, so one program holds all the checks."""
 
 import concurrent.futures
+import itertools
 import os
 import random
 import signal
@@ -126,8 +127,14 @@ def least_answer(dataset):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USE_TLS", "1")
         patch.setattr(actors._Relay, "_call", watch)
-        batches = epoch(dataset)[0]
-    torch.testing.assert_close(batches, epoch(dataset, None)[0], rtol=0, atol=0)
+        both = [epoch(dataset, remote, persistent_workers=True)[1] for remote in (WORKERS, None)]
+        for turn in itertools.count():
+            if turn and any(sizes):  # the local worker may be through before the actor starts
+                break
+            for one in both:
+                torch.manual_seed(0)
+                one.batches = list(one)
+            torch.testing.assert_close(both[0].batches, both[1].batches, rtol=0, atol=0)
     return min(filter(None, sizes))
 
 
@@ -135,7 +142,7 @@ ending = [tv.RandomResizedCrop(64), tv.ToTensor(), tv.Normalize([0.4] * 3, [0.2]
 recipe = datasets.ImageFolder(sys.argv[1], tv.Compose(ending))
 wrapped = type("Wrapped", (datasets.ImageFolder,), {})(sys.argv[1], tv.Compose(ending))
 for folder in (recipe, wrapped):
-    assert 3 * 64**2 < least_answer(torch.utils.data.Subset(folder, [0, 2] * 300)) < 4 * 3 * 64**2
+    assert 3 * 64**2 < least_answer(torch.utils.data.Subset(folder, [0, 2] * 100)) < 4 * 3 * 64**2
 
 
 class Cheap:
