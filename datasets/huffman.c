@@ -1,5 +1,6 @@
 #include "datasets/huffman.h"
 
+#include <assert.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -248,6 +249,7 @@ static bool jump_to(decoder *self, size_t number) {
 }
 
 static void pass_mark(j_decompress_ptr jpeg, decoder *self) {
+    assert(self->marks);
     size_t number = self->at / self->marks->stride - 1;
     if (self->restarts) {
         if (self->data + (position_of(self) + 7) / 8 != self->limit || !jump_to(self, number))

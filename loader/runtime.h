@@ -144,13 +144,12 @@ struct hr_loader {
     bool may_pack; /* its samples' records are read only here */
 
     pthread_t dispatcher;
-    bool dispatcher_started;
     int poller, doorbell;
     double dispatcher_alarm; /* when it will wake by itself; 0 while it is awake or has been rung */
     hr_link outbox;
 
     size_t live_threads;
-    bool stopping, orphaned;
+    bool dispatcher_started, stopping, orphaned;
 };
 
 /* loader.c */

@@ -28,6 +28,7 @@ from headrace._plan.options import OPTIONS, InOrder, Options, worker_count
 from headrace._plan.settings import Settings, check_together
 from headrace._report import at_exit, files, text
 from headrace._report.findings import Findings, images_of
+from headrace._report.measured import Measured
 from headrace._report.plan import Plan, explain
 from headrace._report.stats import Stats
 
@@ -245,8 +246,6 @@ def iterate(loader: data.DataLoader[Any]) -> Resumable | JobIterator | None:
     """Headrace's iterator for any kind of loader; None where torch's own must serve."""
     settings, state = Settings.of(loader), state_of(loader)
     is_reported = settings.profiled and at_exit.is_wanted() and data.get_worker_info() is None
-    if is_reported:
-        at_exit.join_predecessor(settings, state)
     iterator = open_iterator(settings, state)
     if isinstance(iterator, BoundIterator):
         loader.check_worker_number_rationality()
@@ -262,12 +261,13 @@ def findings_of(loader: DataLoader[Any]) -> Findings:
     settings, state = Settings.of(loader), state_of(loader)
     if state.session is not None:
         state.session.resources.look_for_hazards()
-    measured = state.history(settings), state.decisions(settings), settings.dataset
     return Findings(
-        *measured,
+        history := state.history(settings),
+        Measured.of(history, state.gpu_clock.seconds()),
+        state.decisions(settings),
+        settings.dataset,
         state.measure_working_set(),
         state.device(settings),
-        state.gpu_clock.seconds(),
         name=state.name(settings.dataset),
         notes=state.hazards,
     )

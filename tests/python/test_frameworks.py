@@ -97,7 +97,7 @@ def test_timms_loaders_unedited(tmp_path):
     (results,), errors = run(HEADRACE_RUN, "plain_timm.py", tmp_path)
     epochs = [list(range(12))] * 2
     assert results == {"False": [epochs, True], "True": [epochs, True]}
-    assert errors.count("24 samples in 6 batches") == 2
+    assert errors.count("48 samples in 12 batches") == 1  # one line makes both
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -196,7 +196,9 @@ def test_patch_reaches_a_name_imported_before_it(tmp_path, launcher):
     (tmp_path / "train.py").write_text(PATCHED)
     done = python(*launcher, "train.py", "-m", "--help", "a b", folder=tmp_path, status=7)
     assert done.stdout == "-m --help a b\n"
-    assert done.stderr.count("Headrace report") == 3
+    assert done.stderr.count("Headrace report") == 2  # one line makes the first two
+    assert "12 samples in 6 batches and 2 epoch(s)" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_run_names_a_missing_script(tmp_path):

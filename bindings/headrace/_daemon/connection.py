@@ -19,6 +19,7 @@ from headrace._plan.decisions import Decisions, Engine, Native, Order
 from headrace._plan.offers import Offer
 from headrace._report import text
 from headrace._report.findings import Findings
+from headrace._report.measured import Measured
 from headrace._runtime.device import DeviceOutlet, open_outlet
 from headrace._runtime.job import Epoch, Job
 
@@ -135,7 +136,8 @@ class Connection:
             )
         except OSError as error:
             daemon = str(error)
-        return text.write(Findings(self._history, decisions, None, notes={"daemon": daemon}))
+        measured, notes = Measured.of(self._history, None), {"daemon": daemon}
+        return text.write(Findings(self._history, measured, decisions, None, notes=notes))
 
     def state_dict(self) -> dict[str, Any]:
         """What this job has had of its epoch: one bit for each sample of the dataset."""

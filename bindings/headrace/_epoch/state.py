@@ -85,10 +85,6 @@ class LoaderState:
     def name(self, dataset: object) -> str:
         return origin.name(type(dataset).__name__, length(dataset), self.origin)
 
-    def inherit(self, history: _core.History) -> None:
-        """From a loader that this one replaces."""
-        self._history = os.getpid(), history
-
     def device(self, settings: Settings) -> object:
         """For a plan; None for the CPU."""
         return settings.options.gpu and (self.outlet or settings.options.gpu)

@@ -75,7 +75,7 @@ def _install() -> None:
 
     # The name keeps its class, so that isinstance and earlier imports mean what they did.
     def create(kind: type, *arguments: Any, **keywords: Any) -> Any:
-        loader = object.__new__(DataLoader if kind is StockLoader else kind)
+        loader: object = object.__new__(DataLoader if kind is StockLoader else kind)
         if (arguments or keywords) and not isinstance(loader, DataLoader):  # a copy has neither
             _note_subclass(loader)
         return loader

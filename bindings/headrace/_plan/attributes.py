@@ -13,8 +13,9 @@ _COMMON_NAMES = {"channels_last", "device", "native", "profile", "record", "repl
 
 def options_of(loader: Any, is_ours: bool) -> Options:
     aside = vars(loader).get(ASIDE, {})
-    held = {name: getattr(loader, name) for name in OPTIONS if is_ours and name not in aside}
-    return Options(**held, **aside)
+    # A pickle from an earlier release lacks the newer ones.
+    held = {name: vars(loader)[name] for name in OPTIONS if is_ours and name in vars(loader)}
+    return Options(**held | aside)
 
 
 def set_aside(loader: Any, options: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import select
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -21,15 +22,16 @@ from headrace._plan.decisions import Decisions
 from headrace._plan.settings import Settings
 from headrace._report import files, page, text
 from headrace._report.findings import Findings
+from headrace._report.measured import Measured
 from headrace._runtime.gpu_clock import GpuClock
 
 _MOST = 16
 _FIRST_SECONDS, _MOST_SECONDS = 1, 30  # between two writings of the file
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
-    """For a loader, and those that have taken its place."""
+    """For a loader, and those whose place it has taken."""
 
     key: object
     name: str
@@ -38,19 +40,32 @@ class _Entry:
     clock: GpuClock
     hazards: dict[str, str]
     state: LocalReference = field(default_factory=LocalReference)
-    is_made_again: bool = False
+    earlier: Measured | None = None
     paths: dict[Any, str | None] = field(default_factory=dict)  # of its slowest keys
+
+    def measured(self) -> Measured:
+        return Measured.of(self.history, self.clock.seconds()).after(self.earlier)
+
+    def dataset(self) -> Any:
+        return (state := self.state()) and state.farewell.dataset
+
+    def take_over(self, other: "_Entry") -> None:
+        self.earlier = other.measured().after(self.earlier)
+        self.hazards |= other.hazards
+        known = other.paths | self.paths
+        self.paths = {one.number: known.get(one.number) for one in self.measured().slowest}
 
     def findings(self) -> Findings:
         state, decisions = self.state(), self.decisions
         if state is not None and state.session is not None:
             state.session.resources.look_for_hazards()
+            self.hazards |= state.hazards
             decisions = state.session.decisions()
         return Findings(
             self.history,
-            replace(decisions, persistent=decisions.persistent and not self.is_made_again),
-            state and state.farewell.dataset,
-            gpu_wait=self.clock.seconds(),
+            self.measured(),
+            replace(decisions, persistent=decisions.persistent and self.earlier is None),
+            self.dataset(),
             name=self.name,
             notes=self.hazards,
             paths=self.paths,
@@ -63,11 +78,10 @@ class _Farewell:
     def __init__(self, entry: _Entry, dataset: object) -> None:
         self.entry, self.dataset, self._process = entry, dataset, os.getpid()
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # Python may be shutting down
-            if self._process == os.getpid():
-                keys = (slow.number for slow in self.entry.history.slowest() if slow.number >= 0)
-                self.entry.paths = {key: path_of(self.dataset, key) for key in keys}
+    def __del__(self, is_python_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_python_ending() and self._process == os.getpid():
+            keys = (slow.number for slow in self.entry.history.slowest() if slow.number >= 0)
+            self.entry.paths |= {key: path_of(self.dataset, key) for key in keys}
 
 
 class _Reports:
@@ -101,7 +115,14 @@ class _Reports:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def findings(self) -> list[Findings]:
-        found = [entry.findings() for entry in list(self.entries)]
+        merged: list[_Entry] = []
+        for entry in reversed(list(self.entries)):
+            heirs = [one for one in merged if one.key == entry.key]
+            if heirs and (entry.state() is None or entry.dataset() is heirs[0].dataset()):
+                heirs[0].take_over(entry)
+            else:
+                merged.append(replace(entry, hazards=dict(entry.hazards)))
+        found = [entry.findings() for entry in merged]
         return sorted(found, key=lambda one: -one.stats.idleness * one.stats.elapsed_seconds)
 
 
@@ -128,31 +149,22 @@ def is_wanted() -> bool:
     return _is_wanted
 
 
-def _key(settings: Settings, state: LoaderState) -> object:
-    return state.origin, identify(settings.dataset)
-
-
-def join_predecessor(settings: Settings, state: LoaderState) -> None:
-    """A loader that is made again for each epoch goes on with the measurements of the last."""
-    key = None if state.has_history else _key(settings, state)
-    for entry in _reports(os.getpid()).entries:
-        last = entry.state()
-        if entry.key == key and (last is None or last.farewell.dataset is settings.dataset):
-            state.inherit(entry.history)
-            state.gpu_clock, state.hazards = entry.clock, entry.hazards
-            entry.is_made_again = True
-            return
-
-
 def note(settings: Settings, state: LoaderState) -> None:
     reports, history = _reports(os.getpid()), state.history(settings)
     name, decisions = state.name(settings.dataset), state.decisions(settings)
+    size = getattr(settings.batch_sampler, "batch_size", None)
+    key = state.origin, identify(settings.dataset), settings.num_workers, size
     entry = next((one for one in reports.entries if one.history is history), None) or _Entry(
-        _key(settings, state), name, history, decisions, state.gpu_clock, state.hazards
+        key, name, history, decisions, state.gpu_clock, state.hazards
     )
     state.farewell = _Farewell(entry, settings.dataset)
     entry.decisions, entry.state = decisions, LocalReference(state)
-    reports.entries = [*(one for one in reports.entries if one is not entry), entry][-_MOST:]
+    # A loader that is made again for each epoch leaves only its sums.
+    gone = [one for one in reports.entries if one.key == key and one.state() is None]
+    kept = [one for one in reports.entries if one is not entry and one not in gone]
+    reports.entries = [*kept, entry][-_MOST:]
+    for one in gone:
+        entry.take_over(one)
     reports.left_alone.pop(state.origin, None)
     reports.watch()
 

@@ -13,6 +13,7 @@ from headrace._deferred.work import IN_C
 from headrace._plan.datasets import path_of
 from headrace._plan.decisions import Decisions
 from headrace._report import advice
+from headrace._report.measured import Measured
 from headrace._report.plan import explain
 from headrace._report.stats import make_stats
 from headrace._report.waits import Wait, divide_waiting, divide_work
@@ -29,11 +30,11 @@ class Findings:
     def __init__(
         self,
         history: _core.History,
+        measured: Measured,
         decisions: Decisions,
         dataset: Any,
         working_set: int = 0,
         device: object = None,
-        gpu_wait: float | None = None,
         *,
         name: str = "",
         notes: Mapping[str, str] | None = None,
@@ -42,16 +43,16 @@ class Findings:
         """`notes` are further rows. `paths` are for when the dataset is gone."""
         self.name, self.notes, self._paths = name, dict(notes or {}), paths or {}
         self.history, self.decisions, self.dataset = history, decisions, dataset
-        totals, self.journal = history.totals(), history.journal()
+        totals, self.journal, gpu_wait = measured.totals, measured.journal, measured.gpu_wait
         self.images = images_of(self.journal)
         self.plan = explain(decisions, device, self.images)
         self.work = divide_work(self.journal.effort, totals, decisions)
         self.waits = divide_waiting(self.journal, totals, self.work)
-        slowest = history.slowest() if decisions.times_samples else []
+        slowest = measured.slowest if decisions.times_samples else []
         self.stats = make_stats(totals, self.waits, self.journal.steps, slowest, working_set)
         self.stats = dataclasses.replace(
             self.stats,
-            fetches=history.fetches()._asdict() if decisions.fetches_ahead is not None else {},
+            fetches=measured.fetches._asdict() if decisions.fetches_ahead is not None else {},
             gpu_wait_seconds=gpu_wait and min(gpu_wait, self.stats.elapsed_seconds),
             images_in_c=self.images.get(IN_C, 0),
             images_in_pillow={

@@ -106,7 +106,6 @@ class _Relay(Worker):
     def _start_call(self, method: Any, *arguments: Any) -> concurrent.futures.Future[Any]:
         if self._stopping or not import_ray().is_initialized():
             raise SystemExit
-        self._is_idle = False
         return method.remote(*arguments).future()  # type: ignore[no-any-return]
 
     def _call(self, method: Any, *arguments: Any) -> Any:
@@ -165,11 +164,11 @@ class _Relay(Worker):
             far.settimeout(None)
             threading.Thread(target=self._pass_through_ray, args=(far,), daemon=True).start()
         stream.settimeout(None)
-        self._is_idle = True
         port = _core.Port(self._end.fileno(), self._stacked)
         self.started.set()
-        self._is_idle = False
-        self._is_idle = not self._stopping and port.relay(stream.fileno()) and not self.cause
+        if not self._stopping:
+            self._is_idle = False  # one that is still starting outlives a short epoch
+            self._is_idle = port.relay(stream.fileno()) and not self.cause
 
     def _run(self, config: Any, slot: int) -> None:
         try:
@@ -177,7 +176,7 @@ class _Relay(Worker):
         except SystemExit as leaving:
             self.failure = leaving.code
         except Exception as error:
-            self.cause = self.cause or _describe(error)
+            self.cause, self._is_idle = self.cause or _describe(error), False
         finally:
             _hang_up(*self.sockets)
             for one in self.sockets:

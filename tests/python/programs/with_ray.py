@@ -1,7 +1,6 @@
 """A trainer with Ray's actors. Starting a cluster is slow, so one program holds all the checks."""
 
 import concurrent.futures
-import itertools
 import os
 import random
 import signal
@@ -20,6 +19,7 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 import headrace
+from headrace import _core
 from headrace._runtime import actors
 
 SMALL = {"object_store_memory": 100 << 20}
@@ -64,7 +64,7 @@ class Fetching(Witness):
 
 def epoch(dataset, remote=WORKERS, batch_size=4, **options):
     torch.manual_seed(0)
-    options.update(num_workers=1, prefetch_factor=24, remote=remote)
+    options.update(num_workers=1, prefetch_factor=24, remote=remote, order="strict")
     loader = headrace.DataLoader(dataset, batch_size, **options)
     return list(loader), loader
 
@@ -114,35 +114,38 @@ photos = torch.utils.data.Subset(photos, list(range(6)) * 50)
 torch.testing.assert_close(epoch(photos)[0], epoch(photos, None)[0], rtol=0, atol=0)
 
 
-def least_answer(dataset):
-    """Through Ray's calls, which serve where there is no connection, and can be watched. The
-    first has one sample."""
+def sizes_of_samples(answer):
+    head = np.dtype(_core.RELAY_HEAD_LAYOUT)
+    while answer:
+        kind, size = np.frombuffer(answer, head, 1)[0].item()
+        if kind == _core.RelayKind.VALUE:
+            yield size
+        answer = answer[head.itemsize + size * (kind != _core.RelayKind.DONE) :]
+
+
+def largest_sample(dataset):
+    """Through Ray's calls, which serve where there is no connection, and can be watched."""
     sizes, call = [], actors._Relay._call
 
     def watch(self, *arguments):
         result = call(self, *arguments)
-        sizes.append(len(result) if isinstance(result, bytes) else 0)
+        sizes.extend(sizes_of_samples(result) if isinstance(result, bytes) else ())
         return result
 
+    expected = epoch(dataset, None)[0]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USE_TLS", "1")
         patch.setattr(actors._Relay, "_call", watch)
-        both = [epoch(dataset, remote, persistent_workers=True)[1] for remote in (WORKERS, None)]
-        for turn in itertools.count():
-            if turn and any(sizes):  # the local worker may be through before the actor starts
-                break
-            for one in both:
-                torch.manual_seed(0)
-                one.batches = list(one)
-            torch.testing.assert_close(both[0].batches, both[1].batches, rtol=0, atol=0)
-    return min(filter(None, sizes))
+        while not sizes:  # the local worker may be through before the actor has started
+            torch.testing.assert_close(epoch(dataset)[0], expected, rtol=0, atol=0)
+    return max(sizes)
 
 
 ending = [tv.RandomResizedCrop(64), tv.ToTensor(), tv.Normalize([0.4] * 3, [0.2] * 3)]
 recipe = datasets.ImageFolder(sys.argv[1], tv.Compose(ending))
 wrapped = type("Wrapped", (datasets.ImageFolder,), {})(sys.argv[1], tv.Compose(ending))
 for folder in (recipe, wrapped):
-    assert 3 * 64**2 < least_answer(torch.utils.data.Subset(folder, [0, 2] * 100)) < 4 * 3 * 64**2
+    assert 3 * 64**2 < largest_sample(torch.utils.data.Subset(folder, [0, 2] * 200)) < 4 * 64**2
 
 
 class Cheap:

@@ -137,6 +137,14 @@ def resuming_a_stream(headrace, name):
     iter(loader)
 
 
+def tables_are_offered(headrace, name):
+    import datasets
+    from headrace._plan import offers, settings
+
+    loader = headrace.DataLoader(datasets.Dataset.from_dict({"x": [1, 2]}))
+    assert offers._describe(settings.Settings.of(loader)).parts
+
+
 def the_trainer_keeps_its_order(headrace, name):
     import transformers
 
@@ -182,6 +190,7 @@ WARNED = {
     **dict.fromkeys(
         ("PROFILER", "COLLATION", "SHARED_VALUES", "SIGNALS", "IMAGES"), (nothing_changes, {})
     ),
+    "TABLES": (tables_are_offered, {}),
     "HOOKS": (hooks_run, {}),
     "TRAINER": (the_trainer_keeps_its_order, {}),
     **{
