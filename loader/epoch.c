@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "loader/runtime.h"
+#include "sched/roles.h"
 
 static bool has_chores(const hr_loader *loader) {
     return loader->lost || hr_sched_next_failure(loader->sched) ||
@@ -19,7 +20,7 @@ static bool trainer_is_needed(const hr_loader *loader) {
 static void start_assignments(hr_loader *loader, double now) {
     hr_worker *worker = NULL;
     while ((worker = hr_sched_overrun(loader->sched, now)))
-        if (worker->role == HR_ROLE_PROCESS)
+        if (hr_roles[worker->role].grain > 0) /* it takes chunks */
             hr_process_cut_short(loader, HR_OWNER(worker, hr_process, worker));
     while (!loader->failure.status && (worker = hr_sched_assign(loader->sched, now))) {
         if (worker->role == HR_ROLE_THREAD)

@@ -324,7 +324,7 @@ int cudaStreamDestroy(hr_cuda_stream stream) {
 int cudaStreamWaitEvent(hr_cuda_stream stream, hr_cuda_event event, unsigned flags) {
     (void)flags;
     BEGIN();
-    named(stream)->free_at = later(named(stream)->free_at, event->time ? event->time : -1);
+    named(stream)->free_at = later(named(stream)->free_at, event->time > 0 ? event->time : -1);
     if (event->stream)
         *queue(named(stream), 0) = (operation){.other = event->stream, .until = event->until};
     return end(0);

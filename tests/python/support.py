@@ -197,10 +197,10 @@ def crash():
     ctypes.string_at(0)
 
 
-def run_script(folder, text, *arguments, launcher=()):
+def run_script(folder, text, *arguments, launcher=(), seconds=100):
     forking = 'import multiprocessing; multiprocessing.set_start_method("fork", force=True)\n'
     (folder / "script.py").write_text(text if "__main__" in text else forking + text)
     command = [*launcher, sys.executable, "-W", "ignore", folder / "script.py", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
     assert done.returncode == 0, done.stderr
     return done

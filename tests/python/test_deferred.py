@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from daemons import free_port
 from images import noise
 from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps, JpegImagePlugin
 from support import Computed, assert_same, run_script
@@ -390,6 +391,20 @@ def test_a_daemons_workers_defer_too(daemons):
     [(images, cores)] = daemons.connect()
     assert_same(images, torch.tensor(np.array([make(key)[0] for key in range(4)])))
     assert set(cores) == {"Deferred"}
+
+
+@pytest.mark.parametrize("collate_fn", [None, lambda samples: data.default_collate(samples)])
+@pytest.mark.parametrize("network", [False, True])
+def test_a_daemons_labelled_images_arrive_as_they_were_made(daemons, network, collate_fn):
+    """They cross as bytes, except for the one that is no longer what C has made."""
+
+    def make(key):
+        return floats_of(key)[3 if key == 1 else 0], key
+
+    loader = data.DataLoader(Computed(4, make), 2, collate_fn=collate_fn)
+    url = f"tcp://127.0.0.1:{free_port()}" if network else None
+    daemons.serve(lambda: loader, "--workers", 1, listen=url)
+    assert_same(list(daemons.connect(url)), list(loader))
 
 
 def floats_of(key):

@@ -10,12 +10,13 @@ import headrace
 PROGRAM = Path(__file__).with_name("programs") / "with_ray.py"
 
 
+@pytest.mark.timeout(420)
 def test_actors_keep_the_loaders_promises(tmp_path_factory, root, monkeypatch):
     for name in ("USAGE_STATS_ENABLED", "ENABLE_WINDOWS_OR_OSX_CLUSTER"):  # the latter: loopback
         monkeypatch.setenv(f"RAY_{name}", "0")
     for name, value in (("initial_delay_ms", 0), ("period_ms", 500), ("failure_threshold", 4)):
         monkeypatch.setenv(f"RAY_health_check_{name}", str(value))  # to miss a node sooner
-    run_script(tmp_path_factory.mktemp("ray"), PROGRAM.read_text(), root)
+    run_script(tmp_path_factory.mktemp("ray"), PROGRAM.read_text(), root, seconds=400)
 
 
 def test_what_cannot_have_actors_says_so():

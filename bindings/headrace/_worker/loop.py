@@ -47,7 +47,6 @@ class WorkerLoop:
     """Does the assignments that come through a port."""
 
     takes_batches_as_keys = False
-    _sends_images_as_bytes = True
 
     def __init__(self, config: WorkerConfig, slot: int) -> None:
         self.config = config
@@ -82,7 +81,7 @@ class WorkerLoop:
         if config.jpeg_index is not None:
             config.jpeg_index.open()
         defer_images(config.defers_images, self.warn)
-        _core.send_images_as_bytes(config.defers_images and self._sends_images_as_bytes)
+        _core.send_images_as_bytes(config.defers_images)
         self._may_stack = not config.stacked or collates_as_written(())
         if not config.stacked:
             self._stock_table = dict(self._table)
