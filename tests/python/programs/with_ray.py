@@ -187,17 +187,13 @@ class OnNodes(Witness):
         return key, random.random(), torch.rand(3)
 
 
-def replace_the_node():
+node = CLUSTER.add_node(num_cpus=1, resources={"far": 1}, **SMALL)
+with concurrent.futures.ThreadPoolExecutor() as threads:  # only the main one can add a node
+    training = threads.submit(epoch, OnNodes(), headrace.ray.Workers(1, resources={"far": 1}))
     wait_for(HERE / "stuck")
     CLUSTER.remove_node(node, allow_graceful=False)
     CLUSTER.add_node(num_cpus=1, resources={"far": 1}, **SMALL)
-
-
-node = CLUSTER.add_node(num_cpus=1, resources={"far": 1}, **SMALL)
-with concurrent.futures.ThreadPoolExecutor() as threads:  # a node ends with its thread
-    replaced = threads.submit(replace_the_node)
-    batches, loader = epoch(OnNodes(), headrace.ray.Workers(1, resources={"far": 1}))
-    replaced.result()
+    batches, loader = training.result()
 torch.testing.assert_close(batches, expected, rtol=0, atol=0)
 assert loader.stats().replaced_workers >= 1
 
