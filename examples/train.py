@@ -44,7 +44,7 @@ def main() -> None:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            time.sleep(0.025)  # in the place of a large model on a GPU
+            time.sleep(0.06)  # in the place of a large model on a GPU
         print(f"epoch {epoch}: loss {loss.item():.2f}")
 
 

@@ -1,5 +1,6 @@
 """How many of Ray's actors one trainer can use. Only the cost of relaying is measured."""
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -69,6 +70,7 @@ def _idleness(actors: int, passage: float, seed: int) -> float:
     return _core.simulate(scenario, costs.tobytes()).later
 
 
+@functools.cache
 def _most_actors(passage: float, seed: int) -> int:
     low, high = 0, _MOST_ACTORS + 1
     while high - low > 1:
