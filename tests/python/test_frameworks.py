@@ -89,7 +89,7 @@ def test_an_unedited_script_under_torchrun(tmp_path, outermost):
         assert len(set(shards[0]) & set(shards[1])) == 1  # the sampler's padding
         assert [len(rank["epochs"][epoch]) for rank in ranks] == [8, 8]
     assert keys(ranks[0]["epochs"][0]) != keys(ranks[0]["epochs"][1])
-    assert "[rank 0] Headrace plan" in errors
+    assert "[rank 0] Headrace report" in errors
     assert errors.count("62 samples in 16 batches and 2 epoch(s)") == 2
 
 
@@ -97,7 +97,7 @@ def test_timms_loaders_unedited(tmp_path):
     (results,), errors = run(HEADRACE_RUN, "plain_timm.py", tmp_path)
     epochs = [list(range(12))] * 2
     assert results == {"False": [epochs, True], "True": [epochs, True]}
-    assert errors.count("48 samples in 12 batches") == 1  # one line makes both
+    assert errors.count("24 samples in 6 batches") == 2
 
 
 @pytest.mark.parametrize("count", [1, 2])

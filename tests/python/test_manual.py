@@ -337,7 +337,8 @@ def test_links_into_the_manual_lead_somewhere(name):
         assert not anchor or anchor in anchors, f"{path}#{anchor}"
 
 
-def test_the_tutorials_script_runs_with_its_changes(workplace, tmp_path):
+def test_the_tutorials_script_runs_with_its_changes(workplace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     script = (stand_ins.PROJECT / "examples/train.py").read_text()
     page = (stand_ins.PROJECT / "docs/tutorial.md").read_text()
     for old, new in re.findall(r"(?m)^-(.*)\n((?:\+.*\n)+)", page):

@@ -18,6 +18,7 @@ from support import Computed, Gate, Keys, Noisy, Stateful, assert_same, draw_ran
 from torch.utils import data
 
 from headrace import DataLoader
+from headrace._worker import bound
 
 pytestmark = pytest.mark.usefixtures("start_method")
 
@@ -177,6 +178,11 @@ class Seekable(Noisy):
         self.done = state["done"]
 
 
+def always_take_snapshots(_):
+    """Otherwise the clock decides how many samples a resume makes again."""
+    bound._FREE_SECONDS = 1e9
+
+
 @pytest.mark.parametrize("seekable", [False, True])
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (3, True)])
 def test_an_iterable_dataset_resumes_at_every_batch(tmp_path, seekable, workers, persistent):
@@ -186,7 +192,7 @@ def test_an_iterable_dataset_resumes_at_every_batch(tmp_path, seekable, workers,
         gate.open()
         dataset = Seekable(17, gate) if seekable else Noisy(17)
         options = {"num_workers": workers, "persistent_workers": persistent, "collate_fn": list}
-        return DataLoader(dataset, 2, **options), gate
+        return DataLoader(dataset, 2, worker_init_fn=always_take_snapshots, **options), gate
 
     loader, _ = make("whole")
     list(loader)

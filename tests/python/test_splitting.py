@@ -11,7 +11,7 @@ from torch.utils import data
 
 import datasets
 from headrace import DataLoader
-from headrace._daemon.served_dataset import _fetches_samples
+from headrace._plan.offers import is_made_whole
 from headrace._plan.settings import Settings
 
 
@@ -74,13 +74,13 @@ def test_the_batches_are_torchs_and_the_daemon_agrees(make, splits):
     assert_same(list(loader), list(data.DataLoader(make(), 4, collate_fn=plain)))
     assert ("whole batches" not in str(loader.plan())) == splits
     assert bool(loader.stats().slowest) == splits
-    assert _fetches_samples(Settings.of(loader)) == splits
+    assert is_made_whole(Settings.of(loader)) != splits
 
 
 def test_small_rows_are_read_by_batch():
     loader = DataLoader(photos().select_columns("text"), 4, num_workers=1)
     assert "small rows" in str(loader.plan())
-    assert _fetches_samples(Settings.of(loader))
+    assert not is_made_whole(Settings.of(loader))
 
 
 @pytest.mark.parametrize("was_whole", [False, True])
