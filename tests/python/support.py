@@ -202,5 +202,5 @@ def run_script(folder, text, *arguments, launcher=(), seconds=100):
     (folder / "script.py").write_text(text if "__main__" in text else forking + text)
     command = [*launcher, sys.executable, "-W", "ignore", folder / "script.py", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, f"status {done.returncode}: {done.stderr}"
     return done

@@ -218,3 +218,5 @@ class Unloadable(Witness):
 WORKERS._was_awaited = False
 with pytest.raises(ImportError, match=r"(?s)a Ray actor on .* was starting.*private_code"):
     epoch(Unloadable(until=0))
+
+ray.shutdown()  # before the nodes end, or Ray exits with an error
