@@ -1,12 +1,7 @@
-"""Deferred images against Pillow itself. The hooks are only ever installed in workers, so each
-test runs its function in one of Headrace's and in one of torch's."""
+"""Deferred images against Pillow and torchvision themselves."""
 
-import copy
 import functools
-import io
-import os
 import pickle
-import random
 import sys
 import textwrap
 import threading
@@ -14,17 +9,15 @@ import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from daemons import free_port
+from deferring import attempt, jpeg, opened, same, under_both
 from images import noise
-from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps, JpegImagePlugin
+from PIL import Image, ImageFile, ImageOps, JpegImagePlugin
 from support import Computed, assert_same, run_script
 from torch.utils import data
-from torch.utils._pytree import tree_map
 from torchvision import datasets, transforms
 from torchvision.transforms import functional, v2
 
@@ -32,203 +25,6 @@ from headrace import DataLoader, _core
 from headrace._bench import drop_in, habits, photos
 from headrace._compat.pillow import core_of
 from headrace._ops.recipe import split
-
-PROGRAMS = int(os.environ.get("HEADRACE_PROGRAMS", "600"))
-
-
-def same(sample):
-    return sample
-
-
-def under_both(count, make, **options):
-    """Headrace's loader, once it has given what torch's gives."""
-    options = {"num_workers": 1, "collate_fn": same, **options}
-    ours = DataLoader(Computed(count, make), None, order="torch", **options)
-    results = []
-    for loader in (ours, data.DataLoader(Computed(count, make), None, **options)):
-        torch.manual_seed(0)
-        results.append(list(loader))
-    for key, pair in enumerate(zip(*results, strict=True)):
-        try:
-            assert_same(*pair)
-        except AssertionError as error:
-            raise AssertionError(f"sample {key}: {error}") from None
-    return ours
-
-
-def jpeg(width=97, height=83, mode="RGB", **options):
-    noise(width, height, 1).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
-    return file.getvalue()
-
-
-def opened(file):
-    return Image.open(io.BytesIO(file))
-
-
-def box(rng, image):
-    left, top = rng.randint(-9, image.width), rng.randint(-9, image.height)
-    return left, top, left + rng.choice([-1, 0, 1, 30, 80.5]), top + rng.choice([1, 45, 70])
-
-
-def size(rng, image):
-    return tuple(rng.choice([0, 1, 7, 64, 150, side, side]) for side in image.size)
-
-
-def inner_box(rng, image):
-    def edges(side):
-        places = [0, side, side, rng.randint(-1, side + 1), *(side * rng.random() for _ in "abc")]
-        return sorted(rng.sample(places, 2))
-
-    (left, right), (top, bottom) = map(edges, image.size)
-    return left, top, right, bottom
-
-
-def enhanced(rng, image):
-    enhancer = getattr(ImageEnhance, rng.choice(["Brightness", "Color", "Contrast", "Sharpness"]))(
-        image
-    )
-    if rng.random() < 0.2:
-        image.putpixel((0, 0), 0)
-    if rng.random() < 0.1:
-        return enhancer.degenerate
-    return enhancer.enhance(rng.choice([0, 1, -0.5, 3000, "1", *[rng.uniform(0, 2)] * 4]))
-
-
-def warped(rng, image):
-    matrix = [rng.choice([0, 1, 1, rng.uniform(-2, 2)]) for _ in range(rng.choice([6, 6, 6, 5]))]
-    fill = rng.choice([None, (1, 2, 3), (1, 2, 300), "red", 7])
-    return image.transform(
-        image.size, Image.AFFINE, matrix, rng.choice([0, 1, 2, 3, 3]), fillcolor=fill
-    )
-
-
-def drawn_on(rng, image):
-    earlier = image.copy()
-    rng.choice(
-        [ImageDraw.Draw(image).point, lambda place, ink: image.load().__setitem__(place, ink)]
-    )((0, 0), 1)
-    return rng.choice([earlier, image])
-
-
-def through_access(rng, image):
-    access, copied = image.load(), image.copy()
-    access[0, 0] = 9
-    return copied.getpixel((0, 0)), image.getpixel((0, 0)), access[0, 0]
-
-
-def saved(rng, image):
-    image.save(file := io.BytesIO(), rng.choice(["PNG", "JPEG"]))
-    return file.getvalue()
-
-
-RECORDED = [
-    lambda rng, image: image.convert(rng.choice(["RGB", "RGB", "L", None])),
-    lambda rng, image: image.crop(box(rng, image)),
-    lambda rng, image: image.resize(size(rng, image), rng.choice([None, 0, 1, 2, 3, 4, 99])),
-    lambda rng, image: image.transpose(rng.randrange(8)),
-    lambda rng, image: image.resize(size(rng, image), rng.randrange(4), inner_box(rng, image)),
-    lambda rng, image: ImageOps.fit(image, size(rng, image), rng.randrange(4)),
-    lambda rng, image: image.filter(
-        ImageFilter.GaussianBlur(rng.choice([0, 1, (1, 2), 17, rng.uniform(0, 9)]))
-    ),
-    lambda rng, image: image.rotate(rng.choice([90, rng.uniform(-40, 40)]), rng.choice([0, 2, 3])),
-    lambda rng, image: functional.adjust_hue(image, rng.uniform(-0.55, 0.55)),
-    lambda rng, image: functional.to_tensor(image).numpy().tobytes(),
-    lambda rng, image: rng.choice([copy.copy, ImageOps.exif_transpose, Image.Image.copy])(image),
-    lambda rng, image: image.load() is None,
-    enhanced,
-    warped,
-]
-OTHERS = [
-    lambda rng, image: image.convert(rng.choice(["RGBA", "HSV", "P", "1", "F", "XYZ"])),
-    lambda rng, image: image.resize(
-        (20, 30), 2, rng.choice([None, (1, 2, 9, 9.5)]), rng.choice([None, 2.0])
-    ),
-    lambda rng, image: image.filter(rng.choice([ImageFilter.SMOOTH, ImageFilter.CONTOUR])),
-    lambda rng, image: image.draft(rng.choice(["L", "RGB"]), (20, 20)),
-    lambda rng, image: image.thumbnail((30, 30)),
-    lambda rng, image: image.paste(image.crop((0, 0, 5, 5)), (2, 2)),
-    lambda rng, image: image.putalpha(9),
-    lambda rng, image: image.point(lambda level: 255 - level),
-    lambda rng, image: image.split()[0],
-    lambda rng, image: Image.blend(image, image.transpose(0), 0.3),
-    lambda rng, image: rng.choice([ImageOps.equalize, ImageOps.grayscale, copy.deepcopy])(image),
-    lambda rng, image: ImageOps.exif_transpose(image, in_place=True),
-    lambda rng, image: (image.getbbox(), image.getextrema(), image.histogram(), image.getbands()),
-    lambda rng, image: (image == image.copy(), image.readonly, getattr(image, "tile", 0) == []),
-    lambda rng, image: (getattr(image, "fp", 0) is None, dict(image.getexif()).get(274)),
-    lambda rng, image: (np.asarray(image).tobytes(), image.im.size, image.tobytes("raw", "BGR")),
-    lambda rng, image: pickle.dumps(image),
-    lambda rng, image: image.info.update(note=1),
-    lambda rng, image: rng.choice([image.close, image.verify, image.__exit__])(),
-    drawn_on,
-    through_access,
-    saved,
-]
-
-
-def attempt(action, *arguments):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = action(*arguments)
-        except Exception as error:
-            result = f"{type(error).__name__}: {str(error).partition(' at 0x')[0]}"
-    return result, [str(one.message) for one in caught if one.category is not ResourceWarning]
-
-
-def run_program(files, seed):
-    """What each call gave. The images are looked at only in the end, so that they stay deferred."""
-    rng = random.Random(seed)
-    file = bytearray(rng.choice(files))
-    for _ in range(rng.choice([0, 0, 0, 1, 3])):
-        file[rng.randrange(min(len(file), rng.choice([700, 10**9])))] = rng.choice([0, 255, 77])
-    ImageFile.LOAD_TRUNCATED_IMAGES = rng.random() < 0.2
-    log = [attempt(opened, file[: rng.choice([*[len(file)] * 9, len(file) * 2 // 3])])]
-    for _ in range(rng.randint(1, 7)):
-        images = [result for result, _ in log if isinstance(result, Image.Image)]
-        if images and images[0].width * images[0].height < 10**6:
-            image = rng.choice([images[-1], images[-1], rng.choice(images)])
-            log.append(attempt(rng.choice(rng.choice([RECORDED, RECORDED, OTHERS])), rng, image))
-
-    def described(image):
-        pixels = attempt(image.tobytes) if image.width * image.height < 10**6 else None
-        return type(image).__name__, image.mode, image.size, repr(image.info), pixels
-
-    log = log[::-1] if seed % 2 else log
-    return repr(
-        [(described(one) if isinstance(one, Image.Image) else one, said) for one, said in log]
-    )
-
-
-def made_files():
-    exif = Image.Exif()
-    exif[274] = 6
-    noise(90, 80, 2).save(png := io.BytesIO(), "PNG")
-    kinds = [
-        {},
-        {"subsampling": 0},
-        {"progressive": True},
-        {"exif": exif},
-        {"restart_marker_blocks": 2},
-    ]
-    others = [jpeg(mode="L"), jpeg(mode="CMYK"), jpeg(1, 1), jpeg(3, 400), png.getvalue()]
-    return [*(jpeg(**kind) for kind in kinds), *others]
-
-
-def test_random_programs_agree_with_pillow():
-    files = made_files()
-    stats = under_both(PROGRAMS, lambda seed: run_program(files, seed)).stats()
-    assert stats.images_in_c > PROGRAMS / 8
-
-
-@pytest.mark.parametrize("folder", ["jpeg-forms", "pngsuite"])
-def test_random_programs_agree_on_odd_files(real_data, folder):
-    paths = sorted(
-        path for path in (real_data / folder).rglob("*") if path.suffix in (".jpg", ".png")
-    )
-    files = [path.read_bytes() for path in paths if path.stat().st_size < 60_000]
-    under_both(PROGRAMS, lambda seed: run_program(files, seed))
 
 
 def test_every_colour_turns_as_under_pillow():
@@ -393,59 +189,6 @@ def test_a_daemons_workers_defer_too(daemons):
     assert set(cores) == {"Deferred"}
 
 
-@pytest.mark.parametrize("collate_fn", [None, lambda samples: data.default_collate(samples)])
-@pytest.mark.parametrize("network", [False, True])
-def test_a_daemons_labelled_images_arrive_as_they_were_made(daemons, network, collate_fn):
-    """They cross as bytes, except for the one that is no longer what C has made."""
-
-    def make(key):
-        return floats_of(key)[3 if key == 1 else 0], key
-
-    loader = data.DataLoader(Computed(4, make), 2, collate_fn=collate_fn)
-    url = f"tcp://127.0.0.1:{free_port()}" if network else None
-    daemons.serve(lambda: loader, "--workers", 1, listen=url)
-    assert_same(list(daemons.connect(url)), list(loader))
-
-
-def floats_of(key):
-    """Two views with their own means, a clip, and tensors that are nearly what C has made."""
-    image = opened(jpeg()).convert("RGB").rotate(key)
-    first, second = (
-        transforms.Compose([transforms.ToTensor(), transforms.Normalize([mean], [0.3])])(image)
-        for mean in (0.2, 0.4 + key % 2 / 10)
-    )
-    nudged = second.clone()
-    nudged.numpy().view("i4")[key % 3, -1 - key, -1] += key % 3
-    odd = second.clone()
-    odd[0, 40, key] = [torch.nan, torch.inf, -0.0, 1e30][key % 4]
-    views = second.flip(2), second[:, 1:], second.permute(1, 2, 0).contiguous().permute(2, 0, 1)
-    return second, first, torch.stack([second, nudged]), nudged, odd, *views
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"order": "torch"}, {"collate_fn": list}, {"channels_last": True}]
-)
-def test_floats_that_travel_as_bytes_arrive_with_every_bit(options):
-    def bits(batch):
-        return tree_map(lambda tensor: tensor.contiguous().view(torch.int32), batch)
-
-    dataset, collate = Computed(12, floats_of), options.get("collate_fn")
-    ours = DataLoader(dataset, 3, num_workers=1, **options)
-    assert_same(bits(list(ours)), bits(list(data.DataLoader(dataset, 3, collate_fn=collate))))
-
-
-@pytest.mark.parametrize("stacked", [False, True])
-def test_floats_that_c_has_made_take_a_quarter_of_the_room(stacked):
-    def sizes(_):
-        levels = np.arange(3 * 64 * 64).astype("B").reshape(64, 64, 3)
-        tensor = functional.to_tensor(Image.fromarray(levels))
-        tensor = torch.stack([tensor] * 2) if stacked else tensor
-        return [len(_core.encode(one, True, False)) / one.nbytes for one in (tensor, tensor + 1)]
-
-    [shares] = DataLoader(Computed(1, sizes), None, num_workers=1)
-    assert shares == pytest.approx([0.25, 1], abs=0.01)
-
-
 def test_a_file_may_close_once_it_is_loaded_and_not_before(tmp_path):
     (tmp_path / "a.jpg").write_bytes(jpeg())
 
@@ -561,34 +304,6 @@ def test_each_habit_gives_torchs_batches(name, real_data, tmp_path):
         results.append(list(loader))
     assert_same(*results)
     assert ours.stats().images_in_c == (0 if name in ("tensor_v2", "opencv") else len(paths))
-
-
-SAMPLE_FORMS = [
-    lambda parts, key: parts,
-    lambda parts, key: {"name": str(key), "image": parts[0], "more": [parts[1], key]},
-    lambda parts, key: [parts[0], b"bytes", parts[0][:, : 5 + key]],
-    lambda parts, key: (parts[0], Path("a path")),
-    lambda parts, key: (parts[0], range(key, key + 2)),
-    lambda parts, key: (parts[0], key) if key % 3 else [parts[0], key],
-    lambda parts, key: (parts[0] if key % 3 else parts[0].double(), str(key)),
-]
-
-
-@pytest.mark.parametrize("form", SAMPLE_FORMS)
-def test_a_bound_worker_stacks_images_as_torch_does(form):
-    def outcome(kind, **options):
-        dataset = Computed(8, lambda key: form(floats_of(key * (key < 6)), key))
-        try:
-            batches = list(kind(dataset, 2, num_workers=1, **options))
-        except (RuntimeError, TypeError) as error:
-            return type(error).__name__
-        tensors = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(batches))
-        described = torch.utils._pytree.tree_map_only(
-            torch.Tensor, lambda one: one.numpy().tobytes(), batches
-        )
-        return described, [(one.shape, one.stride(), one.dtype) for one in tensors]
-
-    assert outcome(DataLoader, order="torch") == outcome(data.DataLoader)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
