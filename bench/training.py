@@ -209,7 +209,7 @@ def run(
     note: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> dict[str, Any]:
     """`note` is given the results each time that they have grown."""
-    from torchvision.models import resnet50
+    from torchvision.models import resnet18, resnet50
 
     ends, device = time.monotonic() + seconds, _find_device()
     on_gpu = device.type == "cuda"
@@ -224,19 +224,24 @@ def run(
     }
 
     def cases() -> Iterator[_Case]:
-        resnet, labelled = _Trainer(resnet50(), device), paths[:_CLASSES]
+        resnet, light = (
+            _Trainer(make().to(memory_format=torch.channels_last), device)
+            for make in (resnet50, resnet18)
+        )
+        labelled = paths[:_CLASSES]
         own, folder = habits.own_class(labelled, scratch)[0], photos.imagenet_recipe(labelled)
         yield _Case("ResNet-50, a dataset of one's own", resnet, size.photos, own, own)
         yield _Case("ResNet-50, ImageFolder", resnet, size.photos, folder, folder)
         rate = next(iter(results["models"].values()))[RESIDENT]["samples_per_second"]
         trace = _long_tailed(rate)
         yield _Case("ResNet-50, a long-tailed trace", resnet, size.photos, trace, trace)
+        yield _Case("ResNet-18, a dataset of one's own", light, 2 * size.photos, own, own)
         volumes, unet = workloads.load("volumes"), _Trainer(models.UNet3d(size.widths, 3), device)
         (scratch / "training").mkdir()
         pair = volumes.datasets(masks, scratch / "training", size.side)
         yield _Case("3D U-Net", unet, volumes.BATCH_SIZE, *pair)
 
-    for left, case in zip(range(4, 0, -1), cases(), strict=True):
+    for left, case in zip(range(5, 0, -1), cases(), strict=True):
         rows = results["models"][case.name] = {}
         for name, row in _compare(case, size.most_steps, (ends - time.monotonic()) / left):
             rows[name] = row

@@ -164,6 +164,14 @@ static PyObject *port_finish(PyObject *self, PyObject *arguments) {
     return status ? leave(status, &error) : Py_NewRef(Py_None);
 }
 
+static PyObject *port_disown(PyObject *self, PyObject *unused) {
+    (void)unused;
+    hr_port *port = &((port_object *)self)->port;
+    port->mapping = (hr_mapping){.file = port->mapping.file}; /* a child has no segments */
+    hr_port_close(port);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *port_retry(PyObject *self, PyObject *unused) {
     (void)unused;
     hr_port *port = port_of(self, false);
@@ -233,6 +241,7 @@ static PyMethodDef methods[] = {{"discount", port_discount, METH_O, NULL},
                                 {"finish", port_finish, METH_VARARGS, NULL},
                                 {"tasks", port_tasks, METH_NOARGS, NULL},
                                 {"relay", port_relay, METH_O, NULL},
+                                {"disown", port_disown, METH_NOARGS, NULL},
                                 {"retry", port_retry, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 

@@ -779,6 +779,9 @@ class Port:
     def relay(self, stream: int, /) -> bool:
         """hr_relay, until the loader is gone. Whether the remote worker is then idle."""
 
+    def disown(self) -> None:
+        """In a forked child, which would otherwise keep the arena alive."""
+
     def discount(self, seconds: float, /) -> None:
         """That much of the claimed task's time was not its own."""
 

@@ -280,7 +280,13 @@ def test_what_is_kept_stays_within_the_budget(daemons):
     assert (served["kept"], served["budget_bytes"]) == (29, 4_000_000)
 
 
-def test_random_samples_are_not_kept(daemons):
-    daemon = daemons.serve(lambda: data.DataLoader(Rows(), 4), "--keep", "data")
+@pytest.mark.parametrize("source", ["samples", "whole batches"])
+def test_random_samples_are_not_kept(daemons, source):
+    def make():
+        if source == "samples":
+            return data.DataLoader(Rows(), 4)
+        return data.DataLoader(range(4), batch_sampler=[[0, 1]], collate_fn=lambda _: torch.rand(2))
+
+    daemon = daemons.serve(make, "--keep", "data")
     assert daemon.wait() == 2
     assert "its samples are random" in daemon.log.read_text()

@@ -191,7 +191,7 @@ def test_the_proof_runs_from_the_wheel_alone_and_goes_into_the_manual(root, tmp_
     assert code == 0
     assert "test_batches_come_from_the_daemon" in logs
     cases = results["training"]["models"].values()
-    assert [set(rows) for rows in cases] == [{training.RESIDENT, *training.LOADERS}] * 4
+    assert [set(rows) for rows in cases] == [{training.RESIDENT, *training.LOADERS}] * 5
 
     project = tmp_path_factory.mktemp("project")
     (project / "README.md").write_text("<!-- figures: training -->\n<!-- end -->")

@@ -106,6 +106,9 @@ datasets:
         ("{folder: ., images: &a [*a]}", "a step is"),
         ("{folder: absent, images: []}", "absent.*No such file"),
         ("{folder: ., speech: {}}", "holds no"),
+        ("{folder: ., keep: true, images: [Resize: 8, RandomVerticalFlip]}", "has random steps"),
+        ("{folder: ., keep: true, speech: {time_masks: 1}}", "has random steps"),
+        ("{folder: ., keep: true, volumes: {masks: ., crop: 8}}", "has random steps"),
         ("{folder: ~, images: []}", "needs a folder"),
         ("{folder: 'null', images: []}", "null.*No such file"),
         ("{<<: 3}", "<< takes a mapping"),
@@ -137,7 +140,7 @@ listen: ipc://socket
 token_file: null
 shared: &shared {{folder: ~/{root.name}, batch_size: 2, images: [CenterCrop: 8, ToTensor: ~]}}
 datasets:
-  plain: &plain {{<<: *shared, cache: ~, speech: null}}
+  plain: &plain {{<<: *shared, cache: ~, speech: null, keep: true}}
   own: {{batch_size: 3, <<: *plain}}
   first: {{<<: [{{<<: {{batch_size: 6}}}}, *plain]}}
   unset: {{<<: *plain, batch_size: NULL}}

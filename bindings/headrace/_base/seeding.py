@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from headrace._compat.processes import when_cuda_starts
+
 FIRST_VERSION, VERSION = 1, 2  # of the seeds; the first had no salts
 # The first salts are those of random, NumPy and torch; 0 where the generator was left alone.
 GLOBAL, TORCH = range(3), 2
@@ -107,13 +109,22 @@ class Seeder:
         if len(rest) != len(owned):  # this worker's dataset is not like worker 0's
             rest = owned_digests(owned)
         self._owned = list(zip(owned, rest, strict=True))
+        self._torchs_seed = torch.initial_seed()
+        when_cuda_starts(self._seed_gpus)
+
+    def _seed_gpus(self) -> None:
+        for generator in torch.cuda.default_generators:
+            generator.manual_seed(self._torchs_seed)
 
     def seed(self, usual: int, fixed: int) -> None:
         python, numpy, torchs = self._salts
         random.seed(fixed ^ python if python else usual)
         # NumPy and torch run the same generator on 32 bits of seed, so each gets its own half.
         np.random.seed((fixed ^ numpy if numpy else usual) >> 32)
-        torch.default_generator.manual_seed((fixed ^ torchs if torchs else usual) & self._mask)
+        self._torchs_seed = (fixed ^ torchs if torchs else usual) & self._mask
+        torch.default_generator.manual_seed(self._torchs_seed)
+        if torch.cuda.is_initialized():  # as it may be in a spawned worker
+            self._seed_gpus()
         for generator, salt in self._owned:
             _seed(generator, fixed ^ salt)
 

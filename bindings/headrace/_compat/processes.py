@@ -22,6 +22,7 @@ WORKERS = Probe(
     {
         _WORKER: "_generate_state _worker_info WorkerInfo",
         "torch": "UntypedStorage._new_shared Tensor._make_subclass _C.DisableTorchFunctionSubclass",
+        "torch.cuda": "_lazy_call",
         "torch.storage": "self._untyped_storage self._internal",
         "multiprocessing.process": "_children",
         **({"concurrent.futures.thread": "_threads_queues"} if sys.version_info < (3, 12) else {}),
@@ -33,6 +34,11 @@ SHARED_VALUES = Probe(
 )
 
 ExceptionWrapper: Any = find("torch._utils", "ExceptionWrapper")
+
+
+def when_cuda_starts(seed: Callable[[], None]) -> None:
+    """It takes the place of the seeding that torch.manual_seed has left for that moment."""
+    torch.cuda._lazy_call(seed, seed_all=True)
 
 
 def wrap_exception(where: str, longest: int | None = None) -> Any:

@@ -72,13 +72,13 @@ def _check(settings: Settings) -> None:
 class ServedDataset:
     def __init__(self, given: Settings, workers: int, seed: int, keep: bool) -> None:
         _check(given)
-        if keep and is_seen_to_be_random(given):
-            raise ValueError("its samples are random, and --keep would give each epoch the same")
         self._seed, self._options, self._keep = seed, given.options, keep
         self._offer = offers.offer_of(given)
         self._whole = type(given.batch_sampler) is not data.BatchSampler or offers.is_made_whole(
             given
         )
+        if keep and is_seen_to_be_random(given, self._whole):
+            raise ValueError("its samples are random, and --keep would give each epoch the same")
         self.drawer: Drawer | None = None
         if self._whole and given.options.tolerant:
             raise ValueError("its batches are made whole, so on_error can only be 'raise'")

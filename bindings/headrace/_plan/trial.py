@@ -112,9 +112,9 @@ def _varies(settings: Settings) -> bool:
     return any(any(differences(first, one, "")) for one in others)
 
 
-def is_seen_to_be_random(settings: Settings) -> bool:
+def is_seen_to_be_random(settings: Settings, with_collation: bool) -> bool:
     with contextlib.suppress(TimeoutError):
-        unmixed = settings.replace(collate_fn=lambda samples: samples)
+        tried = settings if with_collation else settings.replace(collate_fn=lambda samples: samples)
         context = multiprocessing.get_context("fork")
-        return bool(child.ask(_varies, unmixed, context=context, seconds=_SECONDS))
+        return bool(child.ask(_varies, tried, context=context, seconds=_SECONDS))
     return False

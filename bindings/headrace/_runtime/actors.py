@@ -32,6 +32,7 @@ _SECONDS_TO_START = 30
 _POLL_SECONDS = 0.1
 
 _warn_once = functools.cache(warn)
+_unreachable: set[str] = set()  # hosts; each try would cost their actors seconds
 
 
 @functools.cache
@@ -85,6 +86,7 @@ class _Relay(Worker):
         ours, self._end = socket_pair()
         super().__init__(ours, None, slot)
         self.sockets = [self._end]
+        self.port: _core.Port | None = None
         self.host, self.cause = "", ""
         self.started, self._stopping = threading.Event(), False
         self._workers, self._stacked = workers, stacked
@@ -125,9 +127,10 @@ class _Relay(Worker):
         """None if the actor cannot be reached, or if the cluster's traffic is to be encrypted."""
         if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
             return None
-        if (door := self._call(self._actor.listen)) is None:
+        if self.host in _unreachable or (door := self._call(self._actor.listen)) is None:
             return None
-        self._start_call(self._actor.serve).add_done_callback(self._note_death)
+        serving, stream = self._start_call(self._actor.serve), None
+        serving.add_done_callback(self._note_death)
         with contextlib.suppress(OSError):
             stream = socket.create_connection(door.address, SECONDS_TO_CONNECT)
             self.sockets.append(stream)
@@ -136,6 +139,12 @@ class _Relay(Worker):
             if is_next(stream, door.answer):
                 return stream
             _hang_up(stream)
+        if stream is not None and self._stopping:
+            raise SystemExit
+        # Until the actor gives up, it takes no other call. This raises if it has died.
+        serving.result(2 * SECONDS_TO_CONNECT)
+        if stream is None:
+            _unreachable.add(self.host)
         _warn_once(
             "a Ray actor cannot be reached directly, so its samples go through Ray's calls, which "
             "take much more of the trainer's CPU; allow TCP to the actors' machines"
@@ -164,11 +173,11 @@ class _Relay(Worker):
             far.settimeout(None)
             threading.Thread(target=self._pass_through_ray, args=(far,), daemon=True).start()
         stream.settimeout(None)
-        port = _core.Port(self._end.fileno(), self._stacked)
+        self.port = _core.Port(self._end.fileno(), self._stacked)
         self.started.set()
         if not self._stopping:
             self._is_idle = False  # one that is still starting outlives a short epoch
-            self._is_idle = port.relay(stream.fileno()) and not self.cause
+            self._is_idle = self.port.relay(stream.fileno()) and not self.cause
 
     def _run(self, config: Any, slot: int) -> None:
         try:
@@ -178,6 +187,7 @@ class _Relay(Worker):
         except Exception as error:
             self.cause, self._is_idle = self.cause or _describe(error), False
         finally:
+            self.port = None
             _hang_up(*self.sockets)
             for one in self.sockets:
                 one.close()
@@ -241,6 +251,8 @@ class Actors:
         for relay in self.workers.values():
             for one in relay.sockets:
                 one.close()
+            if relay.port is not None:
+                relay.port.disown()
 
     def stop(self) -> None:
         """The runtime has closed their channels."""

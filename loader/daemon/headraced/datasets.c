@@ -16,6 +16,7 @@ typedef struct described {
     const char *folder, *masks;
     yaml_node_t *images, *speech, *volumes;
     uint64_t cache;
+    bool is_random;
     hr_routine *routine;
     const char *const *extensions;
 } described;
@@ -26,6 +27,18 @@ static const char *const images[] = {".jpg", ".jpeg", ".png",  ".ppm",  ".bmp",
 static const char *const sounds[] = {".wav", ".flac", ".ogg",  ".opus",
                                      ".mp3", ".aif",  ".aiff", NULL};
 static const char *const volumes[] = {".npy", ".nii", ".nii.gz", NULL};
+
+static bool has_random_step(const hr_image_recipe *recipe) {
+    for (size_t index = 0; index < recipe->step_count; index++) {
+        const hr_image_step *step = &recipe->steps[index];
+        hr_step_kind kind = step->kind;
+        if (kind != HR_STEP_RESIZE && kind != HR_STEP_RESIZE_SHORTER && kind != HR_STEP_PAD &&
+            kind != HR_STEP_CENTER_CROP && kind != HR_STEP_GRAYSCALE &&
+            (kind != HR_STEP_GAUSSIAN_BLUR || step->scale[0] < step->scale[1]))
+            return true;
+    }
+    return false;
+}
 
 static hr_status make_routine(hr_document *document, described *self, hr_store_file store) {
     hr_image_recipe image;
@@ -38,6 +51,10 @@ static hr_status make_routine(hr_document *document, described *self, hr_store_f
     if (status)
         return status;
     self->extensions = self->images ? images : self->speech ? sounds : volumes;
+    self->is_random = self->images ? has_random_step(&image)
+                      : self->speech
+                          ? speech.frequency_masks || speech.time_masks
+                          : volume.sides[0] || volume.flip + volume.brighten + volume.add_noise > 0;
     hr_error cause;
     status = self->images   ? hr_image_routine(&self->routine, &image, store, &cause)
              : self->speech ? hr_speech_routine(&self->routine, &speech, &cause)
@@ -180,6 +197,10 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
     hr_source *source = NULL;
     hr_error cause;
     status = make_routine_with_store(document, &self);
+    if (!status && served->keep && self.is_random)
+        status = hr_document_fail(document, name,
+                                  "%s has random steps, and keep would give each epoch the same",
+                                  served->name);
     if (!status && (open_files(&self, &source, served, &cause) ||
                     hr_loader_create(&served->loader, source, &settings, &cause)))
         status = hr_document_fail(document, name, "%s: %s", served->name, cause.message);

@@ -210,6 +210,34 @@ torch.testing.assert_close(batches, epoch(Photo(until=0), None, native=False)[0]
 assert loader.stats().images_in_c == 24
 
 
+def arenas():
+    held = (os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+    return sum("memfd:headrace " in path for path in held)
+
+
+batches = iter(headrace.DataLoader(Witness(), 4, num_workers=1, prefetch_factor=24, remote=WORKERS))
+next(batches)
+assert arenas() >= 2  # the loader's, and the relay's
+if not (child := os.fork()):
+    os._exit(arenas())
+assert os.waitpid(child, 0)[1] == 0
+del batches
+
+
+def refuse(address, *_):
+    refused.append(address)
+    raise ConnectionRefusedError
+
+
+refused = []
+with pytest.MonkeyPatch.context() as patch:
+    patch.setattr(actors.socket, "create_connection", refuse)
+    with pytest.warns(UserWarning, match="cannot be reached directly"):
+        epochs = [epoch(Witness())[0] for _ in range(2)]
+torch.testing.assert_close(epochs, [expected] * 2, rtol=0, atol=0)
+assert len(refused) == 1
+
+
 class Unloadable(Witness):
     def __setstate__(self, state):
         raise ImportError("no module named private_code")
