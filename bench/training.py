@@ -80,8 +80,9 @@ class _Trainer:
         self.model, self.device = model.to(device), device
         self.optimiser = torch.optim.SGD(self.model.parameters(), 1e-3, 0.9)
 
-    def run_epoch(self, batches: Iterable[Any], deadline: float) -> tuple[float, float]:
-        """Samples a second, and idleness. Copying a batch counts as waiting for it."""
+    def run_epoch(self, batches: Iterable[Any], deadline: float) -> tuple[float, ...]:
+        """Samples a second, idleness, and the wait for the first batch. Copying a batch counts as
+        waiting for it."""
         clock, samples, loss = _Clock(self.device), 0, torch.zeros(())
         clock.mark()
         for batch in batches:
@@ -102,7 +103,7 @@ class _Trainer:
         spans = clock.spans()
         if not math.isfinite(loss.item()):
             raise BenchError("the loss is not finite")
-        return samples / sum(spans), sum(spans[::2]) / sum(spans)
+        return samples / sum(spans), sum(spans[::2]) / sum(spans), spans[0]
 
     def measure(self, batches: Iterable[Any], seconds: float) -> dict[str, float]:
         """Whole epochs after a first one, as in a real job. A slow loader's are cut short."""
@@ -112,8 +113,8 @@ class _Trainer:
         each = (time.monotonic() - started) / 2
         while len(epochs) + 1 < _MOST_EPOCHS and time.monotonic() + each < ends:
             epochs.append(self.run_epoch(batches, math.inf))
-        rate, idleness = map(statistics.median, zip(*epochs, strict=True))
-        return {"samples_per_second": rate, "idleness": idleness}
+        rate, idleness, first = map(statistics.median, zip(*epochs, strict=True))
+        return {"samples_per_second": rate, "idleness": idleness, "first_batch_seconds": first}
 
 
 class _LongTailed(traces.Sleeper):
@@ -175,7 +176,11 @@ def _compare(case: _Case, most_steps: int, seconds: float) -> Iterator[tuple[str
     for name in LOADERS:
         dataset = case.ours if name == HEADRACE else case.theirs
         loader = _loader(name, dataset, size, min(max(int(steps), 2), most_steps), trainer.device)
-        yield name, trainer.measure(loader, each)
+        row: dict[str, Any] = trainer.measure(loader, each)
+        yield (
+            name,
+            row | ({"report": f"{loader.plan()}\n{loader.report()}"} if name == HEADRACE else {}),
+        )
         del loader
 
 

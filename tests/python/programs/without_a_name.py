@@ -48,7 +48,8 @@ def take_away(module, path, functions):
     old = path.rpartition(".")[2]
     library, new = module.partition(".")[0], f"{old}_renamed"
     family = (module,) if old in ONLY_IN_THEIR_MODULE else FAMILIES.get(library, (library,))
-    family = (module,) if library in ("transformers", "datasets") else family
+    stands_alone = library in ("transformers", "datasets") or module == "torch.cuda"
+    family = (module,) if stands_alone else family
     for function in functions:
         if str(function.__globals__.get("__name__")).startswith(family):
             function.__code__ = with_new_name(function.__code__, old, new)
