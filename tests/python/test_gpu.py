@@ -19,7 +19,7 @@ from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory
 from torchvision import transforms as tv
 
-from headrace import DataLoader, _core, _gpu_tests
+from headrace import DataLoader, _core, _gpu_tests, ops
 from headrace._bench import manual, training
 from headrace._gpu_tests import Nested
 from headrace._runtime import device as devices
@@ -345,3 +345,35 @@ def test_the_prototypes_are_those_of_the_real_headers():
     subprocess.run(
         ["c++", "-std=c++17", "-fsyntax-only", *stand_ins.INCLUDES, *includes, source], check=True
     )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"order": "torch"}, {"collate_fn": ops.PaddedBatch(), "order": "torch"}]
+)
+def test_torchs_default_device_moves_no_batch(options):
+    """A forked worker could not use it, if it were a GPU."""
+    dataset = data.TensorDataset(torch.rand(8, 3, 4, 4))
+    expected = list(data.DataLoader(dataset, 4, collate_fn=options.get("collate_fn")))
+    options = {"worker_init_fn": lambda _: torch.set_default_device("meta"), **options}
+    batches = iter(DataLoader(dataset, 4, num_workers=1, **options))
+    with torch.device("meta"):
+        found = list(batches)
+    assert_same(found, expected)
+
+
+def test_a_workers_gpu_is_seeded_for_each_sample_from_the_one_that_starts_it():
+    def draw(key):
+        if not torch.cuda.default_generators:  # what torch does at the GPU's first use
+            torch.cuda.default_generators = (torch.Generator(),)
+            for call, _ in filter(None, torch.cuda._lazy_seed_tracker.get_calls()):
+                call()
+            torch.cuda.is_initialized = lambda: True
+        return torch.cuda.default_generators[0].initial_seed(), torch.initial_seed()
+
+    def forget_gpus(_):
+        torch.cuda.default_generators = ()
+
+    loader = DataLoader(Computed(8, draw), 8, num_workers=2, worker_init_fn=forget_gpus)
+    ((gpus, cpus),) = loader
+    assert gpus.tolist() == cpus.tolist()
+    assert len(set(gpus.tolist())) == 8

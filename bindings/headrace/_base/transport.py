@@ -54,7 +54,7 @@ class Stack:
         return torch.stack(self.parts())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return torch.as_tensor, (self.make(),)
+        return torch.detach, (self.make(),)
 
 
 def _tensor_at(index: int) -> torch.Tensor:

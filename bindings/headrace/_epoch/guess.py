@@ -42,8 +42,7 @@ class NextEpochGuess:
         if type(sampler) is data.DistributedSampler:
             sampler.set_epoch((self._epoch or 0) + self._stride)
         elif type(sampler) is data.RandomSampler:
-            generator = torch.Generator()
-            generator.set_state((sampler.generator or torch.default_generator).get_state())
+            generator = (sampler.generator or torch.default_generator).clone_state()
             if sampler.generator is None:
                 generator.manual_seed(
                     int(torch.empty((), dtype=torch.int64).random_(generator=generator))

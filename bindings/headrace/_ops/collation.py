@@ -56,7 +56,7 @@ class PaddedBatch:
                     f"{first.dtype} of shape {tuple(first.shape)} cannot be padded together with "
                     f"{array.dtype} of shape {tuple(array.shape)}"
                 )
-        sizes = torch.tensor([[array.shape[axis] for axis in axes] for array in arrays])
+        sizes = torch.from_numpy(np.array([[one.shape[axis] for axis in axes] for one in arrays]))
         shape = list(first.shape)
         for axis, longest in zip(axes, sizes.amax(0).tolist(), strict=True):
             shape[axis] = longest + -longest % self.multiple
@@ -72,7 +72,10 @@ class PaddedBatch:
             raise TypeError(
                 f"PaddedBatch pads a first field of arrays, not {type(first[0]).__name__}"
             )
-        arrays = [torch.as_tensor(array).as_subclass(torch.Tensor) for array in first]
+        tensors = (
+            one if torch.is_tensor(one) else torch.as_tensor(one, device="cpu") for one in first
+        )
+        arrays = [tensor.as_subclass(torch.Tensor) for tensor in tensors]
         return *self._pad(arrays), *(
             data.default_collate(list(field))
             if type(field[0]) in (bool, int, float)

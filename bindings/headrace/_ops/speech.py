@@ -18,7 +18,7 @@ _LARGEST_WAVE = 2**30
 
 
 def _as_wave(waveform: Any, rate: int) -> Place:
-    samples = torch.as_tensor(waveform).detach().cpu()
+    samples = torch.as_tensor(waveform, device="cpu").detach()
     if not samples.is_floating_point() or samples.dim() not in (1, 2):
         raise ValueError("a waveform has floats, in the shape (samples,) or (channels, samples)")
     channels = len(samples) if samples.dim() == 2 else 1

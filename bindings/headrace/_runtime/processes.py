@@ -8,6 +8,7 @@ and a changed dataset.
 import contextlib
 import errno
 import functools
+import gc
 import itertools
 import multiprocessing
 import multiprocessing.connection
@@ -93,6 +94,7 @@ def _fork_worker(config: WorkerConfig, slot: int, sockets: WorkerSockets) -> Any
 
 
 def _run_template(config: WorkerConfig, control: socket.socket, stacks: socket.socket) -> None:
+    gc.freeze()  # the trainer's garbage may hold CUDA's objects, which a child cannot free
     shed_signal_handlers()
     forget_thread_pools()
     multiprocessing.current_process().daemon = False  # or it may have no children

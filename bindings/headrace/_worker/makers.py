@@ -52,6 +52,6 @@ class GatheredMaker(IndexedMaker):
     def make(self, keys: Sequence[Any]) -> Any:
         if not all(type(key) is int for key in keys) or min(keys, default=-1) < 0:
             return super().make(keys)
-        rows = torch.tensor(keys)
+        rows = torch.tensor(keys, device="cpu")
         batch = [tensor.index_select(0, rows) for tensor in self.dataset.tensors]
         return to_channels_last(batch) if isinstance(self.collate_fn, ChannelsLast) else batch
