@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import operator
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,9 +15,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from headrace._base.arguments import check_writable
+from headrace._base.machine import stolen_and_busy
 
 from . import traces
-from .context import Context, describe_machine
+from .context import Context, describe_machine, describe_theft
 from .loaders import MissingError
 from .suites import SUITES
 
@@ -72,8 +74,11 @@ def run(options: argparse.Namespace) -> None:
         for name in suites:
             try:
                 with progress:
+                    before = stolen_and_busy()
                     results[name] = SUITES[name].run(context)
-                out.print(*SUITES[name].tables(results[name]), "")
+                    stolen, busy = map(operator.sub, stolen_and_busy(), before)
+                results.setdefault("stolen", {})[name] = share = stolen / max(busy, 1)
+                out.print(*SUITES[name].tables(results[name]), describe_theft(share), "")
             except MissingError as error:
                 if options.suite:
                     raise

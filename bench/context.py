@@ -15,6 +15,8 @@ import headrace
 
 from . import photos
 
+_MUCH_STOLEN = 0.02
+
 
 def describe_machine() -> dict[str, Any]:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
@@ -26,6 +28,11 @@ def describe_machine() -> dict[str, Any]:
         "torch": str(torch.__version__),
         "headrace": headrace.__version__,
     }
+
+
+def describe_theft(share: float) -> str:
+    """A guest whose host is busy wakes late, which shows as idleness."""
+    return f"The host gave {share:.0%} of the CPU time to other guests." * (share >= _MUCH_STOLEN)
 
 
 @dataclass

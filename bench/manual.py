@@ -14,6 +14,7 @@ from typing import Any
 from rich.table import Table
 
 from . import drop_in, plots, traces
+from .context import describe_theft
 from .loaders import HEADRACE, TORCH, TORCH_TUNED
 from .suites import SUITES
 
@@ -124,6 +125,7 @@ def _block(name: str, results: dict[str, Any], page: str) -> str | None:
     )
     is_named = _hardware(results) in _PLACE.sub("", page)
     source = f"From `{command}`" + ("." if is_named else f" ({_hardware(results)}).")
+    source = f"{source} {describe_theft(results.get('stolen', {}).get(name, 0))}".rstrip()
     source += "".join(
         f" Its {stage}: {outcome}." for stage, outcome in results.get("proof", {}).items()
     )

@@ -61,6 +61,24 @@ class Nested(data.Dataset[Any]):
         return {"large": large, "inner": [large.flip(0).half(), key, f"name {key}"]}
 
 
+class Large(data.Dataset[Any]):
+    """A batch's copy takes long enough for a missing wait to show."""
+
+    def __len__(self) -> int:
+        return 640
+
+    def __getitem__(self, key: int) -> Any:
+        return torch.full((1 << 19,), key, dtype=torch.int32), key
+
+
+class GpuNoise(data.Dataset[Any]):
+    def __len__(self) -> int:
+        return 12
+
+    def __getitem__(self, key: int) -> Any:
+        return torch.rand((), device="cuda")
+
+
 def ragged(samples: list[Any]) -> Any:
     """Of another size each time, and not contiguous."""
     first = samples[0]["inner"][1]
@@ -270,6 +288,33 @@ class OnlyOnRealGpu(unittest.TestCase):
         environment = {**os.environ, "LOCAL_RANK": str(last)}
         said = subprocess.check_output([sys.executable, "-c", _LAST_RANK], env=environment)
         assert said.decode().split() == [f"{{{last}}}", f"[{last}]"]
+
+    def test_large_batches_arrive_whole_whether_the_gpu_or_the_copy_is_late(self) -> None:
+        ways: list[dict[str, Any]] = [{"device": "cuda"}, {"pin_memory": True}]
+        for options, cycles in itertools.product(ways, (0, 10_000_000)):
+            wrong = []
+            for rows, keys in DataLoader(Large(), 16, True, num_workers=3, **options):
+                torch.cuda._sleep(cycles)
+                keys = keys.cuda(non_blocking=True)[:, None]
+                wrong.append((rows.cuda(non_blocking=True) != keys).sum())
+            assert list(map(int, wrong)) == [0] * 40, (options, cycles)
+
+    def test_without_workers_the_gpus_generator_is_used_as_under_torch(self) -> None:
+        found = []
+        for kind in (data.DataLoader, DataLoader):
+            torch.manual_seed(0)
+            found.append([*kind(GpuNoise(), 4, shuffle=True), torch.rand(4, device="cuda")])
+        torch.testing.assert_close(found[0], found[1], rtol=0, atol=0)
+
+    def test_a_spawned_workers_draws_on_the_gpu_depend_only_on_the_sample(self) -> None:
+        found = []
+        for workers in (1, 2):
+            torch.manual_seed(0)
+            loader = DataLoader(GpuNoise(), 4, num_workers=workers, multiprocessing_context="spawn")
+            found.append(torch.cat(list(loader)))
+        assert found[0].is_cuda
+        assert torch.equal(found[0], found[1])
+        assert len(found[0].unique()) == 12
 
     def test_a_graph_is_captured_while_the_loader_works(self) -> None:
         expected = [int(batch["large"].sum()) for batch in data.DataLoader(Nested(), 4)]

@@ -11,6 +11,7 @@ from support import Computed
 
 from headrace import DataLoader, _cli
 from headrace._bench import loaders, manual, processes, suites, traces, turns
+from headrace._bench.context import describe_machine
 
 FIGURES = {
     *("idleness", "samples_per_second", "cpu_seconds_for_a_sample", "memory_bytes"),
@@ -103,3 +104,12 @@ def test_the_demo_fits_one_screen(root, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert (len(lines) <= 24, max(map(len, lines)) <= 80) == (True, True)
     assert "1 of 1 batches equal torch's" in "".join(lines)
+
+
+def test_figures_from_a_busy_host_say_so(tmp_path):
+    figures = loaders.against_limits({"growth": (1, 2)})
+    results = {"machine": describe_machine(), "repeats": 1, "endurance": {"figures": figures}}
+    for stolen, is_said in ((0.18, True), (0.001, False)):
+        (tmp_path / "README.md").write_text("<!-- figures: endurance -->\n<!-- end -->")
+        manual.rewrite(results | {"stolen": {"endurance": stolen}}, tmp_path)
+        assert (f"The host gave {stolen:.0%}" in (tmp_path / "README.md").read_text()) == is_said

@@ -1,6 +1,7 @@
 """Workers die, and the epoch is complete all the same."""
 
 import contextlib
+import functools
 import multiprocessing.forkserver
 import os
 import random
@@ -27,10 +28,10 @@ def kill_self(number=signal.SIGKILL):
     os.kill(os.getpid(), number)
 
 
-def die_leaving_a_child():
+def die_leaving_a_child(mark):
     if os.fork():
         os._exit(7)
-    eventually(lambda: not os.path.exists(os.environ["HEADRACE_TEST_MARK"]))
+    eventually(lambda: not mark.exists())
     os._exit(0)
 
 
@@ -45,10 +46,10 @@ def die_leaving_a_child():
         (die_leaving_a_child, "exited with status 7"),
     ],
 )
-def test_a_sample_that_always_kills_its_worker_costs_its_batch(act, text, tmp_path, monkeypatch):
+def test_a_sample_that_always_kills_its_worker_costs_its_batch(act, text, tmp_path):
     mark = tmp_path / "mark"
     mark.touch()
-    monkeypatch.setenv("HEADRACE_TEST_MARK", str(mark))
+    act = functools.partial(act, mark) if act is die_leaving_a_child else act
     iterator = iter(DataLoader(failing_at(5, act), 4, num_workers=2))
     assert flatten([next(iterator)]) == [0, 1, 2, 3]
     with pytest.raises(RuntimeError, match=f"{text}.* while loading sample 5"):

@@ -115,3 +115,10 @@ def test_a_list_that_workers_copy_is_named(kind):
     dataset.paths = kind([f"{number:0200}" for number in range(100_000)])
     list(loader := DataLoader(dataset, num_workers=1))
     assert ("dataset.paths has 100,000 Python objects" in loader.report()) == (kind is list)
+
+
+def test_the_timeline_does_not_call_a_whole_batch_collation(tmp_path):
+    loader = DataLoader(range(8), 4, num_workers=1, order="torch")
+    list(loader)
+    loader.report(html=tmp_path / "page.html")
+    assert "<title>loading and collation of 4: " in (tmp_path / "page.html").read_text()

@@ -111,13 +111,18 @@ def _container(root: Path) -> str | None:
     return names[0] if names else declared[0] if declared else None
 
 
-def _steal_share(root: Path) -> float | None:
+def stolen_and_busy(root: Path = Path("/")) -> tuple[int, int]:
+    """Clock ticks since boot. The second includes the first."""
     found = re.match(r"cpu((?: +[0-9]{1,20}){8})", _text(root / "proc/stat"))
     if not found:
-        return None
+        return 0, 0
     user, nice, system, _, _, interrupts, soft_interrupts, steal = map(int, found[1].split())
-    busy = user + nice + system + interrupts + soft_interrupts + steal
-    return steal / busy if busy else None
+    return steal, user + nice + system + interrupts + soft_interrupts + steal
+
+
+def _steal_share(root: Path) -> float | None:
+    stolen, busy = stolen_and_busy(root)
+    return stolen / busy if busy else None
 
 
 def _cpu_list(text: str) -> list[int]:

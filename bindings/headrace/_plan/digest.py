@@ -19,6 +19,7 @@ import sysconfig
 import threading
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,14 @@ _IDLE_MEMBERS = re.compile(
     r"_abc_impl|__(init|repr|module|doc|firstlineno|slotnames|orig_bases|parameters|annot\w+"
     r"|dataclass_\w+|static_attributes)__"
 )
+_LIBRARIES = (f"{sysconfig.get_path('stdlib')}/", "<frozen", f"{Path(__file__).parents[1]}/")
 _LOOKING_UP = {"getattr", "vars", "__dict__", "attrgetter", "eval", "globals"}
 _LONG = 64  # items, from which on a container is first tried as plain data
 
 
 def _is_own_file(path: str | None) -> bool:
     path = path or ""
-    libraries = (sysconfig.get_path("stdlib") + "/", "<frozen", os.path.dirname(__file__)[:-5])
-    return "-packages/" not in path and not path.startswith(libraries)
+    return "-packages/" not in path and not path.startswith(_LIBRARIES)
 
 
 def _is_own_module(name: str) -> bool:

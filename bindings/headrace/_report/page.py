@@ -8,6 +8,7 @@ from typing import TextIO
 import numpy as np
 
 from headrace._base.format import format_seconds, printable
+from headrace._core import Doing
 from headrace._report import text, timeline
 from headrace._report.findings import Findings
 
@@ -123,12 +124,8 @@ def _timeline(findings: Findings) -> str:
         title = f"{timeline.title(event, findings)}: {format_seconds(event.seconds)}"
         x, width = _MARGIN + (event.start - start) * scale, event.seconds * scale
         parts.append(_box(kind, x, rows[event.lane], width - (width > 3), _LANE - 3, title))
-    names = {
-        "wait": "waiting",
-        "samples": "samples",
-        "collation": "collation",
-        "assembly": "assembly",
-    }
+    doings = {timeline.KINDS[doing]: timeline.activity(doing, findings) for doing in Doing}
+    names = {"wait": "waiting", **doings}
     legend = " ".join(
         f"<span class={kind}>&#9632;</span>&nbsp;{name}" for kind, name in names.items()
     )

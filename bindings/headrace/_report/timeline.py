@@ -1,6 +1,7 @@
 """What the trainer and each worker did, as far back as the journal goes."""
 
 from headrace._core import Cause, Doing, Event
+from headrace._plan.decisions import Grain
 from headrace._report.findings import Findings
 
 WAITS: dict[int, str] = {
@@ -15,9 +16,15 @@ WAITS: dict[int, str] = {
 KINDS = WAITS | {doing: doing.name.lower() for doing in Doing}
 
 
+def activity(kind: int, findings: Findings) -> str:
+    decisions = findings.decisions
+    is_whole = kind == Doing.COLLATION and decisions.grain.value is not Grain.SAMPLES
+    return "loading and collation" if is_whole else KINDS[kind]
+
+
 def title(event: Event, findings: Findings) -> str:
     if event.kind != Doing.SAMPLES:
-        return KINDS[event.kind] + (f" of {event.samples}" if event.samples else "")
+        return activity(event.kind, findings) + (f" of {event.samples}" if event.samples else "")
     path = findings.path(event.key) if event.key >= 0 else None
     more = f" and {event.samples - 1} more" if event.samples > 1 else ""
     return f"sample {event.key}{f' ({path})' if path else ''}{more}"
