@@ -46,7 +46,7 @@ OTHERS: dict[_Make, float] = dict.fromkeys(
 LEAST_WITHOUT_GAIN = 0.98  # times the rate with native=False
 WEIGHED = (habits.own_class, habits.hugging_face, habits.web_dataset)  # for their memory
 
-_STEP_SECONDS = 0.15  # longer than a batch takes under either loader
+_SLOWER = 1.5  # the trainer's step, times what a batch takes under torch
 _LOOK_SECONDS = 0.03
 
 
@@ -79,7 +79,7 @@ def _without_gain(context: Context) -> float:
     return float(found["targets"][0]["times"])
 
 
-def _peak_bytes(name: str, habit_name: str, paths: list[str], folder: str) -> int:
+def _peak_bytes(name: str, habit_name: str, paths: list[str], folder: str, step: float) -> int:
     """What the loader adds. The trainer is the slower, so the queues are full."""
     habit = getattr(habits, habit_name)(paths, Path(folder))
     before, peak = held_bytes(os.getpid()), 0
@@ -88,7 +88,7 @@ def _peak_bytes(name: str, habit_name: str, paths: list[str], folder: str) -> in
     epoch = _epoch(data.DataLoader if is_torch else headrace.DataLoader, habit, **options)
     batches = (batch for _ in range(3) for batch in epoch())
     for _batch in batches:
-        step_ends = time.monotonic() + _STEP_SECONDS
+        step_ends = time.monotonic() + step
         while (now := time.monotonic()) < step_ends - _LOOK_SECONDS:
             peak = max(peak, held_bytes(os.getpid()) - before)
             time.sleep(max(now + _LOOK_SECONDS - time.monotonic(), 0))
@@ -96,9 +96,10 @@ def _peak_bytes(name: str, habit_name: str, paths: list[str], folder: str) -> in
     return peak
 
 
-def _memory_share(make: _Make, context: Context) -> float:
+def _memory_share(make: _Make, rates: dict[str, Any], context: Context) -> float:
     context.announce(f"{make.__name__}: memory")
-    arguments = make.__name__, context.photos, str(context.scratch / make.__name__)
+    step = _SLOWER * BATCH_SIZE / rates[TORCH]["samples_per_second"]
+    arguments = make.__name__, context.photos, str(context.scratch / make.__name__), step
     ours, theirs = (in_fresh_interpreter(_peak_bytes, one, *arguments) for one in (HEADRACE, TORCH))
     return float(ours / theirs)
 
@@ -119,7 +120,10 @@ def run(context: Context) -> dict[str, Any]:
         title = "32 x 32 images of which nothing is deferred, times native=False"
         least[title] = _without_gain(context), LEAST_WITHOUT_GAIN
     most = {
-        f"memory for {make.__name__}, times torch's": (_memory_share(make, context), 1.0)
+        f"memory for {make.__name__}, times torch's": (
+            _memory_share(make, found[make.__name__]["loaders"], context),
+            1.0,
+        )
         for make in WEIGHED
         if make.__name__ in found
     }
