@@ -107,7 +107,7 @@ hr_status hr_cache_decode(const hr_store *store, const hr_place *place, hr_scrat
     if (status || *borrowed)
         return status;
     if (caching)
-        hr_identity_settle(&identity);
+        hr_identity_await_tick(&identity);
     status = hr_place_read(place, file, &decoding->file, error);
     if (status)
         return status;

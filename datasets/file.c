@@ -28,7 +28,7 @@ static uint64_t stamp_of(const struct stat *status) {
     return stamp | 1;
 }
 
-void hr_identity_settle(const hr_identity *identity) {
+void hr_identity_await_tick(const hr_identity *identity) {
     struct timespec now;
     if (clock_gettime(CLOCK_REALTIME, &now))
         return;
@@ -46,7 +46,7 @@ uint64_t hr_stamp_of(const char *path) {
     struct stat status;
     if (stat(path, &status))
         return 0;
-    hr_identity_settle(&(hr_identity){.changed = nanoseconds(status.st_ctim)});
+    hr_identity_await_tick(&(hr_identity){.changed = nanoseconds(status.st_ctim)});
     return stamp_of(&status);
 }
 

@@ -42,9 +42,9 @@ hr_status hr_place_identify(const hr_place *place, hr_identity *identity, hr_err
 /* A file's times advance in ticks, so two versions of it from one tick have the same identity.
  * This waits for the end of the tick. Call it before reading what is to be kept under `identity`.
  */
-void hr_identity_settle(const hr_identity *identity);
+void hr_identity_await_tick(const hr_identity *identity);
 /* A number that changes when the file does. It is not 0, and every machine that mounts the file
- * gets the same. It settles the identity. Sets errno and gives 0 if there is no such file. */
+ * gets the same. It awaits the tick. Sets errno and gives 0 if there is no such file. */
 uint64_t hr_stamp_of(const char *path);
 /* Has the kernel start to read a place that has a path, unless it is large. */
 void hr_place_prefetch(const hr_place *place);

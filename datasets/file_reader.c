@@ -50,7 +50,7 @@ hr_status hr_file_reader_open(hr_file_reader *reader, const hr_place *place, hr_
     if (!status && !reader->file.place.size)
         return HR_FAIL(error, HR_ERROR_DATA, "is empty");
     if (!status && place->path)
-        hr_identity_settle(&reader->file.identity);
+        hr_identity_await_tick(&reader->file.identity);
     if (!status)
         status = hr_file_read(&reader->file, 0, magic, sizeof magic, error);
     if (status || magic[0] != 0x1f || magic[1] != 0x8b)

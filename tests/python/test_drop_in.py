@@ -15,6 +15,7 @@ from support import Computed, flatten
 from torch.utils import data
 
 from headrace import DataLoader
+from headrace._base.differences import differences
 
 
 class SizeByKey(data.Dataset):
@@ -238,3 +239,10 @@ def test_a_script_without_a_main_guard_fails_before_its_first_step(root, method)
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert "__main__" in done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_verify_allows_native_pixels_their_tolerance(dtype):
+    image = torch.ones(3, 4, 4, dtype=dtype)
+    assert not list(differences(image, image + 0.01, "image", 0.02))
+    assert list(differences(image, image + 0.03, "image", 0.02))

@@ -80,3 +80,7 @@ def test_a_transform_that_a_worker_is_given_counts():
         loader = DataLoader(dataset, 3, num_workers=workers, worker_init_fn=add_noise)
         runs.append(torch.cat(list(loader)))
     assert torch.equal(*runs)
+
+
+def test_a_list_is_only_looked_up():
+    assert only_looks_up(data.Subset([Noise()], [0]))

@@ -20,7 +20,7 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 from headrace import DataLoader
-from headrace._plan import offers
+from headrace._plan import descriptions
 from headrace._plan.digest import Digests
 from headrace._plan.settings import Settings
 
@@ -72,13 +72,13 @@ dataset = Rows()
 FILES = {"helper": "def double(key): return 2 * key\ndef other(): return 0", "late": "ONE = 1"}
 
 
-def offer(dataset, *arguments, **options):
-    return offers.offer_of(Settings.of(DataLoader(dataset, *arguments, **options)))
+def description(dataset, *arguments, **options):
+    return descriptions.description_of(Settings.of(DataLoader(dataset, *arguments, **options)))
 
 
 @pytest.fixture
 def program(tmp_path, monkeypatch):
-    """The offer of the program above, with one text replaced, under that module name."""
+    """The description of the program above, with one text replaced, under that module name."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
@@ -87,7 +87,7 @@ def program(tmp_path, monkeypatch):
             (tmp_path / f"{module}.py").write_text(text.replace(old, new) if old else text)
         importlib.invalidate_caches()
         try:
-            return offer(importlib.import_module(name).dataset)
+            return description(importlib.import_module(name).dataset)
         finally:
             for module in (*FILES, name):
                 sys.modules.pop(module, None)
@@ -149,7 +149,7 @@ def test_a_variable_of_the_environment_counts_if_the_code_names_it(program, monk
 def test_all_arguments_count_where_they_are_looked_up_by_a_computed_name():
     def with_rate(rate):
         arguments = argparse.Namespace(rate=rate)
-        return offer(Computed(3, lambda key: getattr(arguments, key)))
+        return description(Computed(3, lambda key: getattr(arguments, key)))
 
     assert "the argument rate" in with_rate(1).compare(with_rate(2)).why
 
@@ -160,7 +160,7 @@ def test_the_working_directory_counts_only_with_relative_paths(root, monkeypatch
         for here in "ab":
             (root / here / "photos/cats").mkdir(parents=True, exist_ok=True)
             monkeypatch.chdir(root / here)
-            found.append(offer(datasets.ImageFolder(folder, tv.ToTensor(), allow_empty=True)))
+            found.append(description(datasets.ImageFolder(folder, tv.ToTensor(), allow_empty=True)))
         return found[0].compare(found[1])
 
     assert "the working directory" in from_both("photos").why
@@ -171,8 +171,8 @@ def test_halves_of_one_mapped_file_and_of_one_dataset_differ(tmp_path):
     np.save(tmp_path / "rows.npy", np.arange(20))
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
     for first, second in ((rows[:10], rows[10:]), data.random_split(range(20), [10, 10])):
-        assert offer(first).compare(offer(first)).value
-        assert not offer(first).compare(offer(second)).value
+        assert description(first).compare(description(first)).value
+        assert not description(first).compare(description(second)).value
 
 
 @pytest.mark.parametrize(
@@ -188,12 +188,12 @@ def test_halves_of_one_mapped_file_and_of_one_dataset_differ(tmp_path):
     ],
 )
 def test_the_loaders_arguments_count(options, named):
-    assert named in offer(range(3)).compare(offer(range(3), **options)).why
+    assert named in description(range(3)).compare(description(range(3), **options)).why
 
 
 def test_what_cannot_be_compared_matches_nothing():
     for held in (torch.ones(2).share_memory_(), threading.local(), (n for n in range(3))):
-        found = offer(Computed(3, held))
+        found = description(Computed(3, held))
         assert "dataset.make cannot be compared" in found.compare(found).why
         assert found.alias(True) == ""
 
@@ -220,7 +220,9 @@ def test_other_libraries_datasets_match_themselves(root):
             data.ConcatDataset([data.TensorDataset(torch.ones(size))] * 2),
         ]
 
-    for one, same, other in zip(*(map(offer, all_of_them(n)) for n in (4, 4, 5)), strict=True):
+    for one, same, other in zip(
+        *(map(description, all_of_them(n)) for n in (4, 4, 5)), strict=True
+    ):
         assert one.compare(same).value, one.compare(same).why
         assert not one.compare(other).value
 
@@ -267,11 +269,11 @@ def test_a_job_keeps_the_outer_type_of_its_batches_or_stays_local(daemons, caplo
 
 
 def test_a_daemon_without_descriptions_or_with_later_ones_matches_nothing():
-    own = offer(range(3))
+    own = description(range(3))
     for served in (
         {},
         {"description": ""},
         {"description": json.dumps({"length": 3, "version": 2})},
     ):
-        found = offers.Offer.read({"length": 3, **served})
+        found = descriptions.Description.read({"length": 3, **served})
         assert (found.length, own.compare(found).value) == (3, False)

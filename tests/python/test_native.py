@@ -1,5 +1,6 @@
 """The native image path gives what torchvision and Pillow give."""
 
+import functools
 import os
 
 import numpy as np
@@ -216,6 +217,12 @@ def hooked():
     return step
 
 
+def wrapped():
+    step = tv.Resize((8, 8))
+    step.forward = functools.wraps(stock := step.forward)(lambda image: stock(image).rotate(90))
+    return step
+
+
 def relabelled(root):
     dataset = folder_of(root, SMALL)
     dataset.samples = [(path, label / 2) for path, label in dataset.samples]
@@ -228,6 +235,7 @@ def relabelled(root):
         (lambda root: OwnFolder(root, tv.Compose(SMALL)), "OwnFolder"),
         (lambda root: folder_of(root, [OwnResize((8, 8)), tv.ToTensor()]), "OwnResize"),
         (lambda root: folder_of(root, [hooked(), tv.ToTensor()]), "Resize has no native form"),
+        (lambda root: folder_of(root, [wrapped(), tv.ToTensor()]), "Resize has no native form"),
         (lambda root: folder_of(root, [tv.Resize((8, 8), 5), tv.ToTensor()]), "hamming"),
         (lambda root: folder_of(root, SMALL, loader=Image.open), "loader of its own"),
         (relabelled, "label of sample 0"),

@@ -11,6 +11,7 @@ import random
 import pytest
 import stand_ins
 import torch
+from PIL import Image
 from support import Computed, Keys, flatten
 from torch.utils import data
 from torchvision import datasets
@@ -20,6 +21,7 @@ import headrace
 from headrace import DataLoader
 from headrace._cli.target import settings_of
 from headrace._loader import loader_with
+from headrace._plan import overrides
 from headrace._plan.options import OPTIONS, Options
 
 pytestmark = pytest.mark.usefixtures("start_method")
@@ -91,6 +93,25 @@ def test_max_errors_changes_and_the_workers_stay(order):
     assert iter(loader) is first
     with pytest.raises(OSError, match="max_errors=0"):
         list(first)
+
+
+def test_deferral_can_be_turned_off_between_epochs_in_torchs_order(root):
+    rows = Computed(2, lambda _: Image.open(root / "a/0.jpg").resize((8, 8)).tobytes())
+    loader = persistent(rows, order="torch")
+    list(loader)
+    loader.native = False
+    list(loader)
+    assert loader.stats().images_in_c == 2
+
+
+@pytest.mark.parametrize(("dataset", "workers"), [(range(3), 0), (data.ChainDataset([]), 1)])
+def test_patched_actors_are_not_given_to_a_loader_that_cannot_have_them(
+    dataset, workers, monkeypatch
+):
+    monkeypatch.setattr(overrides, "_given", {"remote": headrace.ray.Workers(1)})
+    with pytest.warns(UserWarning, match="is not given to the loader"):
+        loader = DataLoader(dataset, num_workers=workers)
+    assert len(list(loader)) == len(dataset)
 
 
 def test_the_plan_follows_each_change(root):

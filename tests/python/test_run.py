@@ -65,6 +65,17 @@ def test_a_run_is_recorded_replayed_and_reported(tmp_path):
     assert (tmp_path / "report-0.txt").read_text().count("Headrace report") == 3
 
 
+def test_a_rank_that_no_variable_names_has_its_own_report(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "from torch.utils import data\n"
+        "list(data.DataLoader(range(8), sampler=data.DistributedSampler(range(8), 2, 1)))"
+    )
+    flags = "--report", "{rank}.txt", "--memory-budget", "2GiB"
+    done = python(*HEADRACE_RUN, *flags, "train.py", folder=tmp_path)
+    assert "[rank 1] Headrace report" in done.stderr
+    assert "4 samples" in (tmp_path / "1.txt").read_text()
+
+
 def test_patch_takes_the_same_options(tmp_path):
     call = "import headrace; headrace.patch(num_workers=3, in_order=True, on_error='replace')"
     found, _ = run(tmp_path, before=call)

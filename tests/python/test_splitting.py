@@ -11,7 +11,7 @@ from torch.utils import data
 
 import datasets
 from headrace import DataLoader
-from headrace._plan.offers import is_made_whole
+from headrace._plan.descriptions import is_made_whole
 from headrace._plan.settings import Settings
 
 

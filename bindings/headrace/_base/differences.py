@@ -22,7 +22,11 @@ def _array_differences(ours: Any, theirs: Any, tolerance: float) -> Iterator[str
         if (ours == theirs).all():
             return
     tolerance *= ours.ndim >= _LEAST_IMAGE_AXES
-    levels = {torch.float32: tolerance, torch.uint8: NATIVE_LEVELS * bool(tolerance)}
+    levels = {
+        torch.float32: tolerance,
+        torch.float16: tolerance,
+        torch.uint8: NATIVE_LEVELS * bool(tolerance),
+    }
     try:
         if isinstance(ours, torch.Tensor):
             atol = levels.get(ours.dtype, 0)

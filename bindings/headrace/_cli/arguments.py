@@ -61,7 +61,7 @@ def _add_loader_options(parser: argparse.ArgumentParser) -> None:
     add("--on-error", choices=get_args(OnErrorName), help="what becomes of a sample that fails")
     add("--max-errors", type=int, metavar="N", help="how many may fail in an epoch")
     add("--max-delay", type=int, metavar="BATCHES", help="how late a sample may be")
-    add("--memory-budget", type=int, metavar="BYTES", help="for prepared data")
+    add("--memory-budget", type=_any_size, metavar="BYTES", help="for prepared data, such as 2GiB")
     add("--no-native", dest="native", help="run no step in C", **off)  # type: ignore[arg-type]
     add("--no-work-ahead", dest="work_ahead", help="let workers rest between epochs", **off)  # type: ignore[arg-type]
     add("--record", metavar="FILE", help="log the delivered order")
@@ -264,6 +264,13 @@ def _size(text: str) -> int:
     if not match or not 1 <= float(match[1]) * unit < 2**53:
         raise argparse.ArgumentTypeError(f"{text!r} should be bytes, such as 2GiB")
     return int(float(match[1]) * unit)
+
+
+def _any_size(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        return _size(text)
 
 
 def _weight(text: str) -> tuple[str, float]:

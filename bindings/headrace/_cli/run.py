@@ -15,7 +15,7 @@ from headrace._plan import overrides
 _OF_THE_COMMAND = ("command", "module", "script")
 
 
-def _settle_options(options: argparse.Namespace) -> dict[str, Any]:
+def _checked_options(options: argparse.Namespace) -> dict[str, Any]:
     """They are checked before the script starts, which may also change its folder."""
     given = {name: value for name, value in vars(options).items() if name not in _OF_THE_COMMAND}
     overrides.add({name: value for name, value in given.items() if name != "report"})
@@ -41,6 +41,6 @@ def run(options: argparse.Namespace) -> None:
     paths = [os.path.dirname(_startup.__file__), os.environ.get("PYTHONPATH")]
     environment = {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        RUN_VARIABLE: json.dumps(_settle_options(options)),
+        RUN_VARIABLE: json.dumps(_checked_options(options)),
     }
     os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, **environment})

@@ -16,7 +16,7 @@ from headrace._base.arguments import as_bytes, parse_gpu, whole_number
 from headrace._base.decision import Decision
 from headrace._compat import lightning
 from headrace._plan.decisions import Decisions, Engine, Native, Order
-from headrace._plan.offers import Offer
+from headrace._plan.descriptions import Description
 from headrace._report import text
 from headrace._report.findings import Findings
 from headrace._report.measured import Measured
@@ -51,7 +51,7 @@ def _served(ask: Callable[[], Any], name: str | None) -> tuple[Any, Any]:
 
 def _length(ask: Callable[[], tuple[Any, Any]]) -> int:
     served = ask()[1]
-    return Offer.read(served).length or int(served["length"])
+    return Description.read(served).length or int(served["length"])
 
 
 class _Dataset:

@@ -18,9 +18,10 @@ from headrace._base.generators import seed_globals
 from headrace._base.transport import describe_key
 from headrace._daemon.drawer import Drawer
 from headrace._daemon.worker_loops import BatchLoop, SampleLoop
-from headrace._plan import datasets, offers, samplers
+from headrace._plan import datasets, descriptions, samplers
 from headrace._plan.decide import decide, require_engine
 from headrace._plan.decisions import Native, Order
+from headrace._plan.options import NEEDING_KEYS
 from headrace._plan.settings import Settings
 from headrace._plan.trial import is_seen_to_be_random
 from headrace._runtime.session import Session
@@ -28,7 +29,6 @@ from headrace._runtime.session import Session
 # A sampler with a generator of its own may not draw an epoch twice, and a job may ask twice.
 _EPOCHS_KEPT = 3
 _LARGEST_NUMBER = 2**62
-_FOR_ONE_TRAINER = ("device", "profile", "record", "replay", "remote")
 
 
 def _digest(*parts: object) -> int:
@@ -64,7 +64,7 @@ def _check(settings: Settings) -> None:
         raise ValueError("an IterableDataset or a DataPipe has no keys by which to share it")
     if getattr(samplers.key_sampler(settings), "num_replicas", 1) > 1:
         raise ValueError("its sampler draws only one rank's shard; jobs take their own shards")
-    for name in _FOR_ONE_TRAINER:
+    for name in ("device", *NEEDING_KEYS):
         if getattr(settings.options, name) is not None:
             raise ValueError(f"{name}= is for one trainer's loader, not for one that is served")
 
@@ -73,10 +73,10 @@ class ServedDataset:
     def __init__(self, given: Settings, workers: int, seed: int, keep: bool) -> None:
         _check(given)
         self._seed, self._options, self._keep = seed, given.options, keep
-        self._offer = offers.offer_of(given)
-        self._whole = type(given.batch_sampler) is not data.BatchSampler or offers.is_made_whole(
-            given
-        )
+        self._description = descriptions.description_of(given)
+        self._whole = type(
+            given.batch_sampler
+        ) is not data.BatchSampler or descriptions.is_made_whole(given)
         if keep and is_seen_to_be_random(given, self._whole):
             raise ValueError("its samples are random, and --keep would give each epoch the same")
         self.drawer: Drawer | None = None
@@ -147,8 +147,8 @@ class ServedDataset:
             fingerprint=_digest(datasets.identify(settings.dataset)),
             weight=weight,
             keep=self._keep,
-            alias=self._offer.alias(is_free),
-            description=str(self._offer),
+            alias=self._description.alias(is_free),
+            description=str(self._description),
         )
 
     def close(self) -> None:

@@ -3,7 +3,6 @@ than C takes to resize, so C draws the same ones from torch's generator."""
 
 import copy
 import itertools
-import os
 import sys
 import threading
 import weakref
@@ -18,6 +17,7 @@ from headrace import _core
 from headrace._compat.pillow import derive
 from headrace._deferred import pillow
 from headrace._ops import recipe, routine
+from headrace._ops.steps import is_stock_function
 
 _FOLLOWERS = ("RandomHorizontalFlip", "RandomVerticalFlip")
 _PACKAGE = "torchvision.transforms"
@@ -33,11 +33,6 @@ _FUNCTIONS = (
 )
 _PATIENCE = 16  # calls without a change, after which it pays to study the steps
 _TRIALS = 4
-
-
-def _is_stock(function: Any) -> bool:
-    homes = tuple(os.path.dirname(sys.modules[one].__file__ or "") for one in ("torch", _PACKAGE))
-    return hasattr(function, "__code__") and function.__code__.co_filename.startswith(homes)
 
 
 def _may_change_unseen(field: Any) -> bool:
@@ -96,7 +91,7 @@ class _Run:
             for name, one in own.items()
             if not name.startswith("_")
         )
-        if is_plain and not prefix.rest and all(map(_is_stock, self._functions)):
+        if is_plain and not prefix.rest and all(map(is_stock_function, self._functions)):
             self._routine = _core.image_routine(prefix.recipe)
             with torch.random.fork_rng([]):
                 if not all(self._agrees(steps, seed) for seed in range(_TRIALS)):

@@ -49,7 +49,7 @@ class Work:
         work = Work(size, (self, move), self.depth + 1, self.kept_bytes)
         if 3 * size[0] * size[1] < self.kept_bytes:
             _waiting.append(weakref.ref(work))
-            _settle_oldest()
+            _make_oldest()
         return work
 
     def undecoded(self) -> tuple[bytes, str] | None:
@@ -125,7 +125,7 @@ _habit = _Habit()
 _waiting: collections.deque[weakref.ref[Work]] = collections.deque()
 
 
-def _settle_oldest() -> None:
+def _make_oldest() -> None:
     """A dataset may keep thumbnails, which must not keep their files."""
     try:
         while len(_waiting) > _MOST_WAITING:

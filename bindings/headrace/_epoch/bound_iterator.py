@@ -21,7 +21,7 @@ from headrace._worker.bound import MOST_AHEAD, NOTHING, Beginning, Note, Request
 from headrace._worker.errors import as_exception
 
 # They make no difference in torch's order, or none to the workers.
-_IDLE_OPTIONS = {"max_errors", "max_delay", "work_ahead", "native", "profile"}
+_IDLE_OPTIONS = {"max_errors", "max_delay", "work_ahead", "profile"}
 _BURSTS_IN_WINDOW = 8
 
 
@@ -129,7 +129,7 @@ class BoundIterator(RuntimeIterator):
         self._has_new_workers = True
 
     def _can_adopt(self, settings: Settings, changed: set[str]) -> bool:
-        return changed <= _IDLE_OPTIONS and settings.options.native is not True
+        return changed <= _IDLE_OPTIONS
 
     def _end_epoch(self) -> None:
         """After an early break, torch's workers still make what they have been asked for."""
@@ -140,7 +140,7 @@ class BoundIterator(RuntimeIterator):
             if taken is None:
                 break
             if not self._tasks[taken.number].is_early:
-                self._settle(taken, False)
+                self._note_arrival(taken, False)
                 self._account(taken)
 
     def _open_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
@@ -201,12 +201,12 @@ class BoundIterator(RuntimeIterator):
         else:
             self._kept[task.worker] += 1
 
-    def _wants_more(self, offered: int) -> bool:
+    def _wants_more(self, wanted: int) -> bool:
         turns = self._turns
         if self._submitted < self._asked or not any(turns.given):
             return True
         return (
-            offered > 0
+            wanted > 0
             and bool(self._may_deepen and self._is_steady and turns.live)
             and self._submitted < self._most_early
             and turns.given[turns.peek()] < MOST_AHEAD
@@ -214,12 +214,12 @@ class BoundIterator(RuntimeIterator):
 
     def _answer(self, needs: Needs) -> None:
         if self._taken is not None and self._tasks[self._taken.number].note is None:
-            self._settle(self._taken, True)
+            self._note_arrival(self._taken, True)
         # Waking workers is the trainer's largest cost here, so a deep window fills in bursts.
-        offered = needs.batches if needs.batches >= len(self._tasks) // _BURSTS_IN_WINDOW else 0
-        while not self._keys_have_ended and self._wants_more(offered):
+        wanted = needs.batches if needs.batches >= len(self._tasks) // _BURSTS_IN_WINDOW else 0
+        while not self._keys_have_ended and self._wants_more(wanted):
             self._try_to_submit()
-            offered -= 1
+            wanted -= 1
 
     def _ask_for_one_more(self) -> None:
         self._asked += 1
@@ -234,7 +234,7 @@ class BoundIterator(RuntimeIterator):
         note: Note = NOTHING if taken.batch[1] is None else pickle.loads(taken.batch[1])
         return note
 
-    def _settle(self, taken: Delivery, goes_on: bool) -> None:
+    def _note_arrival(self, taken: Delivery, goes_on: bool) -> None:
         """What a batch's arrival means for the tasks to come."""
         task, turns = self._tasks[taken.number], self._turns
         task.note = note = self._note_of(taken)

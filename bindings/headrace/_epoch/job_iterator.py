@@ -19,7 +19,7 @@ from headrace._epoch import matching
 from headrace._epoch.cursor import Cursor
 from headrace._epoch.matching import Match, NoMatchError
 from headrace._epoch.state import LoaderState
-from headrace._plan import offers, samplers
+from headrace._plan import descriptions, samplers
 from headrace._plan.decisions import Decisions, Engine, Native
 from headrace._plan.settings import Settings
 from headrace._runtime.device import open_outlet
@@ -182,7 +182,7 @@ class JobIterator(WorkersBase):
             cursor.reading.has_ended = True
         elif self._is_under_lightning:  # which may want this batch again
             cursor.before_last = cursor.save(False)
-        batch = offers.as_kind(self._match.kind, next(cursor.reading))
+        batch = descriptions.as_kind(self._match.kind, next(cursor.reading))
         cursor.batches += 1
         self._state.cursor, self._state.last_keys = cursor, self._job.last_keys
         return pin_memory(batch) if self.pins and self._job.outlet is None else batch

@@ -10,14 +10,14 @@ from headrace import _core
 from headrace._base import ranks
 from headrace._base.arguments import length
 from headrace._base.decision import Decision
-from headrace._plan import offers, samplers
+from headrace._plan import descriptions, samplers
 from headrace._plan.decide import decide
 from headrace._plan.decisions import Engine, Order
-from headrace._plan.offers import Offer
+from headrace._plan.descriptions import Description
+from headrace._plan.options import NEEDING_KEYS
 from headrace._plan.settings import Settings
 
 _SECONDS_TO_APPEAR = 10  # for a daemon that was started together with the script
-_FOR_ONE_TRAINER = ("profile", "record", "replay", "remote")
 
 _awaited: set[str] = set()
 _kinds: dict[str, Decision[type | None]] = {}  # by alias
@@ -51,7 +51,7 @@ def _served_at(url: str) -> list[dict[str, Any]]:
 
 
 def _wanted_order(settings: Settings) -> Order:
-    for name in _FOR_ONE_TRAINER:
+    for name in NEEDING_KEYS:
         if getattr(settings.options, name) is not None:
             raise NoMatchError(f"{name}= is for a loader with workers of its own")
     decisions, _ = decide(settings.replace(num_workers=settings.num_workers or 1))
@@ -63,41 +63,41 @@ def _wanted_order(settings: Settings) -> Order:
 def _check_ranks(settings: Settings) -> bool:
     """Whether the ranks' shards are those of one shuffle."""
     try:
-        way = offers.way_of_drawing(settings)[0]
+        way = descriptions.way_of_drawing(settings)[0]
     except ValueError as error:
         raise NoMatchError(str(error)) from None
     if samplers.shard(settings)[1] == 1:
-        if samplers.ranks_may_share(settings) and way != offers.IN_ORDER:
+        if samplers.ranks_may_share(settings) and way != descriptions.IN_ORDER:
             raise NoMatchError("it cannot be told whether the ranks are to get the same batches")
         return False
     is_dealt = settings.batch_sampler is not samplers.batch_sampler(settings)
-    if way != offers.SHUFFLED and (is_dealt or offers.is_made_whole(settings)):
+    if way != descriptions.SHUFFLED and (is_dealt or descriptions.is_made_whole(settings)):
         raise NoMatchError("a daemon would divide its samples among the ranks in another way")
     if getattr(settings.batch_sampler, "split_batches", False):
         raise NoMatchError("its batches are split among the ranks")
-    return bool(way == offers.SHUFFLED)
+    return bool(way == descriptions.SHUFFLED)
 
 
-def _choose(settings: Settings, url: str, order: Order) -> tuple[dict[str, Any], Offer]:
+def _choose(settings: Settings, url: str, order: Order) -> tuple[dict[str, Any], Description]:
     count, served = length(settings.dataset), _served_at(url)
-    alike = [(one, offer) for one in served if (offer := Offer.read(one)).length == count]
+    alike = [(one, found) for one in served if (found := Description.read(one)).length == count]
     if not alike:
         raise NoMatchError(f"the daemon has no dataset of {count} samples")
-    own, reasons = offers.offer_of(settings), []
-    for one, offer in alike:
-        same = own.compare(offer)
+    own, reasons = descriptions.description_of(settings), []
+    for one, description in alike:
+        same = own.compare(description)
         if same.value and one["free_order"] and order is not Order.SAMPLES:
             same = Decision(False, "this loader keeps its order, and that one does not")
         if same.value:
-            return one, offer
+            return one, description
         reasons.append(f"beside the daemon's {one['name']}, {same.why}")
     raise NoMatchError("; ".join(reasons))
 
 
 def _match(settings: Settings, url: str, order: Order, shares_shuffle: bool) -> Match:
-    served, offer = _choose(settings, url, order)
-    if (alias := offer.alias(served["free_order"])) not in _kinds:
-        _kinds[alias] = offers.kind_of_batch(settings)
+    served, description = _choose(settings, url, order)
+    if (alias := description.alias(served["free_order"])) not in _kinds:
+        _kinds[alias] = descriptions.kind_of_batch(settings)
     if (kind := _kinds[alias]).value is None:
         raise NoMatchError(kind.why)
     order = Order.SAMPLES if served["free_order"] else Order.STRICT

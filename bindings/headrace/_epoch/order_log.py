@@ -1,6 +1,6 @@
 """The order log: which keys made up each batch, so that a reordered run can be repeated.
 
-It is JSON Lines, and only ever appended to. docs/resume.md describes it.
+It is JSON Lines, and only ever appended to. docs/formats.md describes it.
 """
 
 import codecs

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import io
 import operator
 import os
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from headrace import _core
 from headrace._base.decision import Decision
@@ -21,10 +21,6 @@ from headrace._ops.recipe import Prefix, split, split_ending
 from headrace._ops.routine import DeclinedError, Pipeline, Store, Work, run
 
 _LARGEST_CACHE = 2**44
-
-
-def _pillow(module: str = "Image") -> Any:
-    return sys.modules.get(f"PIL.{module}") or importlib.import_module(f"PIL.{module}")
 
 
 def _attributes(transform: Any) -> list[Any]:
@@ -43,7 +39,7 @@ def _attributes(transform: Any) -> list[Any]:
 
 
 def _settings(transforms: tuple[Any, ...]) -> list[Any]:
-    return [_pillow().MAX_IMAGE_PIXELS, torch.get_default_dtype(), *map(_attributes, transforms)]
+    return [Image.MAX_IMAGE_PIXELS, torch.get_default_dtype(), *map(_attributes, transforms)]
 
 
 def to_floats(image: Any, recipe: _core.ImageRecipe) -> Any:
@@ -88,7 +84,7 @@ class Compiled:
     def as_expected(self, tensor: torch.Tensor) -> Any:
         """What torchvision would have after the prefix."""
         if self.prefix.recipe.output == Output.PIXELS:
-            return _pillow().fromarray(tensor.squeeze(2).numpy())
+            return Image.fromarray(tensor.squeeze(2).numpy())
         if self.prefix.is_tv_image:
             return sys.modules["torchvision.tv_tensors"].Image(tensor)
         return tensor
@@ -97,7 +93,7 @@ class Compiled:
         image = self.as_expected(tensor)
         for transform in self._middle:
             image = transform(image)
-        is_rgb = isinstance(image, _pillow().Image) and image.mode == "RGB"
+        is_rgb = isinstance(image, Image.Image) and image.mode == "RGB"
         if (
             self._ending
             and is_rgb
@@ -162,11 +158,11 @@ class ImagePipeline(Pipeline):
         try:
             whole = place.path is not None and place.size == WHOLE_FILE
             source = os.fsdecode(place.path or b"") if whole else io.BytesIO(place.read())
-            with _pillow().open(source) as image:
-                upright = _pillow("ImageOps").exif_transpose(image) if self._exif else image
+            with Image.open(source) as image:
+                upright = ImageOps.exif_transpose(image) if self._exif else image
                 return upright.convert("RGB")
         except Exception as error:
-            if isinstance(error, _pillow().UnidentifiedImageError):
+            if isinstance(error, UnidentifiedImageError):
                 error.args = (f"{place.name} is not an image in any format that Pillow knows",)
             elif len(error.args) == 1:
                 error.args = (f"{place.name} cannot be read: {error}",)
@@ -185,8 +181,8 @@ class ImagePipeline(Pipeline):
         return compiled.finish(image)
 
     def __call__(self, file: FilePath | bytes | Any) -> Any:
-        if isinstance(file, _pillow().Image):
-            image = _pillow("ImageOps").exif_transpose(file) if self._exif else file
+        if isinstance(file, Image.Image):
+            image = ImageOps.exif_transpose(file) if self._exif else file
             return self._in_python(image.convert("RGB"))
         return self._load(place_of(file))
 

@@ -37,6 +37,18 @@ class NotNativeError(Exception):
     """Says why something stays in Python."""
 
 
+def is_stock_function(function: Any) -> bool:
+    """Whether it is torch's or torchvision's, perhaps within a worker's hook. That is told by its
+    file, because functools.wraps copies a function's module."""
+    packages = (sys.modules.get(name) for name in ("torch", "torchvision", "headrace._deferred"))
+    homes = tuple(f"{package.__path__[0]}/" for package in packages if package)
+    while hasattr(function, "__code__") and function.__code__.co_filename.startswith(homes):
+        if not hasattr(function, "__wrapped__"):
+            return True
+        function = function.__wrapped__
+    return False
+
+
 def stock_name(value: object, module_name: str) -> str | None:
     """The name of the value's class, if that is in the module and nothing changes what it does."""
     kind = type(value)
@@ -44,7 +56,7 @@ def stock_name(value: object, module_name: str) -> str | None:
         return None
     for name in _METHODS:
         method = getattr(value, name, None) if hasattr(kind, name) else None
-        if method and not getattr(method, "__module__", "").startswith(("torchvision.", "torch.")):
+        if method and not is_stock_function(method):
             return None
     if may_have_hooks(value):
         return None

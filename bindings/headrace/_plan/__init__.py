@@ -1,1 +1,1 @@
-"""From settings to decisions. Nothing here starts anything."""
+"""From settings to decisions. Nothing here starts anything that lasts."""

@@ -69,13 +69,18 @@ def _guess_path(dataset: Any, key: Any) -> str | None:
     return None
 
 
+def part_with(dataset: data.ConcatDataset[Any], key: Any) -> tuple[Any, Any]:
+    """The dataset that has this key, and its own key for it."""
+    key = key + len(dataset) if key < 0 else key  # not in place, since it may be a tensor
+    part = bisect.bisect_right(dataset.cumulative_sizes, key)
+    return dataset.datasets[part], key - [0, *dataset.cumulative_sizes][part]
+
+
 def _path_of(dataset: Any, key: Any, guesses: bool) -> str | None:
     if isinstance(dataset, data.Subset):
         return _path_of(dataset.dataset, dataset.indices[key], guesses)
     if isinstance(dataset, data.ConcatDataset):
-        ends = [0, *dataset.cumulative_sizes]
-        part = bisect.bisect_right(ends, key) - 1
-        return _path_of(dataset.datasets[part], key - ends[part], guesses)
+        return _path_of(*part_with(dataset, key), guesses)
     if isinstance(dataset, Catalogued):
         return dataset.path(key)
     folder = sys.modules.get("torchvision.datasets.folder")

@@ -21,7 +21,7 @@ from headrace._ops.steps import NotNativeError
 from headrace._plan import datasets, history, locating, randomness, samplers, splitting
 from headrace._plan.changeable import may_change
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
-from headrace._plan.options import AutoWorkers, InOrder, Options
+from headrace._plan.options import NEEDING_KEYS, AutoWorkers, InOrder, Options
 from headrace._plan.recognise import NativeDataset, recognise
 from headrace._plan.settings import Settings
 from headrace._plan.walk import within_reach
@@ -29,8 +29,6 @@ from headrace._plan.walk import within_reach
 _FORESEEABLE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 # A lead takes the whole epoch's keys into memory, and one batch's wait is nothing to such an epoch.
 _MOST_KEYS_FORESEEN = 1 << 20
-
-_NEEDING_KEYS = ("record", "replay", "remote", "profile")
 
 _PROBES = {
     Engine.RUNTIME: (loader.LOADER, processes.WORKERS),
@@ -97,7 +95,7 @@ def engine_for_dataset(settings: Settings) -> tuple[Decision[Engine], int]:
         return engine, owned
     if (is_free := history.is_free_of_history(settings, values)).value:
         return engine, owned
-    needing_keys = [name for name in _NEEDING_KEYS if getattr(options, name) is not None]
+    needing_keys = [name for name in NEEDING_KEYS if getattr(options, name) is not None]
     if needing_keys and not settings.keeps_state:
         warn(
             f"{needing_keys[0]}= rules out torch's order, so samples may depend on the workers' "

@@ -1,6 +1,5 @@
 """What a dataset says that a sample will read."""
 
-import bisect
 import importlib.util
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from torch.utils import data
 
 from headrace._datasets.sources import Catalogued
+from headrace._plan.datasets import part_with
 from headrace._remote import urls
 from headrace._remote.requests import Request, Storage
 
@@ -40,9 +40,8 @@ def requests_of(dataset: Any, key: Any, trusted_since: float) -> Iterator[Reques
         if isinstance(dataset, data.Subset):
             key = dataset.indices[key]
         elif isinstance(dataset, data.ConcatDataset):
-            key = key + len(dataset) if key < 0 else key  # not in place, since it may be a tensor
-            part = bisect.bisect_right(dataset.cumulative_sizes, key)
-            parts, key = [parts[part]], key - [0, *dataset.cumulative_sizes][part]
+            part, key = part_with(dataset, key)
+            parts = [part]
         for one in parts:
             yield from requests_of(one, key, trusted_since)
         return

@@ -54,6 +54,8 @@ def only_looks_up(dataset: Any) -> bool:
             return False
         dataset = dataset.dataset
     kind = type(dataset)
+    if kind in (list, tuple, range):
+        return True
     function = inspect.getattr_static(kind, "__getitem__", None)
     if type(function) is not types.FunctionType or function.__closure__ or function.__defaults__:
         return False

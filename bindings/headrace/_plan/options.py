@@ -12,7 +12,10 @@ from headrace._base.arguments import parse_gpu, whole_number
 from headrace._base.choices import OnErrorName, OrderName
 from headrace._plan.remote import Workers
 
-_MOST_FIRST_WORKERS = 8
+# They work only where the runtime itself schedules the keys, for one trainer.
+NEEDING_KEYS = ("record", "replay", "remote", "profile")
+MOST_FIRST_WORKERS, MOST_AUTO_WORKERS = 8, 64
+
 _SCHEMES = ("ipc://", "tcp://", "tls+tcp://")
 
 
@@ -28,7 +31,7 @@ class AutoWorkers(int):
 
 def worker_count(given: Any) -> Any:
     is_auto = isinstance(given, str) and given == "auto"
-    return AutoWorkers(min(_core.own_cores(), _MOST_FIRST_WORKERS)) if is_auto else given
+    return AutoWorkers(min(_core.own_cores(), MOST_FIRST_WORKERS)) if is_auto else given
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,13 +43,13 @@ def _unsuitable(loader: Any) -> dict[str, str]:
         others = _given.keys() - {"in_order", "num_workers"}
         return dict.fromkeys(others, f"{type(loader).__name__} makes its own iterators")
     if isinstance(loader.dataset, data.IterableDataset):
-        found |= dict.fromkeys(("on_error", "record", "replay"), "a stream has no keys")
+        found |= dict.fromkeys(("on_error", "record", "replay", "remote"), "a stream has no keys")
         if loader.num_workers < 2 and workers not in (0, 1):
             found["num_workers"] = "each worker might read the whole stream"
         elif loader.num_workers and not workers:
             found["num_workers"] = "the stream may count on being in a worker"
     elif not workers:
-        found |= dict.fromkeys(("record", "replay"), "it has no workers")
+        found |= dict.fromkeys(("record", "replay", "remote"), "it has no workers")
     return found
 
 

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from headrace import _core
 from headrace._core import Policy
 from headrace._plan.decisions import Decisions, Engine, Grain, Order
+from headrace._plan.options import MOST_AUTO_WORKERS, MOST_FIRST_WORKERS
 from headrace._report.simulation import Workload
 from headrace._report.stats import Stats
 from headrace._report.waits import Wait
@@ -20,8 +21,6 @@ MOST_KEYS = 20_000
 _LEAST_GAIN = 1.03
 _LEAST_SHARE = 0.15  # of the waiting, for a cause to be worth a change
 _MOST_QUEUED = 0.15
-_MOST_WORKERS = 64
-_MOST_FIRST_WORKERS = 8
 _MOST_SHOWN = 4
 
 _Seconds = npt.NDArray[np.float64]
@@ -59,7 +58,7 @@ def _more_workers(
     alone = now.costing(now.workload.costs * (1 - queued_share))
     needed = math.ceil(1.25 * now.workload.least_workers())
     wanted = max(
-        min(needed, 4 * now.workers or _MOST_FIRST_WORKERS, _MOST_WORKERS), now.workers + 1
+        min(needed, 4 * now.workers or MOST_FIRST_WORKERS, MOST_AUTO_WORKERS), now.workers + 1
     )
     is_crowded = queued_share > _MOST_QUEUED  # no core is free for another worker
     fitting = 0 if is_crowded else min(math.floor(_core.own_cores() / max(cpu_share, 0.01)), wanted)

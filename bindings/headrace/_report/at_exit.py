@@ -17,6 +17,7 @@ from typing import Any, TextIO
 from headrace import _core
 from headrace._base.reference import LocalReference
 from headrace._epoch.state import LoaderState
+from headrace._plan import samplers
 from headrace._plan.datasets import identify, path_of
 from headrace._plan.decisions import Decisions
 from headrace._plan.settings import Settings
@@ -91,6 +92,7 @@ class _Reports:
         self.entries: list[_Entry] = []
         self.left_alone: dict[tuple[str, ...], str] = {}  # by the lines that made them
         self.lock, self.is_written = threading.Lock(), False
+        self.rank = os.environ.get("RANK")
         self._bell: tuple[int, int] | None = None
 
     def watch(self) -> None:
@@ -157,6 +159,8 @@ def note(settings: Settings, state: LoaderState) -> None:
     entry = next((one for one in reports.entries if one.history is history), None) or _Entry(
         key, name, history, decisions, state.gpu_clock, state.hazards
     )
+    if samplers.has_other_ranks(settings):  # as under mp.spawn, which sets no variable
+        reports.rank = reports.rank or str(samplers.own_rank(settings))
     state.farewell = _Farewell(entry, settings.dataset)
     entry.decisions, entry.state = decisions, LocalReference(state)
     # A loader that is made again for each epoch leaves only its sums.
@@ -194,7 +198,7 @@ def _write_as(suffix: str, found: list[Findings], stream: TextIO) -> None:
 
 
 def _save(found: list[Findings], file: Path, is_last: bool) -> None:
-    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "0")
+    rank = _reports(os.getpid()).rank or os.environ.get("LOCAL_RANK", "0")
     if "{rank}" not in str(file) and rank != "0":
         file = file.with_stem(f"{file.stem}-rank-{rank}")
     file = Path(str(file).replace("{rank}", rank))
@@ -215,7 +219,7 @@ def write() -> None:
             return
         reports.is_written, found = True, reports.findings()
         lines = [f"Headrace left {words}." for words in reports.left_alone.values()]
-        rank = f"[rank {os.environ['RANK']}] " if "RANK" in os.environ else ""
+        rank = f"[rank {reports.rank}] " if reports.rank else ""
         try:
             if _file is not None:
                 _save(found, _file, is_last=True)

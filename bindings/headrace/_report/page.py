@@ -93,7 +93,7 @@ def _distribution(findings: Findings) -> str:
             )
         if place % 10 == 0:
             parts.append(_label(x, 168, low))
-    caption = "<p>Samples by their latest cost. Both axes are logarithmic.</p>"
+    caption = "<p>Samples by their recent cost. Both axes are logarithmic.</p>"
     return caption + _picture("The distribution of costs", 175, parts)
 
 

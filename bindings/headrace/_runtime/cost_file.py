@@ -1,5 +1,5 @@
-"""The profile: a file that keeps each key's measured cost between runs. docs/scheduling.md
-describes its format."""
+"""The profile: a file that keeps each key's measured cost between runs. docs/formats.md
+describes it."""
 
 import contextlib
 import fcntl

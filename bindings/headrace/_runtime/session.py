@@ -24,6 +24,7 @@ from headrace._ops.steps import NotNativeError
 from headrace._plan import datasets, samplers
 from headrace._plan.decide import without_native
 from headrace._plan.decisions import Decisions, Engine, Grain, Native, Order
+from headrace._plan.options import MOST_AUTO_WORKERS
 from headrace._plan.recognise import NativeDataset
 from headrace._plan.settings import Settings
 from headrace._runtime import hazards
@@ -44,7 +45,6 @@ _MOST_WORKERS_DESCRIBED = 3
 _TRIES_TO_START = 10
 _MOST_FETCHERS = 10  # of which none has lasted a minute
 _LARGEST_WINDOW = 2**40
-_MOST_AUTO_WORKERS = 64  # or four for each core
 
 _log = logging.getLogger("headrace")
 _working_methods = {"fork"}  # of starting a process, in this program
@@ -154,7 +154,7 @@ class Session:
         )
         with self._explaining_shortage():
             self.resources.salts = seeding.Salts(salts if may_own else [])
-        most = max(_MOST_AUTO_WORKERS, 4 * decisions.cores)
+        most = max(MOST_AUTO_WORKERS, 4 * decisions.cores)
         self._config = WorkerConfig(
             dataset=settings.dataset,
             collate_fn=settings.collation,

@@ -138,12 +138,12 @@ def resuming_a_stream(headrace, name):
     iter(loader)
 
 
-def tables_are_offered(headrace, name):
+def tables_are_described(headrace, name):
     import datasets
-    from headrace._plan import offers, settings
+    from headrace._plan import descriptions, settings
 
     loader = headrace.DataLoader(datasets.Dataset.from_dict({"x": [1, 2]}))
-    assert offers._describe(settings.Settings.of(loader)).parts
+    assert descriptions._describe(settings.Settings.of(loader)).parts
 
 
 def the_trainer_keeps_its_order(headrace, name):
@@ -191,7 +191,7 @@ WARNED = {
     **dict.fromkeys(
         ("PROFILER", "COLLATION", "SHARED_VALUES", "SIGNALS", "IMAGES"), (nothing_changes, {})
     ),
-    "TABLES": (tables_are_offered, {}),
+    "TABLES": (tables_are_described, {}),
     "HOOKS": (hooks_run, {}),
     "TRAINER": (the_trainer_keeps_its_order, {}),
     **{

@@ -33,7 +33,7 @@ _MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Offer:
+class Description:
     length: int | None  # of the dataset
     parts: dict[str, str] = field(default_factory=dict)  # digests, by what they are of
     folder: str = ""  # the digest of the working directory
@@ -51,15 +51,15 @@ class Offer:
         return f"#{hashlib.sha256(text.encode()).hexdigest()[:40]}" if self.parts else ""
 
     @classmethod
-    def read(cls, served: Mapping[str, Any]) -> "Offer":
+    def read(cls, served: Mapping[str, Any]) -> "Description":
         """From a dataset in a daemon's status."""
         with contextlib.suppress(ValueError, TypeError):
-            offer = cls(**json.loads(served.get("description", "")))
-            if offer.version == _VERSION:
-                return offer
+            description = cls(**json.loads(served.get("description", "")))
+            if description.version == _VERSION:
+                return description
         return cls(served["length"], problem="only `headrace serve` of this release can be matched")
 
-    def compare(self, other: "Offer") -> Decision[bool]:
+    def compare(self, other: "Description") -> Decision[bool]:
         if problem := self.problem or other.problem:
             return Decision(False, problem)
         names = [n for n in self.parts | other.parts if self.parts.get(n) != other.parts.get(n)]
@@ -104,7 +104,7 @@ def _worker_init_fn(settings: Settings) -> Any:
     return None if getattr(function, "__module__", None) in _SEEDING else given
 
 
-def _describe(settings: Settings) -> Offer:
+def _describe(settings: Settings) -> Description:
     dataset, options, digests = settings.dataset, settings.options, Digests()
     if (table := splitting.table_of(dataset)) is not None:
         hugging_face.forget_fingerprint(table)
@@ -118,9 +118,9 @@ def _describe(settings: Settings) -> Offer:
         digests.add("on_error", options.tolerant and (options.on_error, options.max_errors))
         digests.finish()
     except ValueError as error:
-        return Offer(length(dataset), problem=str(error))
+        return Description(length(dataset), problem=str(error))
     folder = hashlib.sha256(os.getcwdb()).hexdigest()[:32]
-    return Offer(length(dataset), digests.parts, folder, digests.has_relative_paths)
+    return Description(length(dataset), digests.parts, folder, digests.has_relative_paths)
 
 
 def _ask(function: Any, settings: Settings) -> Any:
@@ -130,8 +130,8 @@ def _ask(function: Any, settings: Settings) -> Any:
     return None
 
 
-def offer_of(settings: Settings) -> Offer:
-    failed = Offer(length(settings.dataset), problem="the dataset could not be examined")
+def description_of(settings: Settings) -> Description:
+    failed = Description(length(settings.dataset), problem="the dataset could not be examined")
     return _ask(_describe, settings) or failed
 
 
