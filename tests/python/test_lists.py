@@ -92,6 +92,8 @@ def test_labels_are_numbers_classes_or_texts(root, header, cells, options, label
         ('{"path": "a/0.jpg"}\n{"path": "a/1.png", "y": 1}', "line 2: this record has a label"),
         ('[{"path": "a/0.jpg"},\n', "line 2: this is not JSON: the array does not end"),
         ('[{"path": "a/0.jpg"}]\n[]', "line 2: this is not JSON"),
+        ('// exported\n{"path": "a/0.jpg"}\n', "line 1: this is not JSON"),
+        ('\n```json\n[{"path": "a/0.jpg"}]\n```\n', "line 2: this is not JSON"),
         ('["a/0.jpg"]', "line 1: a record should be an object"),
         (b"PK\3\4", "is a workbook"),
     ],

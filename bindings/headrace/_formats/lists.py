@@ -8,7 +8,8 @@ from headrace._formats.labels import Labels
 from headrace._formats.listing import Listing
 from headrace._formats.text import open_text
 
-_JSON = re.compile(r'\ufeff?\s*((\[\s*)?\{\s*["}]|\[\s*["[])')
+# Also after comments or a Markdown fence, so that the error names those.
+_JSON = re.compile(r'\ufeff?(\s*(//|#|```).*\n)*\s*((\[\s*)?\{\s*["}]|\[\s*["[])')
 
 
 def read(listing: Listing, encoding: str | None = None) -> tuple[Catalog, Labels]:

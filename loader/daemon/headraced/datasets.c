@@ -40,37 +40,52 @@ static bool has_random_step(const hr_image_recipe *recipe) {
     return false;
 }
 
-static hr_status make_routine(hr_document *document, described *self, hr_store_file store) {
-    hr_image_recipe image;
-    hr_speech_recipe speech;
-    hr_volume_recipe volume;
-    hr_status status = self->images ? hr_read_images(document, self->images, &image)
-                       : self->speech
-                           ? hr_read_speech(document, self->speech, &speech)
-                           : hr_read_volumes(document, self->volumes, &volume, &self->masks);
+static hr_status describe_images(hr_document *document, described *self, hr_store_file store) {
+    hr_image_recipe recipe;
+    hr_error cause;
+    hr_status status = hr_read_images(document, self->images, &recipe);
     if (status)
         return status;
-    self->extensions = self->images ? images : self->speech ? sounds : volumes;
-    self->is_random = self->images ? has_random_step(&image)
-                      : self->speech
-                          ? speech.frequency_masks || speech.time_masks
-                          : volume.sides[0] || volume.flip + volume.brighten + volume.add_noise > 0;
-    hr_error cause;
-    status = self->images   ? hr_image_routine(&self->routine, &image, store, &cause)
-             : self->speech ? hr_speech_routine(&self->routine, &speech, &cause)
-                            : hr_volume_routine(&self->routine, &volume, store, &cause);
-    yaml_node_t *node = self->images ? self->images : self->speech ? self->speech : self->volumes;
-    return status ? hr_document_fail(document, node, "%s", cause.message) : HR_OK;
+    self->extensions = images;
+    self->is_random = has_random_step(&recipe);
+    status = hr_image_routine(&self->routine, &recipe, store, &cause);
+    return status ? hr_document_fail(document, self->images, "%s", cause.message) : HR_OK;
 }
 
-static hr_status make_routine_with_store(hr_document *document, described *self) {
+static hr_status describe_speech(hr_document *document, described *self) {
+    hr_speech_recipe recipe;
+    hr_error cause;
+    hr_status status = hr_read_speech(document, self->speech, &recipe);
+    if (status)
+        return status;
+    self->extensions = sounds;
+    self->is_random = recipe.frequency_masks || recipe.time_masks;
+    status = hr_speech_routine(&self->routine, &recipe, &cause);
+    return status ? hr_document_fail(document, self->speech, "%s", cause.message) : HR_OK;
+}
+
+static hr_status describe_volumes(hr_document *document, described *self, hr_store_file store) {
+    hr_volume_recipe recipe;
+    hr_error cause;
+    hr_status status = hr_read_volumes(document, self->volumes, &recipe, &self->masks);
+    if (status)
+        return status;
+    self->extensions = volumes;
+    self->is_random = recipe.sides[0] || recipe.flip + recipe.brighten + recipe.add_noise > 0;
+    status = hr_volume_routine(&self->routine, &recipe, store, &cause);
+    return status ? hr_document_fail(document, self->volumes, "%s", cause.message) : HR_OK;
+}
+
+static hr_status make_routine(hr_document *document, described *self) {
     hr_store_file store = {-1, self->volumes ? VOLUME_INDEX_BYTES : self->cache};
     hr_status status = HR_OK;
     if (store.size && ((store.descriptor = memfd_create("headrace-store", MFD_CLOEXEC)) < 0 ||
                        ftruncate(store.descriptor, (off_t)store.size)))
         status = HR_FAIL(document->error, HR_ERROR_SYSTEM, "cannot make a cache: %m");
     if (!status)
-        status = make_routine(document, self, store);
+        status = self->images   ? describe_images(document, self, store)
+                 : self->speech ? describe_speech(document, self)
+                                : describe_volumes(document, self, store);
     if (store.descriptor >= 0)
         close(store.descriptor);
     return status;
@@ -196,7 +211,7 @@ hr_status hr_read_dataset(hr_document *document, yaml_node_t *name, yaml_node_t 
     settings.workers = workers;
     hr_source *source = NULL;
     hr_error cause;
-    status = make_routine_with_store(document, &self);
+    status = make_routine(document, &self);
     if (!status && served->keep && self.is_random)
         status = hr_document_fail(document, name,
                                   "%s has random steps, and keep would give each epoch the same",
