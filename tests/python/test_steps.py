@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from images import compare_with_python, folder_of, load
-from PIL import Image, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 from support import assert_same
 from torch.utils import data
 from torchvision import datasets, tv_tensors
@@ -17,6 +17,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from headrace import DataLoader, verify
+from headrace.datasets import Folder
 from headrace.ops import ImagePipeline
 
 NEAREST, BILINEAR, BICUBIC = (
@@ -297,3 +298,31 @@ def test_an_option_that_c_does_not_know_stays_in_python(root, monkeypatch):
     ]
     assert [len(plan.native_steps) for plan in plans] == [3, 2]
     assert "the option jitter" in str(plans[1])
+
+
+@pytest.mark.parametrize("kind", [datasets.ImageFolder, Folder])
+@pytest.mark.parametrize(
+    ("kinds", "module", "name"),
+    [
+        (v1, v1.functional, "resize"),
+        (v1, v1.functional.F_pil, "crop"),
+        (v1, v1.functional, "pil_to_tensor"),
+        (v2, v2.functional, "pil_to_tensor"),
+    ],
+)
+def test_a_function_that_is_replaced_between_epochs_is_called(
+    root, monkeypatch, kind, kinds, module, name
+):
+    steps = kinds.Compose([kinds.CenterCrop(30), kinds.Resize(8), kinds.PILToTensor()])
+    loader = DataLoader(kind(root, steps), 6, num_workers=1)
+    before = next(iter(loader))[0]
+    stock = getattr(module, name)
+
+    def upside_down(image, *arguments, **options):
+        return stock(ImageOps.flip(image), *arguments, **options)
+
+    monkeypatch.setattr(module, name, upside_down)
+    expected = torch.stack([image for image, _ in datasets.ImageFolder(root, steps)])
+    assert not torch.equal(before, expected)
+    assert torch.equal(next(iter(loader))[0], expected)
+    assert f"{name} has been replaced" in str(loader.plan())

@@ -19,6 +19,7 @@ from headrace._core import WHOLE_FILE, Output
 from headrace._formats.place import FilePath, Place, place_of
 from headrace._ops.recipe import Prefix, split, split_ending
 from headrace._ops.routine import DeclinedError, Pipeline, Store, Work, run
+from headrace._ops.steps import called_functions
 
 _LARGEST_CACHE = 2**44
 
@@ -39,7 +40,8 @@ def _attributes(transform: Any) -> list[Any]:
 
 
 def _settings(transforms: tuple[Any, ...]) -> list[Any]:
-    return [Image.MAX_IMAGE_PIXELS, torch.get_default_dtype(), *map(_attributes, transforms)]
+    shared = Image.MAX_IMAGE_PIXELS, torch.get_default_dtype(), called_functions()
+    return [shared, *map(_attributes, transforms)]
 
 
 def to_floats(image: Any, recipe: _core.ImageRecipe) -> Any:

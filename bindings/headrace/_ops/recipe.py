@@ -104,6 +104,8 @@ def split(*given: Any, with_boxes: bool = False) -> Prefix:
             raise ValueError(f"{_steps.describe(part)} knows no boxes; use transforms.v2")
     for index, part in enumerate(transforms):
         try:
+            if not index:
+                _steps.check_functions()
             longer = _extend(prefix, part, with_boxes)
             _core.image_routine(longer.recipe)
             if with_boxes:

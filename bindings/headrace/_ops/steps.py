@@ -1,7 +1,7 @@
 """torchvision's transforms, v1 and v2, as steps of a native recipe.
 
-Only exact types count, and only as torchvision wrote them: a subclass, a hook or a replaced method
-may do anything.
+Only exact types count, and only as torchvision wrote them: a subclass, a hook, or a replaced method
+or function may do anything.
 """
 
 import inspect
@@ -16,6 +16,18 @@ from headrace._core import Filter, PadMode, Step, StepKind
 
 _V2 = "torchvision.transforms.v2"
 _METHODS = ("forward", "get_params", "make_params", "transform", "__call__", "__getitem__")
+_FUNCTIONALS = tuple(
+    f"torchvision.transforms.{name}"
+    for name in ("functional", "_functional_pil", "_functional_tensor", "v2.functional")
+)
+# Those of theirs that a native step stands for.
+_FUNCTIONS = (
+    *("crop", "center_crop", "resize", "resized_crop", "pad", "affine", "rotate", "erase"),
+    *("hflip", "vflip", "horizontal_flip", "vertical_flip", "rgb_to_grayscale", "to_grayscale"),
+    *("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue", "gaussian_blur"),
+    *("adjust_sharpness", "posterize", "solarize", "autocontrast", "equalize", "normalize"),
+    *("to_tensor", "pil_to_tensor", "to_image", "convert_image_dtype", "to_dtype"),
+)
 _PILLOWS_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _KNOWN_OPTIONS = {
     *("antialias", "brightness", "contrast", "dtype", "fill", "hue", "inplace", "interpolation"),
@@ -47,6 +59,19 @@ def is_stock_function(function: Any) -> bool:
             return True
         function = function.__wrapped__
     return False
+
+
+def called_functions() -> dict[str, list[Any]]:
+    """As they are now, by module. It is quick enough to ask for each image."""
+    modules = filter(None, map(sys.modules.get, _FUNCTIONALS))
+    return {module.__name__: list(map(vars(module).get, _FUNCTIONS)) for module in modules}
+
+
+def check_functions() -> None:
+    for module, functions in called_functions().items():
+        for name, function in zip(_FUNCTIONS, functions, strict=True):
+            if function is not None and not is_stock_function(function):
+                raise NotNativeError(f"{module}.{name} has been replaced")
 
 
 def stock_name(value: object, module_name: str) -> str | None:

@@ -56,7 +56,7 @@ class VolumePipeline(Pipeline):
     Args:
         crop: The patch's sides, or None for the whole volume. A smaller volume is padded with 0.
         foreground: The probability that the patch is centred on a voxel of one of the mask's
-            classes, and not placed anywhere.
+            classes, each as likely as another, and not placed anywhere.
         flip: The probability of a flip, for each axis.
         brightness: The probability of multiplying the image by a factor from `brightness_range`.
         noise: The probability of adding Gaussian noise, with a deviation of up to `noise_std`.
