@@ -13,7 +13,7 @@ from typing import Any
 
 from rich.table import Table
 
-from . import drop_in, plots, traces
+from . import drop_in, plots, tables, traces
 from .context import describe_theft
 from .loaders import HEADRACE, TORCH, TORCH_TUNED
 from .suites import SUITES
@@ -129,7 +129,8 @@ def _block(name: str, results: dict[str, Any], page: str) -> str | None:
     source += "".join(
         f" Its {stage}: {outcome}." for stage, outcome in results.get("proof", {}).items()
     )
-    return "\n\n".join([*map(_markdown, SUITES[name].tables(results[name])), source])
+    shown = (one for one in SUITES[name].tables(results[name]) if one.title != tables.IN_FULL)
+    return "\n\n".join([*map(_markdown, shown), source])
 
 
 def rewrite(results: dict[str, Any], project: Path) -> None:

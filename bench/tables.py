@@ -12,6 +12,8 @@ from headrace._report.simulation import POLICIES
 from . import first_epoch, overhead, paper, profiling, traces, training, turns, varied, workloads
 from .loaders import HEADRACE, TORCH
 
+IN_FULL = "The same runs in full"  # the manual leaves this table out
+
 
 def _table(title: str, caption: str, *columns: str) -> Table:
     table = Table(
@@ -66,14 +68,16 @@ def _idleness(row: dict[str, Any]) -> str:
 
 
 def idleness_table(results: dict[str, Any]) -> Table:
+    loaders = list(dict.fromkeys(name for one in results.values() for name in one["loaders"]))
     table = _table(
         "Idleness of a simulated accelerator, %",
         f"Over {traces.MEASURED_EPOCHS} epochs; after the slash, the first epoch with its "
         "start-up. A second target is for in order.",
-        *("trace", *traces.LOADERS, "target"),
+        *("trace", *loaders, "target"),
     )
     for name, result in results.items():
-        cells = map(_idleness, result["loaders"].values())
+        rows = result["loaders"]
+        cells = (_idleness(rows[one]) if one in rows else "" for one in loaders)
         targets = ", ".join(f"{100 * target:g}" for target in result["targets"].values())
         table.add_row(name, *cells, _verdict(targets, result["met"]))
     return table
@@ -81,7 +85,7 @@ def idleness_table(results: dict[str, Any]) -> Table:
 
 def trace_tables(results: dict[str, Any]) -> list[Table]:
     contests = {name: result["loaders"] for name, result in results.items()}
-    return [idleness_table(results), contest_table("The same runs in full", "", contests)]
+    return [idleness_table(results), contest_table(IN_FULL, "", contests)]
 
 
 def habit_tables(result: dict[str, Any]) -> list[Table]:

@@ -12,11 +12,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+
 from . import contest
 from .context import Context
 from .loaders import HEADRACE, HEADRACE_STRICT, TORCH, TORCH_TUNED, Epoch, epoch_of, make_loader
 
 LOADERS = (TORCH, TORCH_TUNED, HEADRACE, HEADRACE_STRICT)
+NO_LOADER = "no loader"
 TARGET = 0.01
 SHORT_STEPS, SHORT_STEPS_TARGET = "3.5 ms steps", 0.02
 WIDER_TARGET = 0.04  # on the unsteady traces
@@ -124,12 +128,23 @@ def _open(name: str, trace: Trace, seconds: list[float], step: float, _: object)
     return epoch_of(make_loader(name, dataset, trace.batch_size, trace.workers))
 
 
+def _open_nothing(trace: Trace, _: object) -> Epoch:
+    """Only wraps keys that are there already in a tensor, which no loader can do without."""
+    batches = np.arange(trace.samples).reshape(-1, trace.batch_size)
+    ready = [(keys.tolist(), keys) for keys in batches]
+    return lambda: ((keys, torch.from_numpy(array)) for keys, array in ready)
+
+
 def run(name: str, context: Context) -> dict[str, Any]:
     trace = TRACES[name]
     seconds = [cost / 1000 for cost in trace.costs(random.Random(context.seed), trace.samples)]
     step = statistics.fmean(seconds) * trace.batch_size / trace.workers / trace.load
     accelerator = contest.Accelerator(step, trace.burst, trace.guests)
-    openers = {loader: partial(_open, loader, trace, seconds, step) for loader in LOADERS}
+    openers: dict[str, contest.Opener] = {
+        loader: partial(_open, loader, trace, seconds, step) for loader in LOADERS
+    }
+    if name in (*STANDARD, SHORT_STEPS):
+        openers[NO_LOADER] = partial(_open_nothing, trace)
     trials = {
         loader: partial(contest.trial, opener, accelerator, trace.samples, MEASURED_EPOCHS)
         for loader, opener in openers.items()

@@ -24,13 +24,14 @@ def test_a_run_gives_tables_and_json_from_which_the_manual_is_rewritten(
 ):
     tiny = traces.Trace(traces.two_kinds(1, 2, 4), 16, 4, 2, 0.5)
     monkeypatch.setattr(traces, "TRACES", {"tiny": tiny})
+    monkeypatch.setattr(traces, "STANDARD", ["tiny"])
     monkeypatch.setattr(turns, "ROUNDS", 1)
     chosen = ["--trace", "tiny", "--suite", "images", "--repeats", "1"]
     assert _cli.main(["bench", "--images", str(root), *chosen, "--json"]) == 0
     output = capsys.readouterr()
     results = json.loads(output.out)
     rows = results["traces"]["tiny"]["loaders"]
-    assert set(rows) == set(traces.LOADERS)
+    assert set(rows) == {*traces.LOADERS, traces.NO_LOADER}
     for row in (*rows.values(), *results["images"]["plain"]["fed"].values()):
         assert set(row) == FIGURES
         assert 0 < row["idleness"]["median"] < 1
