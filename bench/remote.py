@@ -240,12 +240,15 @@ def run(context: Context) -> dict[str, Any]:
         variables = {"S3_ENDPOINT_URL": server.url, "XDG_CACHE_HOME": str(context.scratch)}
         variables |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "made-up")
         variables |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
-        found = {}
+        found, not_run = {}, {}
         for name, make in ways.items():
             context.announce(name)
             excused = (ImportError, RuntimeError) if "Mosaic" in name else (ImportError,)
-            with mock.patch.dict(os.environ, variables), contextlib.suppress(*excused):
-                found[name] = _train(make, server, step, 1 if "threads" in name else repeats)
+            try:
+                with mock.patch.dict(os.environ, variables):
+                    found[name] = _train(make, server, step, 1 if "threads" in name else repeats)
+            except excused as error:
+                not_run[name] = str(error).partition("\n")[0]
     ours = found["headrace, FileList"]
     most = {
         "idleness of FileList, %": (100 * ours["idleness"], 5),
@@ -257,6 +260,7 @@ def run(context: Context) -> dict[str, Any]:
     least = {"a cached epoch's rate, times that from local disk": (share, 0.9)}
     return {
         "ways": found,
+        "not_run": not_run,
         "local_rate": local_rate,
         "figures": against_limits(most) | against_limits(least, True),
         "simulated": list(map(_simulate, _SIMULATED_RATES)),

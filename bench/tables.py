@@ -280,7 +280,7 @@ def remote_tables(results: dict[str, Any]) -> list[Table]:
     caption = (
         f"From local disk, Headrace makes {results['local_rate']:,.0f} samples a second. The "
         "accelerator is simulated, and asks for 40% of that."
-    )
+    ) + _not_run(results.get("not_run", {}))
     columns = "loader", "idleness, %", "in the first epoch", "samples/s", "requests for each sample"
     measured = _table("From remote storage", caption, *columns, "the helper's CPU a sample, ms")
     for name, way in results["ways"].items():
@@ -358,6 +358,9 @@ def training_table(results: dict[str, Any]) -> Table:
     target = f"{training.SPEED_TARGET:.0%}, {training.IDLENESS_TARGET:.0%}"
     for case, rows in results["models"].items():
         for place, (name, row) in enumerate(rows.items()):
+            if row is None:
+                table.add_row("", name, training.OUT_OF_TIME, "", "", "")
+                continue
             rate, idleness = row["samples_per_second"], row["idleness"]
             share = rate / rows[training.RESIDENT]["samples_per_second"]
             met = share >= training.SPEED_TARGET and idleness < training.IDLENESS_TARGET

@@ -27,6 +27,7 @@ from . import habits, models, photos, traces, workloads
 from .loaders import CONTENDERS, HEADRACE, TORCH, TORCH_TUNED, BenchError
 
 RESIDENT = "data already there"
+OUT_OF_TIME = "out of time"
 LOADERS = (HEADRACE, TORCH, TORCH_TUNED)
 SPEED_TARGET = 0.98
 IDLENESS_TARGET = 0.01
@@ -44,13 +45,14 @@ _SLOWNESS = 1.5  # that is allowed for, of a loader against resident data
 @dataclass(frozen=True)
 class _Size:
     photos: int  # in a batch
-    most_steps: int  # in an epoch
+    least_steps: int  # in an epoch; torch needs a batch for each worker, and more
+    most_steps: int
     side: int
     widths: list[int]
 
 
-_FULL = _Size(128, 200, 128, [32, 64, 128, 256, 320, 320])
-_SMALL = _Size(2, 2, 16, [4, 8])
+_FULL = _Size(128, 2 * _MOST_WORKERS, 200, 128, [32, 64, 128, 256, 320, 320])
+_SMALL = _Size(2, 2, 2, 16, [4, 8])
 
 
 class _Clock:
@@ -80,7 +82,7 @@ class _Trainer:
         self.model, self.device = model.to(device), device
         self.optimiser = torch.optim.SGD(self.model.parameters(), 1e-3, 0.9)
 
-    def run_epoch(self, batches: Iterable[Any], deadline: float) -> tuple[float, ...]:
+    def run_epoch(self, batches: Iterable[Any]) -> tuple[float, ...]:
         """Samples a second, idleness, and the wait for the first batch. Copying a batch counts as
         waiting for it."""
         clock, samples, loss = _Clock(self.device), 0, torch.zeros(())
@@ -98,21 +100,31 @@ class _Trainer:
             self.optimiser.step()
             clock.mark()
             samples += len(inputs)
-            if time.monotonic() > deadline:
-                break
         spans = clock.spans()
         if not math.isfinite(loss.item()):
             raise BenchError("the loss is not finite")
         return samples / sum(spans), sum(spans[::2]) / sum(spans), spans[0]
 
-    def measure(self, batches: Iterable[Any], seconds: float) -> dict[str, float]:
-        """Whole epochs after a first one, as in a real job. A slow loader's are cut short."""
+    def measure(self, batches: Any, seconds: float) -> dict[str, float] | None:
+        """Whole epochs after a first one, as in a real job. None if that one does not end in the
+        time: torch's next epoch would begin by waiting for the batches that were left."""
+        ends = time.monotonic() + seconds
+
+        def first_epoch() -> Iterator[Any]:
+            for step, batch in enumerate(batches, 1):
+                yield batch
+                if step < len(batches) and time.monotonic() > ends:
+                    raise TimeoutError
+
+        try:
+            self.run_epoch(first_epoch())
+        except TimeoutError:
+            return None
         started = time.monotonic()
-        self.run_epoch(batches, started + seconds / 3)
-        epochs, ends = [self.run_epoch(batches, started + seconds)], started + seconds
-        each = (time.monotonic() - started) / 2
+        epochs = [self.run_epoch(batches)]
+        each = time.monotonic() - started
         while len(epochs) + 1 < _MOST_EPOCHS and time.monotonic() + each < ends:
-            epochs.append(self.run_epoch(batches, math.inf))
+            epochs.append(self.run_epoch(batches))
         rate, idleness, first = map(statistics.median, zip(*epochs, strict=True))
         return {"samples_per_second": rate, "idleness": idleness, "first_batch_seconds": first}
 
@@ -163,24 +175,24 @@ class _Case:
     ours: Any
 
 
-def _compare(case: _Case, most_steps: int, seconds: float) -> Iterator[tuple[str, Any]]:
+def _compare(case: _Case, lengths: _Size, seconds: float) -> Iterator[tuple[str, Any]]:
     """Each loader runs by itself, for its part of the time."""
     trainer, size, ends = case.trainer, case.batch_size, time.monotonic() + seconds
     samples = [case.ours[key % len(case.ours)][:2] for key in range(size)]
     batch = [part.to(trainer.device) for part in data.default_collate(samples)]
-    trainer.run_epoch([batch] * 2, math.inf)  # cuDNN tries its algorithms
-    resident = trainer.measure([batch] * most_steps, seconds / 10)
+    resident = trainer.measure([batch] * lengths.least_steps, math.inf)
+    assert resident is not None
     yield RESIDENT, resident
     each = max(ends - time.monotonic(), 0) / len(LOADERS)
-    steps = each / _MOST_EPOCHS / _SLOWNESS * resident["samples_per_second"] / size
+    fitting = each / _MOST_EPOCHS / _SLOWNESS * resident["samples_per_second"] / size
+    steps = min(max(int(fitting), lengths.least_steps), lengths.most_steps)
     for name in LOADERS:
         dataset = case.ours if name == HEADRACE else case.theirs
-        loader = _loader(name, dataset, size, min(max(int(steps), 2), most_steps), trainer.device)
-        row: dict[str, Any] = trainer.measure(loader, each)
-        yield (
-            name,
-            row | ({"report": f"{loader.plan()}\n{loader.report()}"} if name == HEADRACE else {}),
-        )
+        loader = _loader(name, dataset, size, steps, trainer.device)
+        row: dict[str, Any] | None = trainer.measure(loader, each)
+        if row and name == HEADRACE:
+            row["report"] = f"{loader.plan()}\n{loader.report()}"
+        yield name, row
         del loader
 
 
@@ -248,8 +260,9 @@ def run(
 
     for left, case in zip(range(5, 0, -1), cases(), strict=True):
         rows = results["models"][case.name] = {}
-        for name, row in _compare(case, size.most_steps, (ends - time.monotonic()) / left):
+        for name, row in _compare(case, size, (ends - time.monotonic()) / left):
             rows[name] = row
-            announce(f"{case.name}: {name} has given {row['samples_per_second']:,.1f} a second")
+            outcome = f"{row['samples_per_second']:,.1f} a second" if row else OUT_OF_TIME
+            announce(f"{case.name}, {name}: {outcome}")
             note(results)
     return results

@@ -199,9 +199,19 @@ def test_the_proof_runs_from_the_wheel_alone_and_goes_into_the_manual(root, tmp_
     assert "NOT MEASURED" in (project / "README.md").read_text()
     copies = {"ring_bytes_per_second": 8e9, "pinned_bytes_per_second": 1e10}
     results["training"].update(gpu="a card", copies=copies)
+    assert all(all(rows.values()) for rows in cases)
+    next(iter(cases))["torch"] = None
     manual.rewrite(results, project)
     for text in ("on a card", "90%: MISSED", "`headrace prove --minutes 8`", "Its tests: passed"):
         assert text in (project / "README.md").read_text()
+    assert "| torch | out of time |" in (project / "README.md").read_text()
+
+
+def test_an_epoch_that_is_cut_short_gives_no_figure():
+    trainer = training._Trainer(torch.nn.Linear(3, 2), torch.device("cpu"))
+    batches = [(torch.ones(4, 3), torch.zeros(4, dtype=torch.int64))] * 3
+    assert trainer.measure(batches, -1) is None
+    assert 0 < trainer.measure(batches, 600)["idleness"] < 1
 
 
 def test_the_proof_keeps_its_time_limit(tmp_path):
