@@ -354,6 +354,19 @@ def test_ready_streams_overtake_a_stalled_one(tmp_path):
     assert flatten(batches) == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_ready_streams_go_on_when_a_stalled_ones_tasks_fill_the_window(tmp_path, count):
+    gate = Gate(tmp_path)
+    stream = Held([4, 400, 30][:count], gate, {0})
+    batches = iter(DataLoader(stream, 2, num_workers=count, in_order=False, timeout=60))
+    taken = [next(batches)]
+    batches._answer(types.SimpleNamespace(batches=100))  # as after a long stall
+    taken += itertools.islice(batches, sum(stream.sizes[1:]) // 2 - 1)
+    gate.open()
+    assert sorted(flatten(taken)) == [*range(1000, 1400), *range(2000, 2030)][: 2 * len(taken)]
+    assert flatten(batches) == [0, 1, 2, 3]
+
+
 class Tells(Shards):
     """It leaves a file for each sample that it has read."""
 

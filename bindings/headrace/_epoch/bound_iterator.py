@@ -133,7 +133,6 @@ class BoundIterator(RuntimeIterator):
 
     def _end_epoch(self) -> None:
         """After an early break, torch's workers still make what they have been asked for."""
-        self._most_early = self._asked = 0
         self._keys_have_ended = True
         while self._fatal is None and any(not task.is_early for task in self._tasks.values()):
             taken, self._taken = self._taken or self._guarded(self._wait), None
@@ -170,7 +169,8 @@ class BoundIterator(RuntimeIterator):
                 if settings.is_stream
                 else _keyed_tasks(cursor, self.indices, self._turns)
             )
-        self._asked = (settings.prefetch_factor or 2) * workers  # as torch would have, by now
+        # The tasks that torch would have given by now, and that are still to be given.
+        self._overdue = (settings.prefetch_factor or 2) * workers
         # A sampler may draw from the user's generator as it ends, which must not happen early.
         self._most_early = (None if settings.is_stream else length(settings.index_sampler)) or 2**62
 
@@ -194,16 +194,21 @@ class BoundIterator(RuntimeIterator):
         number = self._submitted
         self.runtime.submit(self._keys_of(task), number, False, None, b"", task.worker)
         self._tasks[number] = task
-        task.is_early = number >= self._asked and any(self._turns.given)
+        task.is_early = self._overdue <= 0 and any(self._turns.given)
         self._turns.given[task.worker] += 1
         if task.is_early:
             self._early.append(task)
         else:
-            self._kept[task.worker] += 1
+            self._count_as_asked(task)
+
+    def _count_as_asked(self, task: _Task) -> None:
+        task.is_early = False
+        self._overdue -= 1
+        self._kept[task.worker] += 1
 
     def _wants_more(self, wanted: int) -> bool:
         turns = self._turns
-        if self._submitted < self._asked or not any(turns.given):
+        if self._overdue > 0 or not any(turns.given):
             return True
         return (
             wanted > 0
@@ -221,12 +226,16 @@ class BoundIterator(RuntimeIterator):
             self._try_to_submit()
             wanted -= 1
 
-    def _ask_for_one_more(self) -> None:
-        self._asked += 1
-        if self._early:
-            task = self._early.popleft()
-            task.is_early = False
-            self._kept[task.worker] += 1
+    def _ask_for_one_more(self, arrived: _Task) -> None:
+        """Out of order, it is asked of the worker that has delivered, which would else run dry
+        while the early tasks of a stalled one fill the window."""
+        self._overdue += 1
+        anyones = self._settings.in_order or arrived.is_past_end
+        for place, task in enumerate(self._early):
+            if anyones or task.worker == arrived.worker:
+                del self._early[place]
+                self._count_as_asked(task)
+                return
 
     def _note_of(self, taken: Delivery) -> Note:
         if taken.failed:
@@ -246,7 +255,7 @@ class BoundIterator(RuntimeIterator):
         # torch asks for nothing in the place of what it had asked of a stream that has ended.
         task.is_past_end = task.worker not in turns.live
         if goes_on and (not task.is_past_end or self._early):
-            self._ask_for_one_more()
+            self._ask_for_one_more(task)
         if note.ended and not task.is_past_end and not task.repeated:
             turns.live.remove(task.worker)
 
