@@ -129,7 +129,8 @@ def _block(name: str, results: dict[str, Any], page: str) -> str | None:
     source += "".join(
         f" Its {stage}: {outcome}." for stage, outcome in results.get("proof", {}).items()
     )
-    shown = (one for one in SUITES[name].tables(results[name]) if one.title != tables.IN_FULL)
+    made = SUITES[name].tables(results[name])
+    shown = (one for one in made if str(one.title) not in tables.NOT_IN_MANUAL)
     return "\n\n".join([*map(_markdown, shown), source])
 
 

@@ -12,7 +12,9 @@ from headrace._report.simulation import POLICIES
 from . import first_epoch, overhead, paper, profiling, traces, training, turns, varied, workloads
 from .loaders import HEADRACE, TORCH
 
-IN_FULL = "The same runs in full"  # the manual leaves this table out
+_IN_FULL = "The same runs in full"
+_PAPER = "The paper's experiments: idleness of a simulated accelerator, %"
+NOT_IN_MANUAL = _IN_FULL, _PAPER  # it has their plots
 
 
 def _table(title: str, caption: str, *columns: str) -> Table:
@@ -85,7 +87,7 @@ def idleness_table(results: dict[str, Any]) -> Table:
 
 def trace_tables(results: dict[str, Any]) -> list[Table]:
     contests = {name: result["loaders"] for name, result in results.items()}
-    return [idleness_table(results), contest_table(IN_FULL, "", contests)]
+    return [idleness_table(results), contest_table(_IN_FULL, "", contests)]
 
 
 def habit_tables(result: dict[str, Any]) -> list[Table]:
@@ -106,7 +108,7 @@ def habit_tables(result: dict[str, Any]) -> list[Table]:
 
 def paper_tables(results: dict[str, Any]) -> list[Table]:
     table = _table(
-        "The paper's experiments: idleness of a simulated accelerator, %",
+        _PAPER,
         "Medians, and in brackets the range.",
         *("against", "", *paper.LOADERS),
     )

@@ -43,6 +43,7 @@ def test_a_run_gives_tables_and_json_from_which_the_manual_is_rewritten(
     manual.rewrite(results, project)
     before, after = ((folder / "docs/benchmarks.md").read_text() for folder in (PROJECT, project))
     assert f"| tiny | {100 * rows['torch']['idleness']['median']:.1f} /" in after
+    assert ("in full" in output.err, "in full" in after) == (True, False)
     assert after.partition("figures: daemon")[2] == before.partition("figures: daemon")[2] != ""
     assert ">tiny<" in (project / "docs/plots/traces.svg").read_text()
 

@@ -225,9 +225,7 @@ def check_failures_0(example):
 
 
 def check_native_1(example):
-    photos = example.run().Photos(example.dataset.samples, example.transform)
-    assert len(photos) == PHOTOS
-    assert_same(photos[3], example.dataset[3])
+    assert_same(example.run().image, example.dataset[0][0])
 
 
 def check_profiler_0(example):

@@ -3,7 +3,6 @@ than C takes to resize, so C draws the same ones from torch's generator."""
 
 import copy
 import itertools
-import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -17,20 +16,11 @@ from headrace import _core
 from headrace._compat.pillow import derive
 from headrace._deferred import pillow
 from headrace._ops import recipe, routine
-from headrace._ops.steps import is_stock_function
+from headrace._ops.steps import called_functions, is_stock_function
 
 _FOLLOWERS = ("RandomHorizontalFlip", "RandomVerticalFlip")
 _PACKAGE = "torchvision.transforms"
 _METHODS = ("__call__", "forward", "get_params", "make_params", "transform")
-_FUNCTIONS = (
-    "resized_crop",
-    "crop",
-    "resize",
-    "hflip",
-    "vflip",
-    "horizontal_flip",
-    "vertical_flip",
-)
 _PATIENCE = 16  # calls without a change, after which it pays to study the steps
 _TRIALS = 4
 
@@ -58,7 +48,7 @@ class _Run:
         self._owners: list[Any] = []
         self._names: list[str] = []
         self._functions: list[Any] = []
-        self._pixel_limit = Image.MAX_IMAGE_PIXELS
+        self._shared = Image.MAX_IMAGE_PIXELS, called_functions()
         self._calls = 0
         self._routine: _core.Routine | None = None
 
@@ -68,22 +58,17 @@ class _Run:
                 list(followers) == self.followers
                 and self._fields == self._copies
                 and list(map(getattr, self._owners, self._names)) == self._functions
-                and self._pixel_limit == Image.MAX_IMAGE_PIXELS
+                and self._shared == (Image.MAX_IMAGE_PIXELS, called_functions())
             )
         except (AttributeError, RuntimeError, ValueError):  # an array has no truth value
             return False
 
-    def _watch(self, owners: Sequence[Any], names: Sequence[str]) -> None:
-        for owner, name in itertools.product(owners, names):
+    def _study(self, steps: Sequence[Any]) -> None:
+        for owner, name in itertools.product(map(type, steps), _METHODS):
             if hasattr(owner, name):
                 self._owners.append(owner)
                 self._names.append(name)
                 self._functions.append(getattr(owner, name))
-
-    def _study(self, steps: Sequence[Any]) -> None:
-        modules = dict(sys.modules).items()
-        self._watch([type(step) for step in steps], _METHODS)
-        self._watch([one for name, one in modules if name.startswith(_PACKAGE)], _FUNCTIONS)
         prefix = recipe.split(*steps)
         is_plain = not any(
             _may_change_unseen(one)
