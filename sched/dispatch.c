@@ -347,7 +347,7 @@ hr_cause hr_sched_holdup(const hr_sched *sched) {
     if (!front)
         return HR_CAUSE_SAMPLER;
     size_t busy = hr_role_sum(sched->busy, hr_sched_sample_duty(sched), HR_TIER_MAIN);
-    if (busy >= sched->active && front->stage < HR_STAGE_TO_ASSEMBLE)
+    if (busy >= sched->active)
         return HR_CAUSE_WORK;
     if (hr_fetching_holds_up(sched, front))
         return HR_CAUSE_FETCHING;

@@ -313,6 +313,18 @@ static void collation_does_not_queue_behind_slow_samples(void **state) {
     assert_true(run(&plan).idleness < 1e-6);
 }
 
+static void copying_is_blamed_only_where_more_workers_would_not_help(void **state) {
+    (void)state;
+    scenario plan = ordinary(HR_ORDER_STRICT);
+    plan.step = 1e-3;
+    plan.assemble_cost = 0.015; /* of the 20 ms that the workers take for a batch */
+    findings found = run(&plan);
+    assert_true(found.waits[HR_CAUSE_WORK] > 20 * found.waits[HR_CAUSE_COPYING]);
+    plan.assemble_cost = 0.2;
+    found = run(&plan);
+    assert_true(found.waits[HR_CAUSE_COPYING] > 2 * found.waits[HR_CAUSE_WORK]);
+}
+
 static void a_right_guess_hides_the_epochs_start_and_a_wrong_one_does_no_harm(void **state) {
     (void)state;
     for (hr_order order = HR_ORDER_STRICT; order <= HR_ORDER_SAMPLES; order++) {
@@ -515,6 +527,7 @@ int main(void) {
         cmocka_unit_test(cheap_samples_travel_in_chunks_that_a_slow_one_cannot_hold),
         cmocka_unit_test(cheap_samples_are_made_where_they_are_collated),
         cmocka_unit_test(collation_does_not_queue_behind_slow_samples),
+        cmocka_unit_test(copying_is_blamed_only_where_more_workers_would_not_help),
         cmocka_unit_test(a_right_guess_hides_the_epochs_start_and_a_wrong_one_does_no_harm),
         cmocka_unit_test(a_sample_too_slow_for_the_window_starts_beyond_it),
         cmocka_unit_test(a_class_that_is_slow_stays_spread_when_the_loader_cannot_keep_up),

@@ -389,6 +389,8 @@ static void next_event(world *self) {
         at = fmin(at, fmax(self->trainer_at, self->now));
     if (isinf(at))
         fail_msg("seed %llu: the epoch has stalled", (unsigned long long)self->plan->seed);
+    if (self->helping)
+        self->found.waits[hr_sched_holdup(self->sched)] += at - self->now;
     self->now = at;
     if (first->next_at == at)
         advance(self, first);

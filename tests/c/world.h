@@ -41,6 +41,7 @@ typedef struct scenario {
 /* All but `peak_bytes`, `born` and `fetches` describe the last epoch. */
 typedef struct findings {
     double idleness, first_wait;
+    double waits[HR_CAUSE_COUNT];
     uint64_t peak_bytes, moved, longest_delay;
     size_t assignments, remote_assignments, widest_window, workers, born, confirmed;
     hr_storage_totals fetches; /* of all epochs */
