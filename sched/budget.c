@@ -75,8 +75,22 @@ bool hr_sched_may_start_bound(const hr_sched *sched, const hr_group *group) {
     return true;
 }
 
+/* Whether it is the one batch that a waiting trainer could have in the place of a late one. */
+static bool overtakes_next(const hr_sched *sched, const hr_group *group) {
+    if (!sched->trainer_waits || sched->assembled || !hr_sched_may_go_next(sched, group))
+        return false;
+    if (group->stage != HR_STAGE_TO_COLLATE)
+        return group->stage == HR_STAGE_TO_ASSEMBLE;
+    for (const hr_link *link = sched->window.next; link != &group->in_window; link = link->next) {
+        const hr_group *passed = HR_OWNER(link, hr_group, in_window);
+        if (passed->stage > HR_STAGE_TO_COLLATE && !passed->overran)
+            return false;
+    }
+    return true;
+}
+
 bool hr_sched_may_finish(const hr_sched *sched, const hr_group *group, uint64_t bytes) {
-    if (group == hr_sched_front(sched))
+    if (group == hr_sched_front(sched) || overtakes_next(sched, group))
         return true;
     /* No batch has been measured yet: one at a time, if there is plenty of room. */
     if (!bytes)

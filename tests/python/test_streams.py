@@ -19,6 +19,7 @@ from support import (
     Shards,
     Stateful,
     assert_same,
+    draw_randomness,
     eventually,
     flatten,
     workers,
@@ -367,6 +368,70 @@ def test_ready_streams_go_on_when_a_stalled_ones_tasks_fill_the_window(tmp_path,
     assert flatten(batches) == [0, 1, 2, 3]
 
 
+class Large(Held):
+    def load(self, key):
+        return torch.full([1 << 18], super().load(key), dtype=torch.int32)
+
+
+@pytest.mark.parametrize(("budget", "held"), [(1, 0), (8, 0), (3, 5)])
+def test_ready_streams_overtake_under_a_tight_budget(tmp_path, budget, held):
+    gate = Gate(tmp_path)
+    options = {"in_order": False, "timeout": 60, "memory_budget": budget << 20}
+    loader = DataLoader(Large([8, 30, 30], gate, {held}), None, num_workers=3, **options)
+    keys = (int(batch[0]) for batch in loader)
+    ready = [*range(held), *range(1000, 1030), *range(2000, 2030)]
+    assert sorted(itertools.islice(keys, len(ready))) == ready
+    gate.open()
+    assert list(keys) == list(range(held, 8))
+
+
+def test_ready_streams_overtake_one_that_stalls_on_its_way_to_a_resumed_place(tmp_path):
+    def make(held, in_order):
+        stream = Held([100, 100], gate, held)
+        return DataLoader(stream, 1, num_workers=2, in_order=in_order, timeout=60)
+
+    gate = Gate(tmp_path)
+    first = make((), True)
+    outcomes(first, 20)
+    batches = iter(resumed(lambda: make({0}, False), first))
+    assert flatten(itertools.islice(batches, 90)) == list(range(1010, 1100))
+    gate.open()
+    assert flatten(batches) == list(range(10, 100))
+
+
+@pytest.mark.parametrize(("sizes", "factor"), [([0, 300], 2), ([0, 300, 300], 3), ([0, 0, 300], 2)])
+def test_a_break_long_after_a_shards_end_leaves_the_generators_as_torch_does(sizes, factor):
+    def run(kind):
+        torch.manual_seed(0)
+        options = {"num_workers": len(sizes), "prefetch_factor": factor, "persistent_workers": True}
+        return with_breaks(kind(Shards(sizes), 1, **options), [30] * 4)
+
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "in_order"),
+    [
+        *itertools.product([Costly([99, 99]), Shards([99, 99])], [True, False]),
+        (Computed(99, draw_randomness), True),
+    ],
+)
+def test_a_resumed_epoch_that_is_left_at_once_does_not_rewind_the_workers(dataset, in_order):
+    def make():
+        options = {"num_workers": 2, "persistent_workers": True, "order": "torch"}
+        return DataLoader(dataset, 1, **options)
+
+    def by_key(loader):
+        return sorted(loader, key=lambda batch: int(batch[0]))
+
+    first = make()
+    outcomes(first, 40)
+    second = resumed(make, first)
+    second.in_order = in_order
+    iter(second)
+    assert_same(by_key(second), by_key(first))
+
+
 class Tells(Shards):
     """It leaves a file for each sample that it has read."""
 
@@ -396,12 +461,12 @@ def test_a_stream_that_follows_shared_state_is_read_no_further_than_under_torch(
 
 
 def test_the_budget_holds_the_workers_back():
-    class Large(Shards):
+    class Heavy(Shards):
         def load(self, key):
             super().load(key)
             return torch.zeros(1 << 20, dtype=torch.uint8)
 
-    loader = DataLoader(Large([60, 60], stall=0.2), 1, num_workers=2, memory_budget=6 << 20)
+    loader = DataLoader(Heavy([60, 60], stall=0.2), 1, num_workers=2, memory_budget=6 << 20)
     assert len(list(loader)) == 120
     assert 1 << 20 <= loader.stats().peak_bytes <= 9 << 20
 

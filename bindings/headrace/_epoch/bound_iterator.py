@@ -24,6 +24,8 @@ from headrace._worker.errors import as_exception
 _IDLE_OPTIONS = {"max_errors", "max_delay", "work_ahead", "profile"}
 _BURSTS_IN_WINDOW = 8
 
+_Beginnings = list[Beginning | None]  # by worker
+
 
 @dataclass
 class _Task:
@@ -55,42 +57,43 @@ class _Turns:
         return worker
 
 
-def _repeats(cursor: BoundCursor, size: int, beginnings: list[Beginning | None]) -> Iterator[_Task]:
-    """What brings each stream from its saved state to its place. It leaves in `beginnings` what is
+def _repeats(
+    worker: int, again: list[int], saved: dict[str, Any], size: int, beginnings: _Beginnings
+) -> Iterator[_Task]:
+    """What brings a stream from its saved state to its place. It leaves in `beginnings` what is
     then still to be done."""
-
-    def of_worker(worker: int, again: list[int], saved: dict[str, Any]) -> Iterator[_Task]:
-        is_over = len(again) > 1 and bool(saved.get("ended"))
-        seed = getattr(beginnings[worker], "shared_seed", None)
-        beginnings[worker] = Beginning(0, seed, saved, is_over)
-        for place, count in enumerate(again[is_over:]):
-            if place and beginnings[worker] is None:
-                beginnings[worker] = Beginning(again[is_over + place - 1], seed)
-            for _ in range(count):
-                beginning, beginnings[worker] = beginnings[worker], None
-                yield _Task(worker, size, repeated=True, beginning=beginning)
-
-    streams = [
-        of_worker(n, list(place.again), place.saved) for n, place in enumerate(cursor.places)
-    ]
-    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*streams)))
+    is_over = len(again) > 1 and bool(saved.get("ended"))
+    seed = getattr(beginnings[worker], "shared_seed", None)
+    beginnings[worker] = Beginning(0, seed, saved, is_over)
+    for place, count in enumerate(again[is_over:]):
+        if place and beginnings[worker] is None:
+            beginnings[worker] = Beginning(again[is_over + place - 1], seed)
+        for _ in range(count):
+            beginning, beginnings[worker] = beginnings[worker], None
+            yield _Task(worker, size, repeated=True, beginning=beginning)
 
 
 def _stream_tasks(
     cursor: BoundCursor,
     sampler: Iterator[Any],
     turns: _Turns,
-    beginnings: list[Beginning | None],
+    beginnings: _Beginnings,
     is_restored: bool,
 ) -> Iterator[_Task]:
     sizes = (len(index) if cursor.settings.batched else 1 for index in sampler)
-    first = list(itertools.islice(sizes, 1))
-    if is_restored and first:
-        yield from _repeats(cursor, first[0], beginnings)
-    for size in itertools.chain(first, sizes):
+    if (first := next(sizes, None)) is None:
+        return
+    repeats = [
+        _repeats(n, list(place.again), place.saved, first, beginnings) if is_restored else iter(())
+        for n, place in enumerate(cursor.places)
+    ]
+    if cursor.settings.in_order:  # or else no worker waits for another's
+        yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*repeats)))
+    for size in itertools.chain([first], sizes):
         if not turns.live:
             return
-        yield _Task(turns.take(), size)
+        worker = turns.take()
+        yield next(repeats[worker], None) or _Task(worker, size)
 
 
 def _keyed_tasks(cursor: BoundCursor, sampler: Iterator[Any], turns: _Turns) -> Iterator[_Task]:
@@ -132,15 +135,18 @@ class BoundIterator(RuntimeIterator):
         return changed <= _IDLE_OPTIONS
 
     def _end_epoch(self) -> None:
-        """After an early break, torch's workers still make what they have been asked for."""
-        self._keys_have_ended = True
+        """After an early break, torch's workers still make what they have been asked for. Resumed
+        ones must first come to where that is."""
+        self._most_early = 0
         while self._fatal is None and any(not task.is_early for task in self._tasks.values()):
             taken, self._taken = self._taken or self._guarded(self._wait), None
             if taken is None:
                 break
-            if not self._tasks[taken.number].is_early:
-                self._note_arrival(taken, False)
+            if not (task := self._tasks[taken.number]).is_early:
+                if task.note is None:
+                    self._note_arrival(taken, task.repeated)
                 self._account(taken)
+                self._guarded(self._supply)
 
     def _open_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
         settings, workers = self._settings, self._settings.num_workers
@@ -160,7 +166,7 @@ class BoundIterator(RuntimeIterator):
             self._excused = [place.errors for place in places]
             self.runtime.begin_epoch(cursor.base_seed, self._epoch)
             self._turns = _Turns(workers, cursor.next_worker, bool(settings.in_order))
-            self._beginnings: list[Beginning | None] = [
+            self._beginnings: _Beginnings = [
                 Beginning(kept, cursor.shared_seed, place.saved if is_restored else None)
                 for kept, place in zip(self._kept, places, strict=True)
             ]
@@ -230,9 +236,8 @@ class BoundIterator(RuntimeIterator):
         """Out of order, it is asked of the worker that has delivered, which would else run dry
         while the early tasks of a stalled one fill the window."""
         self._overdue += 1
-        anyones = self._settings.in_order or arrived.is_past_end
         for place, task in enumerate(self._early):
-            if anyones or task.worker == arrived.worker:
+            if self._settings.in_order or task.worker == arrived.worker:
                 del self._early[place]
                 self._count_as_asked(task)
                 return
@@ -247,17 +252,19 @@ class BoundIterator(RuntimeIterator):
         """What a batch's arrival means for the tasks to come."""
         task, turns = self._tasks[taken.number], self._turns
         task.note = note = self._note_of(taken)
-        turns.given[task.worker] -= 1
         if note.is_steady is not None and self._is_steady is not False:
             self._is_steady = note.is_steady
             if not note.is_steady:
                 self._session.keep_window("making batches may change the dataset")
-        # torch asks for nothing in the place of what it had asked of a stream that has ended.
         task.is_past_end = task.worker not in turns.live
-        if goes_on and (not task.is_past_end or self._early):
-            self._ask_for_one_more(task)
         if note.ended and not task.is_past_end and not task.repeated:
             turns.live.remove(task.worker)
+            self._early = collections.deque(one for one in self._early if one.worker != task.worker)
+        if goes_on:
+            turns.given[task.worker] -= 1
+            # torch asks for nothing in the place of what it had asked of a stream that has ended.
+            if not task.is_past_end:
+                self._ask_for_one_more(task)
 
     def _account(self, taken: Delivery) -> tuple[_Task, Note]:
         task = self._tasks.pop(taken.number)
