@@ -117,12 +117,13 @@ void hr_history_charge(hr_history *history, hr_cause cause, double since) {
 }
 
 void hr_history_note_own_batch(hr_history *history, double since, double started, double cpu,
-                               uint64_t samples) {
+                               uint64_t samples, bool has_slept) {
     double now = hr_now();
     double seconds = now - started;
+    hr_spent spent = {.wall = seconds, .cpu = cpu < seconds ? cpu : seconds};
+    spent.queued = has_slept ? 0 : seconds - spent.cpu;
     pthread_mutex_lock(&history->lock);
-    (void)hr_history_observe(history, (hr_key){.number = -1},
-                             (hr_spent){.wall = seconds, .cpu = cpu < seconds ? cpu : seconds});
+    (void)hr_history_observe(history, (hr_key){.number = -1}, spent);
     hr_journal_wait(history->journal, HR_CAUSE_WORK, started, seconds);
     history->stats.batches++;
     history->stats.samples += samples;

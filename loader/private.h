@@ -34,9 +34,9 @@ hr_journal *hr_history_copy_journal(hr_history *history);
 void hr_history_charge(hr_history *history, hr_cause cause, double since);
 
 /* For a batch that the trainer has made for itself, from `started` until now. It had received the
- * one before, or begun the epoch, at `since`. */
+ * one before, or begun the epoch, at `since`. If it has not slept, it has queued for a core. */
 void hr_history_note_own_batch(hr_history *history, double since, double started, double cpu,
-                               uint64_t samples);
+                               uint64_t samples, bool has_slept);
 void hr_history_note_epoch(hr_history *history);
 
 /* A copy of what each key has cost, as sched/cost.h encodes it. */

@@ -133,10 +133,11 @@ static PyObject *history_charge(PyObject *self, PyObject *arguments) {
 static PyObject *history_note_own_batch(PyObject *self, PyObject *arguments) {
     double times[3] = {0};
     uint64_t samples = 0;
-    if (!PyArg_ParseTuple(arguments, "dddk", &times[0], &times[1], &times[2], &samples))
+    int slept = 0;
+    if (!PyArg_ParseTuple(arguments, "dddkp", &times[0], &times[1], &times[2], &samples, &slept))
         return NULL;
     hr_history_note_own_batch(((history_object *)self)->history, times[0], times[1], times[2],
-                              samples);
+                              samples, slept);
     Py_RETURN_NONE;
 }
 

@@ -657,7 +657,9 @@ class History:
     def charge(self, cause: Cause, since: float, /) -> None:
         """The trainer has waited, for that cause, since then on the monotonic clock."""
 
-    def note_own_batch(self, since: float, started: float, cpu: float, samples: int, /) -> None:
+    def note_own_batch(
+        self, since: float, started: float, cpu: float, samples: int, has_slept: bool, /
+    ) -> None:
         """Without workers. The last batch came, or the epoch began, at `since`."""
 
     def note_epoch(self) -> None: ...

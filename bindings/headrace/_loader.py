@@ -126,7 +126,7 @@ class DataLoader(LoaderBase[_Sample]):
             warn_of_skipping(Settings.of(self), state_of(self))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if type(self) is not DataLoader:
+        if type(self) is not DataLoader or attributes.FOR_TORCHS in vars(self):
             attributes.before_assigning(self, name, value)
         super().__setattr__(name, value)
 

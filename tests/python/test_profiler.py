@@ -21,6 +21,7 @@ from torchvision import datasets
 from torchvision import transforms as tv
 
 from headrace import DataLoader, _cli, _core
+from headrace._epoch import inline_iterator
 from headrace._plan.decide import decide
 from headrace._plan.settings import Settings
 from headrace._report import advice
@@ -77,6 +78,17 @@ REMEDIES = {
 def findings(loader, folder):
     text = loader.report(json=folder / "report.json")
     return text, json.loads((folder / "report.json").read_text())
+
+
+@pytest.mark.parametrize(("sleeps", "cause"), [(False, "too few cores"), (True, "storage")])
+def test_without_workers_only_sleep_is_storage(sleeps, cause, monkeypatch):
+    """The trainer gets no CPU time at all, as if others had every core."""
+    counts = itertools.count(step=sleeps)
+    monkeypatch.setattr(time, "process_time", lambda: 0)
+    monkeypatch.setattr(inline_iterator, "_sleeps", lambda: next(counts))
+    loader = DataLoader(Computed(40, lambda key: spin(0.005)), 4)
+    list(loader)
+    assert next(iter(loader.stats().waits)) == cause
 
 
 @pytest.mark.parametrize("planted", PLANTED)

@@ -83,6 +83,42 @@ def test_patch_takes_the_same_options(tmp_path):
     assert [sum(map(len, batches)) for batches in found["batches"]] == [32, 32]
 
 
+OWN_WAYS = """
+import os, time
+from torch.utils import data
+
+for name, value in dict(order=1, remote=False, profile="t", record="log", device="cuda").items():
+    loader = data.DataLoader(range(8), 4, num_workers=1)
+    assert not hasattr(loader, "device")
+    setattr(loader, name, value)
+    assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert getattr(loader, name) == value
+
+class Queue:
+    def __init__(self): self.rows = iter(data.DataLoader(range(8), None, num_workers=1))
+    def __len__(self): return 8
+    def __getitem__(self, _): return time.sleep(0.02) or next(self.rows)
+
+loader = data.DataLoader(Queue(), None)
+assert list(loader) == list(range(8))
+assert "largest cause" in loader.report() and "num_workers=" not in loader.report()
+"""
+
+
+def test_a_script_keeps_its_own_attributes_and_its_datasets_own_workers(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_WAYS)
+    log = python(*HEADRACE_RUN, "--num-workers", "2", "own.py", folder=tmp_path).stderr
+    assert "not given to the loader of Queue, since the dataset has workers of its own" in log
+    assert "has no report" not in log
+    assert [path.name for path in tmp_path.iterdir()] == ["own.py"]
+
+
+def test_a_run_that_has_served_nothing_says_so_once(tmp_path):
+    script = "import subprocess, sys, torch; subprocess.run([sys.executable, '-c', 'import torch'])"
+    (tmp_path / "idle.py").write_text(script)
+    assert python(*HEADRACE_RUN, "idle.py", folder=tmp_path).stderr.count("has no report") == 1
+
+
 HELD = """
 import multiprocessing, time, torch
 multiprocessing.set_start_method("fork")

@@ -11,6 +11,7 @@ from headrace import _startup
 from headrace._base.arguments import check_writable, expand
 from headrace._integrations.patch import RUN_VARIABLE
 from headrace._plan import overrides
+from headrace._report.at_exit import SCRIPT_VARIABLE
 
 _OF_THE_COMMAND = ("command", "module", "script")
 
@@ -42,5 +43,6 @@ def run(options: argparse.Namespace) -> None:
     environment = {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         RUN_VARIABLE: json.dumps(_checked_options(options)),
+        SCRIPT_VARIABLE: str(os.getpid()),
     }
     os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, **environment})

@@ -130,3 +130,8 @@ class WorkersBase(BaseIterator):
 
     def _shutdown_workers(self) -> None:
         self.stop_workers()
+
+
+def has_workers(value: object) -> bool:
+    """Whether it is a loader's iterator with those."""
+    return issubclass(type(value), _Base) and not issubclass(type(value), _Single)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import resource
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -136,7 +137,7 @@ class InlineIterator(Resumable, InlineBase):
         cursor = self._inline
         if cursor.notes_first and cursor.first is None:
             cursor.first = sampler_state.save_start(self._settings)
-        started, cpu = time.monotonic(), time.process_time()
+        started, cpu, sleeps = time.monotonic(), time.process_time(), _sleeps()
         try:
             batch = self._fetch()
         except StopIteration:
@@ -151,8 +152,14 @@ class InlineIterator(Resumable, InlineBase):
             cursor.note_delivered(())
         samples = self._streamed if cursor.stream else len(self._state.last_keys or ())
         since, self._last_batch_at = self._last_batch_at, time.monotonic()
-        self._history.note_own_batch(since, started, time.process_time() - cpu, samples)
+        cpu = time.process_time() - cpu
+        self._history.note_own_batch(since, started, cpu, samples, _sleeps() > sleeps)
         return batch
+
+
+def _sleeps() -> int:
+    """How often this thread has given up its core. That is far cheaper to ask than how long."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 def _follow_keys(cursor: Cursor, sampler: Iterator[Any], state: LoaderState) -> Iterator[Any]:

@@ -76,7 +76,9 @@ def _install() -> None:
     # The name keeps its class, so that isinstance and earlier imports mean what they did.
     def create(kind: type, *arguments: Any, **keywords: Any) -> Any:
         loader: object = object.__new__(DataLoader if kind is StockLoader else kind)
-        if (arguments or keywords) and not isinstance(loader, DataLoader):  # a copy has neither
+        if kind is StockLoader:
+            vars(loader)[attributes.FOR_TORCHS] = True
+        elif (arguments or keywords) and not isinstance(loader, DataLoader):  # a copy has neither
             _note_subclass(loader)
         return loader
 

@@ -14,6 +14,7 @@ from torch.utils import data
 
 from headrace._base.arguments import length
 from headrace._base.transport import key_numbers
+from headrace._compat.iterators import has_workers
 from headrace._datasets.sources import Catalogued
 
 _FILE = re.compile(r"[^\n]{1,4096}\.\w{2,5}")
@@ -29,6 +30,14 @@ def is_plain_table(dataset: Any) -> bool:
     return type(dataset) is data.TensorDataset and all(
         type(tensor) is torch.Tensor and tensor.layout is torch.strided and tensor.is_cpu
         for tensor in dataset.tensors
+    )
+
+
+def has_own_workers(dataset: Any) -> bool:
+    """As torchio's Queue has. It cannot be read in a worker, which may have no children."""
+    return any(
+        has_workers(part) or (issubclass(type(part), data.DataLoader) and part.num_workers != 0)
+        for part in getattr(dataset, "__dict__", {}).values()
     )
 
 

@@ -248,6 +248,7 @@ def decide(settings: Settings) -> tuple[Decisions, NativeDataset | None]:
         Decision(Order.TORCH, engine.why),
         Decision(Native.NOWHERE),
         int(settings.num_workers),
+        bool(settings.num_workers) or not datasets.has_own_workers(settings.dataset),
         persistent=settings.persistent_workers,
     )
     if locating.can_locate(settings.dataset):

@@ -53,6 +53,7 @@ class Decisions:
     order: Decision[Order]
     native: Decision[Native]
     workers: int
+    may_get_workers: bool = True
     # The rest is the runtime's.
     grain: Decision[Grain] = Decision(Grain.SAMPLES)  # noqa: RUF009
     work_ahead: Decision[bool] = Decision(False)  # noqa: RUF009

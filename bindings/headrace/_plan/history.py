@@ -79,7 +79,7 @@ def is_free_of_history(settings: Settings, values: list[Any]) -> Decision[bool]:
         return Decision(False, why)
     if (function := _periodic(settings, values)) is not None:
         return Decision(
-            False, f"{function.__qualname__} keeps a choice for the samples that follow"
+            False, f"{function.__qualname__} may keep a choice for the samples that follow"
         )
     makes, is_suspect = _suspicion(values)
     if not is_suspect:

@@ -8,6 +8,7 @@ from torch.utils import data
 from headrace._base.arguments import whole_number
 from headrace._compat.loader import has_own_iterator
 from headrace._compat.warning import warn
+from headrace._plan.datasets import has_own_workers
 from headrace._plan.options import OPTIONS, Options, worker_count
 
 _FREE_ORDERS = ("samples", "batches")
@@ -42,6 +43,8 @@ def _unsuitable(loader: Any) -> dict[str, str]:
     if has_own_iterator(loader):
         others = _given.keys() - {"in_order", "num_workers"}
         return dict.fromkeys(others, f"{type(loader).__name__} makes its own iterators")
+    if workers and not loader.num_workers and has_own_workers(loader.dataset):
+        found["num_workers"], workers = "the dataset has workers of its own", 0
     if isinstance(loader.dataset, data.IterableDataset):
         found |= dict.fromkeys(("on_error", "record", "replay", "remote"), "a stream has no keys")
         if loader.num_workers < 2 and workers not in (0, 1):

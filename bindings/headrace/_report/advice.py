@@ -136,7 +136,7 @@ def advise(
     has_keys = decisions.workers > 0 and decisions.grain.value is not Grain.STREAMED
     now = _Setup(workload, decisions.workers + decisions.remote, policy, works_ahead, has_keys)
     changes = list(_changes(now, stats, cpu, work, matters))
-    if matters & work.keys():
+    if matters & work.keys() and decisions.may_get_workers:
         queued_share = min(queued / (total or 1), 0.99)
         asleep = np.maximum(wall - cpu, 0).mean() - queued / stats.samples
         cpu_share = 1 - max(float(asleep), 0) / max(costs.mean() * (1 - queued_share), 1e-7)

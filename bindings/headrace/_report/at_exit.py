@@ -26,6 +26,8 @@ from headrace._report.findings import Findings
 from headrace._report.measured import Measured
 from headrace._runtime.gpu_clock import GpuClock
 
+SCRIPT_VARIABLE = "HEADRACE_RUN_PROCESS"  # the id of the process that runs the script itself
+
 _MOST = 16
 _FIRST_SECONDS, _MOST_SECONDS = 1, 30  # between two writings of the file
 
@@ -219,6 +221,10 @@ def write() -> None:
             return
         reports.is_written, found = True, reports.findings()
         lines = [f"Headrace left {words}." for words in reports.left_alone.values()]
+        if not (found or lines) and os.environ.get(SCRIPT_VARIABLE) == str(os.getpid()):
+            lines.append(
+                "Headrace has no report: this process read no torch.utils.data.DataLoader."
+            )
         rank = f"[rank {reports.rank}] " if reports.rank else ""
         try:
             if _file is not None:

@@ -45,7 +45,7 @@ def _describe_workers(decisions: Decisions) -> str:
         text += f" for now, sized for {decisions.cores} cores"
     if decisions.cpus:
         text += f", on the {len(decisions.cpus)} CPUs near the GPU"
-    if decisions.slow_pool:
+    if decisions.slow_pool and decisions.engine.value is not Engine.BOUND:
         text += f", of which up to {decisions.slow_pool} start slow samples early"
     if decisions.grain.value is not Grain.SAMPLES:
         text += f"; each makes whole batches, because {decisions.grain.why}"

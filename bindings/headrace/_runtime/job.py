@@ -115,7 +115,7 @@ class Epoch:
             self._has_begun = True
             self._history.note_epoch()
         since, self._last_batch_at = self._last_batch_at, time.monotonic()
-        self._history.note_own_batch(since, started, 0, samples)
+        self._history.note_own_batch(since, started, 0, samples, True)
 
     def __next__(self) -> Any:
         try:
