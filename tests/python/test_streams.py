@@ -87,9 +87,12 @@ def outcomes(batches, most=None):
 
 
 def with_breaks(loader, breaks):
-    found = [[outcomes(loader, most), torch.rand(())] for most in breaks]
-    if loader._iterator is not None:  # torch's take seconds to end in a garbage collection
-        loader._iterator._shutdown_workers()
+    found = []
+    for number, most in enumerate(breaks, 1):
+        batches = iter(loader)
+        found.append([outcomes(batches, most), torch.rand(())])
+        if number == len(breaks) or not loader.persistent_workers:
+            batches._shutdown_workers()  # torch's take seconds to end in a garbage collection
     return found
 
 
