@@ -11,6 +11,7 @@ import pytest
 import torch
 from support import Computed, Gate, draw_randomness, eventually, flatten
 from test_frameworks import HEADRACE_RUN, PROGRAMS, python, torchrun
+from test_interrupts import handling, raise_alarm, with_signal
 from torch.utils import data
 
 import headrace
@@ -290,3 +291,31 @@ def test_random_samples_are_not_kept(daemons, source):
     daemon = daemons.serve(make, "--keep", "data")
     assert daemon.wait() == 2
     assert "its samples are random" in daemon.log.read_text()
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+@pytest.mark.parametrize("is_loader", [False, True])
+def test_a_job_loses_no_batch_wherever_a_signal_comes(job_of, daemons, is_loader, resumes):
+    job = job_of(Rows(), 1, True) if is_loader else headrace.connect(daemons.ipc, batch_size=1)
+    batches, got, interrupted = iter(job), [], 0
+    with handling(raise_alarm):
+        for moment in range(60):
+            batch = with_signal(batches.__next__, moment)
+            interrupted += batch is None
+            if batch is None and resumes:
+                job.load_state_dict(job.state_dict())
+                batches = iter(job)
+            got.append(next(batches) if batch is None else batch)
+    assert sorted(keys_of([*got, *batches])) == KEYS
+    assert interrupted > 15
+
+
+def test_a_state_holds_whatever_other_iterators_of_the_dataset_do(job_of):
+    first, second = job_of(Rows(), 4, True), job_of(Rows(), 4, True)
+    got = list(itertools.islice(first, 9))
+    next(iter(job_of(Rows(), 4, True)))  # it takes over the first one's connection
+    unread = iter(second)
+    second.load_state_dict(first.state_dict())
+    assert sorted(keys_of([*got, *second])) == KEYS
+    assert is_job(second)
+    del unread

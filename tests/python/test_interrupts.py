@@ -1,4 +1,4 @@
-"""Exceptions from signal handlers, inside next()."""
+"""Exceptions from signal handlers, inside next() and iter()."""
 
 import contextlib
 import itertools
@@ -13,6 +13,8 @@ from support import Keys, Stateful, eventually, flatten
 
 import headrace
 from headrace import DataLoader
+from headrace._epoch.runtime_iterator import RuntimeIterator
+from headrace._runtime.job import Epoch
 
 PACKAGE = os.path.dirname(headrace.__file__)
 
@@ -34,28 +36,33 @@ def handling(handler):
         signal.signal(signal.SIGUSR1, before)
 
 
-def next_with_signal(batches, moment, may_be_quick=False):
-    """The signal comes at that call or return of a function within next(), but for its last return.
-    It gives the batch, or None if the handler has raised."""
+def with_signal(method, moment):
+    """The signal comes at that call or return of a function within it, but for those returns at
+    which Python runs no handler. It gives the result, or None if the handler has raised."""
     events, outermost = itertools.count(), []
 
     def count(frame, event, _):
         outermost.append(frame)
-        is_last = event == "return" and frame is outermost[0]
+        is_last = frame is outermost[0] or frame.f_code is Epoch.__next__.__code__
         is_ours = frame.f_code.co_filename.startswith(PACKAGE)
-        if event != "c_call" and not is_last and is_ours and next(events) == moment:
+        is_moment = event != "c_call" and not (event == "return" and is_last)
+        if is_moment and is_ours and next(events) == moment:
             sys.setprofile(None)
             os.kill(os.getpid(), signal.SIGUSR1)
 
-    batches._quick_turns *= may_be_quick
     sys.setprofile(count)
     try:
-        return batches.__next__()
+        return method()
     except AlarmError:
         return None
     finally:
         sys.setprofile(None)
         outermost.clear()
+
+
+def next_with_signal(batches, moment, may_be_quick=False):
+    batches._quick_turns *= may_be_quick
+    return with_signal(batches.__next__, moment)
 
 
 class Shuffles:
@@ -96,6 +103,31 @@ def test_a_state_that_the_handler_takes_owes_the_batch(kind, moment):
         assert next_with_signal(batches, moment) is None
     second.load_state_dict(*states)
     assert sorted(flatten([*got, *second])) == sorted(flatten(LOADERS[kind]()))
+
+
+@pytest.mark.parametrize("order", ["samples", "torch"])
+def test_persistent_workers_go_on_wherever_the_signal_comes_in_iter(order):
+    options = {"persistent_workers": True, "timeout": 60, "order": order}
+    loader, interrupted = DataLoader(Keys(12), 2, True, num_workers=2, **options), 0
+    with handling(raise_alarm):
+        for moment in range(0, 600, 7):
+            next(iter(loader))
+            interrupted += with_signal(loader.__iter__, moment) is None
+            assert sorted(flatten(loader)) == list(range(12))
+    assert interrupted > 20
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_loaded_state_outlasts_an_interrupt_in_iter(kind, monkeypatch):
+    first, second, third = (LOADERS[kind]() for _ in range(3))
+    got = list(itertools.islice(first, 100))
+    second.load_state_dict(first.state_dict())
+    with monkeypatch.context() as patch, pytest.raises(AlarmError):  # noqa: PT012
+        patch.setattr(RuntimeIterator, "_supply", raise_alarm)
+        iter(second)
+    third.load_state_dict(second.state_dict())
+    for loader in (second, third):
+        assert sorted(flatten([*got, *loader])) == sorted(flatten(LOADERS[kind]()))
 
 
 def test_another_thread_gets_the_batch_that_the_handler_held_up():

@@ -2,13 +2,14 @@
 
 All of this is for the main thread, where handlers run."""
 
+import contextlib
 import inspect
 import itertools
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -117,3 +118,15 @@ def resume() -> None:
             _stand_ins.pop()
     finally:
         run_deferred()
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """For any thread."""
+    defers = False
+    try:
+        defers = threading.current_thread() is threading.main_thread() and defer()
+        yield
+    finally:
+        if defers:
+            resume()

@@ -24,6 +24,10 @@ from headrace._plan.decisions import Order
 from headrace._plan.settings import Settings
 
 
+class UnresumableError(ValueError):
+    """Trying again would not help."""
+
+
 class Draw(NamedTuple):
     """One of the sampler's batches."""
 
@@ -189,7 +193,7 @@ class Cursor:
             )
             # Lightning restores any loader that has a state, whether or not the user wants it.
             if not loaded.get("lightning"):
-                raise ValueError(f"the epoch cannot be resumed: {problem}")
+                raise UnresumableError(f"the epoch cannot be resumed: {problem}")
             warn(f"some samples of this epoch may be repeated: {problem}")
         return itertools.chain(ahead, source)
 

@@ -1,6 +1,7 @@
 """The iterator of a loader that a daemon feeds."""
 
 import collections
+import functools
 import logging
 import os
 import weakref
@@ -12,7 +13,7 @@ from headrace import _core
 from headrace._base.arguments import length
 from headrace._base.decision import Decision
 from headrace._compat import lightning
-from headrace._compat.iterators import WorkersBase
+from headrace._compat.iterators import DELIVERED, WorkersBase
 from headrace._compat.loader import pin_memory
 from headrace._compat.warning import warn
 from headrace._epoch import matching
@@ -36,16 +37,28 @@ class JobCursor(Cursor):
 
     is_of_job = True
     reading: Epoch
+    _left_at: Any = None  # the job's state when another epoch took its place
 
     @property
     def is_reading(self) -> bool:
         return self.batches < len(self.reading) and not self.reading.has_ended
 
+    def give_way(self, job: Job) -> None:
+        """Before that job begins another epoch, which may be another loader's."""
+        if self.is_reading and self.reading.job is job and job.turn == self.reading.turn:
+            self._left_at = job.save()
+
     def save(self, finished: bool, one_back: bool = False) -> dict[str, Any]:
         job = self.reading.job
-        finished = finished or self.reading.has_ended or job.turn != self.reading.turn
+        has_job = job.turn == self.reading.turn
+        finished = finished or self.reading.has_ended or not (has_job or self._left_at is not None)
         place = {"number": self.epoch, "batches": self.batches, "finished": finished}
-        return place if finished else {**place, "state": job.save()}
+        return place if finished else {**place, "state": job.save() if has_job else self._left_at}
+
+
+def _finish(kind: Any, pins: bool, batch: Any) -> Any:
+    batch = descriptions.as_kind(kind, batch)
+    return pin_memory(batch) if pins else batch
 
 
 @dataclass
@@ -57,6 +70,7 @@ class _Epochs:
     last: JobCursor | None = None
     jobs: list[tuple[object, Job]] = field(default_factory=list)  # each with its terms
     readers: "weakref.WeakSet[JobIterator]" = field(default_factory=weakref.WeakSet)
+    cursors: "weakref.WeakSet[JobCursor]" = field(default_factory=weakref.WeakSet)
 
     def next_number(self, samplers_number: int | None) -> int:
         """Ranks must agree on it, even if one of them has had a look at a batch."""
@@ -93,7 +107,9 @@ class JobIterator(WorkersBase):
 
     def _would_repeat_another(self) -> bool:
         """As in zip(loader, loader), since jobs share their samples."""
-        return any(not cursor.batches for cursor in self._others())
+        saved = (self._state.loaded or {}).get("job")
+        resumes = saved is not None and not saved["finished"]
+        return not resumes and any(not cursor.batches for cursor in self._others())
 
     def _find_job(self) -> Job:
         settings, (rank, world_size) = self._settings, self._match.shard
@@ -150,8 +166,9 @@ class JobIterator(WorkersBase):
         self._job = self._job if is_first else self._find_job()
         self._job.timeout = settings.timeout
         torchs_part()
-        saved, state.loaded = (state.loaded or {}).get("job"), None
-        state.is_newly_loaded = False
+        for earlier in epochs.cursors:
+            earlier.give_way(self._job)
+        saved = (state.loaded or {}).get("job")
         sampler = samplers.key_sampler(settings)
         number = getattr(sampler, "epoch", None) if self._match.shares_shuffle else None
         resumes = saved is not None and self._resume(saved, number)
@@ -159,7 +176,10 @@ class JobIterator(WorkersBase):
         cursor.epoch = epochs.number if resumes else epochs.next_number(number)
         cursor.batches = saved["batches"] if saved and resumes else 0
         cursor.reading = self._job.begin(state.history(settings), 0 if resumes else cursor.epoch)
+        pins = self.pins and self._job.outlet is None
+        cursor.reading.finish = functools.partial(_finish, self._match.kind, pins)
         state.cursor = self._cursor = epochs.last = cursor
+        epochs.cursors.add(cursor)
         epochs.readers.add(self)
         state.outlet, state.session = self._job.outlet, None
         where = f"it is a job of {self._match.name} at {self._url}"
@@ -171,21 +191,29 @@ class JobIterator(WorkersBase):
         )
         self._is_under_lightning = bool(lightning.prefetched_loaders())
 
-    def __next__(self) -> Any:
-        with self._state.waiting():
-            return self.next_unlabelled()
-
-    def next_batch(self) -> Any:
+    def _prepare(self) -> JobCursor:
         cursor = self._cursor
         assert cursor is not None
         if cursor.batches == len(cursor.reading):  # its job may be another iterator's by now
             cursor.reading.has_ended = True
         elif self._is_under_lightning:  # which may want this batch again
             cursor.before_last = cursor.save(False)
-        batch = descriptions.as_kind(self._match.kind, next(cursor.reading))
-        cursor.batches += 1
-        self._state.cursor, self._state.last_keys = cursor, self._job.last_keys
-        return pin_memory(batch) if self.pins and self._job.outlet is None else batch
+        with self._state.waiting():
+            cursor.reading.prepare()
+        return cursor
+
+    def __next__(self) -> Any:
+        """As in `Epoch.__next__`, no call may follow the taking of the batch."""
+        cursor = self._prepare()
+        for batch in cursor.reading:
+            self.__dict__[DELIVERED] += 1
+            cursor.batches += 1
+            self._state.cursor, self._state.last_keys = cursor, self._job.last_keys
+            return batch
+        raise StopIteration
+
+    def next_batch(self) -> Any:
+        return next(self)
 
     def worker_handles(self) -> list[Any]:
         return []

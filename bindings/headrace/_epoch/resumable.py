@@ -37,7 +37,7 @@ class Resumable(BaseIterator):
 
     def __init__(self, settings: Settings, state: LoaderState, **for_torch: Any) -> None:
         self._settings, self._state = settings, state
-        loaded, state.loaded, state.is_newly_loaded = state.loaded, None, False
+        loaded = state.loaded
         saved = loaded and loaded["epoch"]
         self._resuming = loaded if saved and not saved["finished"] else None
         if self._resuming:

@@ -133,7 +133,8 @@ class RuntimeIterator(Resumable, WorkersBase):
         self._history.charge(Cause.EPOCH_START, started)
 
     def begin_epoch(self, torchs_part: Callable[[], None], is_first: bool) -> None:
-        with self._lock:
+        # A new iterator that is interrupted is dropped, but a persistent one is used again.
+        with contextlib.nullcontext() if is_first else signals.deferred(), self._lock:
             if self._session.has_failed() or (self._outlet and self._outlet.has_failed()):
                 self._shut_down()
             if self._session.resources.closed:  # it has failed, or this is a forked child

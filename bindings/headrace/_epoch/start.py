@@ -3,6 +3,7 @@
 from headrace._compat.warning import warn
 from headrace._epoch import checkpoint
 from headrace._epoch.bound_iterator import BoundIterator
+from headrace._epoch.cursor import UnresumableError
 from headrace._epoch.inline_iterator import InlineIterator
 from headrace._epoch.job_iterator import JobIterator, open_job
 from headrace._epoch.keyed_iterator import KeyedIterator
@@ -14,7 +15,18 @@ from headrace._plan.settings import Settings
 
 
 def open_iterator(settings: Settings, state: LoaderState) -> Resumable | JobIterator | None:
-    """None where torch's own iterator must serve."""
+    """None where torch's own iterator must serve. A loaded state stays the loader's until an
+    iterator has it whole, so that Ctrl-C does not lose it, nor a handler save half of it."""
+    try:
+        iterator = _open(settings, state)
+    except UnresumableError:
+        state.loaded, state.is_newly_loaded = None, False
+        raise
+    state.loaded, state.is_newly_loaded = None, False
+    return iterator
+
+
+def _open(settings: Settings, state: LoaderState) -> Resumable | JobIterator | None:
     settings = checkpoint.as_loaded(settings, state.loaded)
     state.keeps_state |= settings.keeps_state
     settings = settings.replace(keeps_state=state.keeps_state)

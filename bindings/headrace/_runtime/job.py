@@ -4,8 +4,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,6 +23,15 @@ def _wait(poll: Callable[[float], _core.Delivery], timeout: float = 0) -> _core.
     return found
 
 
+class _Ready(NamedTuple):
+    """A batch that the client still owes."""
+
+    batch: Any
+    failed: bool
+    keys: list[int] | None
+    accepting: Iterator[None]  # its one step tells the client that the trainer has had it
+
+
 class Job:
     def __init__(self, client: _core.Client, outlet: DeviceOutlet | None) -> None:
         self._client, self.outlet = client, outlet
@@ -32,7 +41,8 @@ class Job:
         self.is_within_epoch = False
         self.last_keys: list[int] | None = None
         self.timeout = 0.0  # for a batch; 0 for none
-        self._reader: object = None
+        self.ready: _Ready | None = None
+        self.reader: object = None  # the mark of the one epoch that may read
         self.close = weakref.finalize(self, client.close)
         try:
             _wait(client.join)
@@ -51,35 +61,38 @@ class Job:
         with self.exclusively():
             # Frameworks call iter() and drop the result, which must not cost an epoch.
             if number or not self.is_untouched:
+                self.ready = None
                 self._client.begin_epoch(min(number, _core.MAX_EPOCH - 1))
                 self.turn += 1
-                self.is_within_epoch, self._reader = False, None
+                self.is_within_epoch, self.reader = False, None
             self.is_untouched = True
             return Epoch(self, history)
 
-    def take(self, turn: int, reader: object, held: list[Any]) -> int:
-        """Appends the next batch to `held`, and returns the number of its samples."""
+    def prepare(self, turn: int, reader: object, finish: Callable[[Any], Any]) -> int | None:
+        """Has the next batch `ready`. It returns how many samples that adds, if any."""
         with self.exclusively():
-            self._reader = reader if turn == self.turn and self._reader is None else self._reader
-            if turn != self.turn or reader is not self._reader:
+            self.reader = reader if turn == self.turn and self.reader is None else self.reader
+            if turn != self.turn or reader is not self.reader:
                 raise RuntimeError(
                     "this iterator's epoch has given way to another: a connection is read by one "
                     "iterator at a time, so for two at once, as in zip(), call connect() twice"
                 )
+            if self.ready is not None:
+                return None
             found = _wait(self._client.peek, self.timeout)
             self.is_untouched, self.is_within_epoch = False, found.status != _core.Status.END
             if not self.is_within_epoch:
                 raise StopIteration
             batch, keys = found.batch, found.keys
-            # First, so that the batch stays for the next call if the GPU's memory is short.
             if self.outlet is not None and not found.failed:
                 batch = self.outlet.deliver(batch, found.unfinished)
-            self.last_keys = keys if min(keys, default=0) >= 0 else None
-            held += [] if found.failed else [batch]
-            self._client.accept()
-        if found.failed:
-            raise RuntimeError(str(batch))
-        return len(keys)
+            self.ready = _Ready(
+                batch if found.failed else finish(batch),
+                found.failed,
+                keys if min(keys, default=0) >= 0 else None,
+                map(_core.Client.accept, [self._client]),
+            )
+            return None if found.failed else len(keys)
 
     def save(self) -> torch.Tensor:
         with self.exclusively():
@@ -88,8 +101,9 @@ class Job:
     def restore(self, saved: torch.Tensor, ends_epoch: bool = False) -> None:
         with self.exclusively():
             self._client.restore(saved.cpu().numpy().tobytes())
+            self.ready = None
             self.turn += 1
-            self.is_within_epoch, self.is_untouched, self._reader = False, ends_epoch, None
+            self.is_within_epoch, self.is_untouched, self.reader = False, ends_epoch, None
             if ends_epoch:
                 self._client.begin_epoch()  # the state's own, which the next call drops
                 self._client.begin_epoch()
@@ -100,7 +114,7 @@ class Epoch:
         self.job, self.turn, self.has_ended = job, job.turn, False
         self._history, self._last_batch_at = history, time.monotonic()
         self._mark, self._has_begun = object(), False
-        self._held: list[Any] = []  # a batch, if a signal's handler has raised before its return
+        self.finish: Callable[[Any], Any] = lambda batch: batch
 
     def __iter__(self) -> "Epoch":
         return self
@@ -108,9 +122,17 @@ class Epoch:
     def __len__(self) -> int:
         return self.job.terms.batches
 
-    def _take(self) -> None:
+    def prepare(self) -> None:
         started = time.monotonic()
-        samples = self.job.take(self.turn, self._mark, self._held)
+        try:
+            samples = (
+                None if self.has_ended else self.job.prepare(self.turn, self._mark, self.finish)
+            )
+        except StopIteration:
+            self.has_ended = True
+            return
+        if samples is None:
+            return
         if not self._has_begun:
             self._has_begun = True
             self._history.note_epoch()
@@ -118,14 +140,15 @@ class Epoch:
         self._history.note_own_batch(since, started, 0, samples, True)
 
     def __next__(self) -> Any:
-        try:
-            if not self._held and not self.has_ended:
-                self._take()
-        except StopIteration:
-            self.has_ended = True
-        if not self._held:
-            raise StopIteration
-        # Python runs no signal handler in these lines.
-        batch = self._held[0]
-        del self._held[0]
-        return batch
+        """Python runs a signal's handler, or another thread, only at a call or a loop. There is
+        none from where the batch is taken to where it is returned: unpacking is not one."""
+        job = self.job
+        while not self.has_ended:
+            if job.ready is not None and job.turn == self.turn and job.reader is self._mark:
+                (batch, failed, job.last_keys, accepting), job.ready = job.ready, None
+                [_] = accepting
+                if not failed:
+                    return batch
+                raise RuntimeError(str(batch))
+            self.prepare()
+        raise StopIteration
