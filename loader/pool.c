@@ -60,11 +60,12 @@ static void run_sample(hr_loader *loader, hr_pool_thread *thread) {
     hr_stored stored = {0};
     hr_error cause;
     hr_journal *journal = loader->history->journal;
-    hr_step_times_begin(journal ? &thread->step_times : NULL);
+    /* A busy kernel takes the core away as it gives a stamp, which must not count as a step. */
     hr_stamp started = hr_stamp_now(thread->queue_clock);
+    hr_step_times_begin(journal ? &thread->step_times : NULL);
     hr_status status = make_and_store(loader, thread, item, &stored, &cause);
-    hr_spent spent = hr_spent_between(started, hr_stamp_now(thread->queue_clock));
     hr_step_ended("write the sample");
+    hr_spent spent = hr_spent_between(started, hr_stamp_now(thread->queue_clock));
     hr_lock(loader);
     hr_journal_step_times(journal, thread->step_times.list, thread->step_times.count);
     hr_note_assignment(loader, worker, started.wall + spent.wall);

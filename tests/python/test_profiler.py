@@ -112,7 +112,9 @@ def test_the_report_names_what_was_planted(planted, tmp_path, monkeypatch):
 def test_the_simulator_foretells_what_more_workers_gain(tmp_path):
     loader = DataLoader(Computed(160, waiting(lambda key: 0.01)), 4, num_workers=1)
     list(loader)
-    gains = {one["change"]: one["speed"] for one in findings(loader, tmp_path)[1]["advice"]}
+    found = findings(loader, tmp_path)[1]["advice"]
+    # On a busy machine it also asks for free cores.
+    gains = {one["change"].partition(",")[0]: one["speed"] for one in found}
     assert gains["num_workers=4"] > 2
 
 
